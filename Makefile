@@ -1,0 +1,89 @@
+# SPDX-License-Identifier: MIT
+#
+#   make [O=DIR]                      the library, berth, berth-model
+#   make install [PREFIX=] [DESTDIR=]
+#   make examples | selftests
+#   make SANITIZE=address,undefined   or thread; give it an O= of its own
+#   make WERROR=1, C=1                warnings as errors; run sparse too
+#   make CONFIG_KFD=n CONFIG_CUDA=n   leave a back end out
+#
+# What is built is listed in each folder's Kbuild: see scripts/Makefile.kbuild.
+
+O ?= build
+PREFIX ?= /usr/local
+BINDIR ?= $(PREFIX)/bin
+LIBDIR ?= $(PREFIX)/lib
+INCLUDEDIR ?= $(PREFIX)/include
+MANDIR ?= $(PREFIX)/share/man
+CONFIG_KFD ?= y
+CONFIG_CUDA ?= y
+
+CFLAGS ?= -O2 -g
+OBJCOPY ?= objcopy
+PKG_CONFIG ?= pkg-config
+
+version-part = $(shell sed -n 's/^.define BERTH_VERSION_$(1) //p' uapi/berth.h)
+VERSION := $(call version-part,MAJOR).$(call version-part,MINOR).$(call version-part,PATCH)
+SONAME := libberth.so.0
+
+WARNINGS := -Wall -Wextra -Wshadow -Wundef -Wvla -Wformat=2 -Wstrict-prototypes \
+	    -Wmissing-prototypes -Wno-missing-field-initializers $(if $(WERROR),-Werror)
+SANFLAGS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer)
+ALL_CFLAGS = -std=gnu11 -D_GNU_SOURCE -pthread -fPIC -I. -Iuapi $(WARNINGS) $(SANFLAGS) \
+	     $(CPPFLAGS) $(CFLAGS)
+ALL_LDFLAGS = -pthread $(SANFLAGS) $(CFLAGS) $(LDFLAGS)
+LIB_CFLAGS := -fvisibility=hidden -fno-semantic-interposition
+
+MAKEFLAGS += --no-builtin-rules
+Q := $(if $(V),,@)
+say = $(if $(V),,@printf '  %-7s %s\n' '$(1)' '$(or $(2),$@)')
+
+.DELETE_ON_ERROR:
+.PHONY: all examples selftests install clean FORCE
+all:
+
+include scripts/Makefile.kbuild
+
+all: $(O)/libberth.so $(O)/libberth.a $(programs) $(modules)
+examples: $(examples)
+
+LIB_LDLIBS := $(sort $(lib-ldlibs) -ldl)
+
+# nodelete: thread-exit and fork handlers must outlive a dlclose().
+$(O)/$(SONAME): $(lib-objects) lib/libberth.map
+	$(call say,LD)
+	$(Q)$(CC) -shared $(ALL_LDFLAGS) -o $@ $(lib-objects) $(LIB_LDLIBS) -Wl,-soname,$(SONAME) \
+		-Wl,--version-script=lib/libberth.map -Wl,-z,nodelete -Wl,-Bsymbolic-functions \
+		$(if $(SANITIZE),,-Xlinker --no-undefined)
+
+$(O)/libberth.so: $(O)/$(SONAME)
+	$(Q)ln -sf $(SONAME) $@
+
+# One object, with hidden symbols made local so that they clash with none of a program's.
+$(O)/libberth.a: $(lib-objects)
+	$(call say,AR)
+	$(Q)$(LD) -r -o $(O)/libberth.o $^
+	$(Q)$(OBJCOPY) --localize-hidden $(O)/libberth.o
+	$(Q)rm -f $@ && $(AR) rcs $@ $(O)/libberth.o
+
+install: all
+	$(call say,INSTALL,$(DESTDIR)$(PREFIX))
+	$(Q)install -D -m 755 -t $(DESTDIR)$(BINDIR) $(programs)
+	$(Q)install -D -m 644 -t $(DESTDIR)$(INCLUDEDIR) uapi/berth.h
+	$(Q)install -D -m 644 -t $(DESTDIR)$(INCLUDEDIR)/berth uapi/berth/*.h
+	$(Q)install -D -m 644 -t $(DESTDIR)$(LIBDIR) $(O)/libberth.a
+	$(Q)install -m 755 $(O)/$(SONAME) $(DESTDIR)$(LIBDIR)/libberth.so.$(VERSION)
+	$(Q)ln -sf libberth.so.$(VERSION) $(DESTDIR)$(LIBDIR)/$(SONAME)
+	$(Q)ln -sf $(SONAME) $(DESTDIR)$(LIBDIR)/libberth.so
+	$(Q)for module in $(modules:$(O)/modules/%=%); do \
+		install -D -m 755 $(O)/modules/$$module $(DESTDIR)$(LIBDIR)/berth/$$module || exit; done
+	$(Q)install -d $(DESTDIR)$(LIBDIR)/pkgconfig
+	$(Q)sed -e 's|@PREFIX@|$(PREFIX)|; s|@LIBDIR@|$(LIBDIR)|; s|@INCLUDEDIR@|$(INCLUDEDIR)|' \
+		-e 's|@VERSION@|$(VERSION)|; s|@LIBS@|$(LIB_LDLIBS) -pthread|' lib/berth.pc.in \
+		>$(DESTDIR)$(LIBDIR)/pkgconfig/berth.pc
+	$(Q)scripts/install-man $(DESTDIR)$(MANDIR)
+
+clean:
+	rm -rf $(O)
+
+include scripts/Makefile.selftests

@@ -1,0 +1,79 @@
+# SPDX-License-Identifier: MIT
+# shellcheck shell=bash
+# Sourced: installs what a list of Debian packages names and the machine lacks.
+
+# Prints the packages in the given files. "a|b" means the first that the distribution has.
+listed_packages() {
+	sed 's/#.*//' "$@" | tr -s '[:space:]' '\n' | sed '/^$/d' | sort -u
+}
+
+package_installed() {
+	local name
+	for name in ${1//|/ }; do
+		dpkg-query -W -f '${Status}\n' "$name" 2>/dev/null | grep -q 'ok installed' && return
+	done
+	return 1
+}
+
+available_name() {
+	local name
+	for name in ${1//|/ }; do
+		if apt-cache show "$name" 2>/dev/null | grep '^Filename:' >/dev/null; then
+			echo "$name"
+			return
+		fi
+	done
+	echo "This distribution has no $1; going on without it." >&2
+}
+
+as_root() {
+	if [ "$(id -u)" -eq 0 ]; then "$@"; else sudo "$@"; fi
+}
+
+# install_packages FILE...
+install_packages() {
+	local package missing=() names=()
+
+	if ! command -v apt-get >/dev/null; then
+		echo "This is not Debian or Ubuntu. If the build fails, install your system's" \
+			"equivalents of: $(listed_packages "$@" | xargs)" >&2
+		return
+	fi
+	for package in $(listed_packages "$@"); do
+		package_installed "$package" || missing+=("$package")
+	done
+	[ ${#missing[@]} -eq 0 ] && return
+	if [ "$(id -u)" -ne 0 ] && ! command -v sudo >/dev/null; then
+		echo "As root, install these and run this again: ${missing[*]}" >&2
+		return 1
+	fi
+	echo "Installing ${missing[*]}"
+	as_root apt-get -qq update
+	mapfile -t names < <(for package in "${missing[@]}"; do available_name "$package"; done)
+	[ ${#names[@]} -eq 0 ] || as_root env DEBIAN_FRONTEND=noninteractive \
+		apt-get -qq install -y --no-install-recommends "${names[@]}" >/dev/null
+}
+
+# install_clients FILE...: optional third-party programs from conda-forge. Each line is
+# "NAME SPEC...", and goes to $BERTH_CLIENTS/NAME. Their tests skip without them.
+install_clients() {
+	local name specs
+
+	export BERTH_CLIENTS=${BERTH_CLIENTS:-${XDG_CACHE_HOME:-$HOME/.cache}/berth/clients}
+	if ! command -v micromamba >/dev/null; then
+		echo "No micromamba: what needs a program from conda-forge will be skipped." >&2
+		return
+	fi
+	sed 's/#.*//; /^[[:space:]]*$/d' "$@" </dev/null | sort -u | while read -r name specs; do
+		[ "$(cat "$BERTH_CLIENTS/$name/.specs" 2>/dev/null)" = "$specs" ] && continue
+		echo "Installing $specs from conda-forge"
+		rm -rf "${BERTH_CLIENTS:?}/$name"
+		# shellcheck disable=SC2086 # several specs
+		if micromamba create -y -q -p "$BERTH_CLIENTS/$name" --override-channels \
+			-c conda-forge $specs </dev/null >/dev/null; then
+			echo "$specs" >"$BERTH_CLIENTS/$name/.specs"
+		else
+			echo "That failed; what needs it will be skipped." >&2
+		fi
+	done
+}

@@ -1,0 +1,32 @@
+/* SPDX-License-Identifier: MIT */
+/* A checked and resolved struct berth_placement. Counted, and fixed once made. */
+#ifndef NUMA_PLACEMENT_H
+#define NUMA_PLACEMENT_H
+
+#include "lib/backend.h"
+
+/* The allowed NUMA node with memory that is nearest the calling thread, as BERTH_CPU(n). */
+int host_local_node(int *node);
+
+/*
+ * Resolves the caller's @asked, which may be NULL, for memory on or near the
+ * open @node. Of @flags it heeds BERTH_POOL_STRICT.
+ */
+int placement_create(const struct berth_placement *asked, int node, uint64_t flags,
+		     struct placement **placement);
+/* The pages and flags of @old, which may be NULL, on or near @node. For migration. */
+int placement_move(const struct placement *old, int node, uint64_t flags,
+		   struct placement **placement);
+struct placement *placement_get(struct placement *placement);
+void placement_put(struct placement *placement); /* NULL is fine */
+
+/* The first NUMA node that it names, as BERTH_CPU(n). */
+int placement_node(const struct placement *placement);
+
+/*
+ * Turns a reserved range into private, zeroed, writable pages placed so. For
+ * staging, backups and the GPU back ends; addresses_reset() undoes it.
+ */
+int host_pages_map(struct placement *placement, void *addr, size_t size);
+
+#endif

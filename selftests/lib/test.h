@@ -1,0 +1,31 @@
+/* SPDX-License-Identifier: MIT */
+/* What the selftests share: a fixture variant for each back end, and patterns. */
+#ifndef SELFTESTS_LIB_TEST_H
+#define SELFTESTS_LIB_TEST_H
+
+#include <errno.h>
+#include <stdbool.h>
+
+#include <berth.h>
+
+#include "lib/compiler.h"
+
+/* 0 if a pool can be made on @node; else why not, with berth_last_error() set. */
+int node_usable(int node);
+
+/*
+ * Write and check a pattern that depends on @seed and on each byte's offset.
+ * They go through berth_copy(), so they work on any memory. 0, or an errno:
+ * -EILSEQ for a byte that differs.
+ */
+int pattern_write(void *ptr, size_t size, uint64_t seed);
+int pattern_check(const void *ptr, size_t size, uint64_t seed);
+int bytes_check(const void *ptr, size_t size, unsigned char byte);
+
+/* Whether the CPU faults on reading, or on writing, the byte at @ptr. */
+bool cpu_faults(void *ptr, bool write);
+
+/* splitmix64. */
+uint64_t next_random(uint64_t *state);
+
+#endif

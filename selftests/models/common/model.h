@@ -101,10 +101,13 @@ void *model_buffer_mmap(struct model_buffer *buffer, void *addr, size_t size, in
 /* These return -EFAULT, rather than crash, on a bad pointer. Reading backs no page. */
 int model_buffer_read(const struct model_buffer *buffer, uint64_t offset, void *to, size_t size);
 int model_buffer_write(struct model_buffer *buffer, uint64_t offset, const void *from, size_t size);
+int model_buffer_clear(struct model_buffer *buffer, uint64_t offset, uint64_t size);
 /* A new descriptor, or a negative errno. @flags: O_CLOEXEC, O_RDWR. */
 int model_buffer_export(struct model_buffer *buffer, int flags);
 /* Takes a reference. -EBADF, or -EINVAL if @fd is not an exported buffer. */
 int model_buffer_import(int fd, struct model_buffer **buffer);
+/* memcpy() that returns -EFAULT on a bad pointer. */
+int model_copy(void *to, const void *from, size_t size);
 
 /* The fields of struct model_control that need nothing of the model: all but read and write. */
 #define MODEL_COMMON_CONTROL                                                                    \

@@ -7,7 +7,10 @@
 
 #include "lib/compiler.h"
 
-/* Each returns an entry with every number BERTH_UNKNOWN and no flags, or NULL without memory. */
+/*
+ * Each returns an entry with every number BERTH_UNKNOWN and no flags, or NULL
+ * without memory. A node that is there already is returned as it is.
+ */
 struct berth_node_info *topology_add_node(struct berth_topology *topology, int node);
 struct berth_region_info *topology_add_region(struct berth_topology *topology, int node);
 /*

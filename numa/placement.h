@@ -7,6 +7,8 @@
 
 /* The allowed NUMA node with memory that is nearest the calling thread, as BERTH_CPU(n). */
 int host_local_node(int *node);
+/* The same, nearest @node, which it opens. */
+int host_near_node(int node, int *numa_node);
 
 /*
  * Resolves the caller's @asked, which may be NULL, for memory on or near the

@@ -96,6 +96,39 @@ struct berth_link_info {
 	uint64_t max_bandwidth;
 };
 
+/*
+ * Looks at this machine, or with @root at a captured tree that holds its sys
+ * and proc. What is missing or in doubt there is unknown, and has a note.
+ */
+BERTH_API int berth_topology_open(const char *root, struct berth_topology **topology);
+BERTH_API void berth_topology_close(struct berth_topology *topology); /* NULL is fine */
+
+/* Nodes are in ascending order, so CPU nodes come first. -ENOENT past the last. */
+BERTH_API size_t berth_topology_count(const struct berth_topology *topology);
+BERTH_API int berth_topology_node(const struct berth_topology *topology, size_t index,
+				  struct berth_node_info *info);
+/* -ENODEV if it has no such node. */
+BERTH_API int berth_topology_find(const struct berth_topology *topology, int node,
+				  struct berth_node_info *info);
+
+/* -ENOENT from @node's region_count on. */
+BERTH_API int berth_topology_region(const struct berth_topology *topology, int node, size_t index,
+				    struct berth_region_info *info);
+/* How @from reaches that region. */
+BERTH_API int berth_topology_link(const struct berth_topology *topology, int from, int node,
+				  size_t index, struct berth_link_info *info);
+
+/* What was left out or is in doubt, and why. NULL past the last. */
+BERTH_API const char *berth_topology_note(const struct berth_topology *topology, size_t index);
+
+/*
+ * The CPU node nearest @node that has memory which the cpuset allows. For
+ * node 0, and for a GPU whose place is unknown, nearest the calling thread.
+ */
+BERTH_API int berth_node_near(int node, int *numa_node);
+/* An estimate, which others may spoil at once. Either pointer may be NULL. */
+BERTH_API int berth_node_available(int node, uint64_t *free_bytes, uint64_t *total_bytes);
+
 #ifdef __cplusplus
 }
 #endif

@@ -1,0 +1,394 @@
+// SPDX-License-Identifier: MIT
+/*
+ * Host buffers. A plain chunk has no memory until it is mapped, as anonymous
+ * pages. One that must outlive a mapping or leave the process is a memfd.
+ */
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/statfs.h>
+#include <sys/sysinfo.h>
+#include <unistd.h>
+
+#include "lib/addresses.h"
+#include "lib/error.h"
+#include "numa/host.h"
+
+struct host_buffer {
+	struct buffer base;
+	struct placement *placement; /* NULL for an import */
+	int fd;			     /* -1 for a plain chunk */
+	bool chunk;
+	size_t huge_size;
+};
+
+static struct host_buffer *host_buffer(struct buffer *buffer)
+{
+	return container_of(buffer, struct host_buffer, base);
+}
+
+static struct pages pages_of(const struct mapping *mapping)
+{
+	return (struct pages){ mapping->addr, mapping->size, host_buffer(mapping->buffer)->huge_size };
+}
+
+static struct host_buffer *new_buffer(int node, enum berth_memory memory, size_t size)
+{
+	struct host_buffer *buffer = malloc(sizeof(*buffer));
+
+	if (buffer)
+		*buffer = (struct host_buffer){ .base = { &host_backend, node, memory, size },
+						.fd = -1 };
+	return buffer;
+}
+
+static int fail_no_fd(const char *call)
+{
+	return fail(errno == EMFILE || errno == ENFILE ? -errno : -ENOMEM,
+		    "shareable host memory takes a descriptor a buffer: %s: %s; raise \"ulimit -n\"",
+		    call, errno_text(errno).s);
+}
+
+static int fail_map(size_t size)
+{
+	return fail(-ENOMEM, "cannot map %s of shareable host memory: %s; check vm.max_map_count",
+		    size_text(size).s, errno_text(errno).s);
+}
+
+/* The policy and the pages stay with the file after this mapping has gone. */
+static int place_file(struct host_buffer *buffer)
+{
+	struct pages pages = { .size = buffer->base.size, .huge_size = buffer->huge_size };
+	void *addr;
+	int ret = addresses_reserve(pages.size, max_size(CHUNK_STEP, pages.huge_size), NULL, &addr);
+
+	if (ret)
+		return ret;
+	pages.addr = mmap(addr, pages.size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED,
+			  buffer->fd, 0);
+	if (pages.addr == MAP_FAILED)
+		ret = fail_map(pages.size);
+	else
+		ret = pages_place(buffer->placement, &pages, false);
+	munmap(addr, pages.size);
+	return ret;
+}
+
+static int open_file(struct host_buffer *buffer, size_t huge_size)
+{
+	unsigned int flags = MFD_CLOEXEC | MFD_ALLOW_SEALING;
+	int ret;
+
+	if (huge_size)
+		flags |= MFD_HUGETLB | ilog2(huge_size) << MAP_HUGE_SHIFT;
+	buffer->huge_size = huge_size;
+	buffer->fd = memfd_create("berth", flags);
+	if (buffer->fd < 0)
+		return fail_no_fd("memfd_create");
+	/* Sealed, so that no importer can pull pages from under the others. */
+	if (ftruncate(buffer->fd, buffer->base.size) ||
+	    fcntl(buffer->fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL))
+		ret = fail(-ENOMEM, "cannot size a memfd to %s: %s; check \"ulimit -f\"",
+			   size_text(buffer->base.size).s, errno_text(errno).s);
+	else
+		ret = place_file(buffer);
+	if (ret) {
+		close(buffer->fd);
+		buffer->fd = -1;
+	}
+	return ret;
+}
+
+static int create_file(struct host_buffer *buffer)
+{
+	size_t huge_size = placement_huge_size(buffer->placement);
+	int ret = open_file(buffer, huge_size);
+
+	if (!ret || !huge_size || ret == -EMFILE || ret == -ENFILE)
+		return ret;
+	ret = pages_no_huge(buffer->placement, buffer->base.size, ret);
+	return ret ? ret : open_file(buffer, 0);
+}
+
+/* The kernel's own test of a mapping, from which reservations are exempt. */
+static int check_size(size_t size)
+{
+	struct sysinfo info;
+	uint64_t total;
+
+	if (size <= GiB / 8 || sysinfo(&info))
+		return 0;
+	total = ((uint64_t)info.totalram + info.totalswap) * info.mem_unit;
+	if (size <= total)
+		return 0;
+	return fail(-ENOMEM, "%s is more than this machine's %s of memory and swap; ask for less",
+		    size_text(size).s, size_text(total).s);
+}
+
+int host_create(const struct memory_spec *spec, void *addr, size_t size, struct buffer **result)
+{
+	struct host_buffer *buffer;
+	int ret = check_size(size);
+
+	if (ret)
+		return ret;
+	buffer = new_buffer(spec->node, spec->memory, size);
+	if (!buffer)
+		return fail_no_metadata();
+	buffer->placement = placement_get(spec->placement);
+	buffer->chunk = addr;
+	if (!addr || spec->flags & BERTH_POOL_EXPORTABLE)
+		ret = create_file(buffer);
+	if (ret)
+		host_release(&buffer->base);
+	else
+		*result = &buffer->base;
+	return ret;
+}
+
+int host_release(struct buffer *base)
+{
+	struct host_buffer *buffer = host_buffer(base);
+
+	if (buffer->fd >= 0)
+		close(buffer->fd);
+	placement_put(buffer->placement);
+	free(buffer);
+	return 0;
+}
+
+static bool wants_lock(const struct host_buffer *buffer)
+{
+	return buffer->placement && buffer->placement->flags & BERTH_PLACE_LOCK;
+}
+
+static int make_resident(struct host_buffer *buffer, const struct pages *pages)
+{
+	int ret = wants_lock(buffer) ? pages_lock(pages) : 0;
+
+	return ret ? ret : pages_populate(buffer->placement, pages);
+}
+
+static int map_file(struct host_buffer *buffer, struct mapping *mapping)
+{
+	struct pages pages = pages_of(mapping);
+	int ret = 0;
+
+	if (mmap(pages.addr, pages.size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, buffer->fd,
+		 mapping->offset) == MAP_FAILED)
+		return fail_map(pages.size);
+	if (buffer->placement) {
+		pages_advise(buffer->placement, &pages);
+		if (placement_eager(buffer->placement))
+			ret = make_resident(buffer, &pages);
+	}
+	if (ret)
+		return ret;
+	/* A child must not be able to write to its parent's pool. */
+	if (buffer->chunk ? madvise(pages.addr, pages.size, MADV_DONTFORK) :
+			    mprotect(pages.addr, pages.size, PROT_NONE))
+		return fail_map(pages.size);
+	return 0;
+}
+
+int host_map(struct mapping *mapping)
+{
+	struct host_buffer *buffer = host_buffer(mapping->buffer);
+	struct pages pages = pages_of(mapping);
+	int ret;
+
+	mapping->priv = NULL;
+	if (buffer->fd < 0) {
+		ret = pages_map(buffer->placement, &pages);
+		buffer->huge_size = pages.huge_size;
+		return ret;
+	}
+	if (pages.huge_size &&
+	    ((uintptr_t)pages.addr | pages.size | mapping->offset) % pages.huge_size)
+		return fail(-EINVAL,
+			    "the buffer has %s pages; make address, size and offset multiples of that",
+			    size_text(pages.huge_size).s);
+	ret = map_file(buffer, mapping);
+	if (ret)
+		addresses_reset(pages.addr, pages.size);
+	return ret;
+}
+
+int host_unmap(struct mapping *mapping)
+{
+	return addresses_reset(mapping->addr, mapping->size);
+}
+
+/* A free buffer's mapping keeps the CPU's access in @priv. */
+static int protect(struct mapping *mapping, enum berth_access access)
+{
+	static const int protections[] = {
+		[BERTH_ACCESS_NONE] = PROT_NONE,
+		[BERTH_ACCESS_READ] = PROT_READ,
+		[BERTH_ACCESS_READ_WRITE] = PROT_READ | PROT_WRITE,
+	};
+
+	if (mprotect(mapping->addr, mapping->size, protections[access]))
+		return fail_map(mapping->size);
+	store_relaxed(&mapping->priv, (void *)(uintptr_t)access);
+	return 0;
+}
+
+int host_set_access(struct mapping *mapping, const int *nodes __maybe_unused, size_t count,
+		    enum berth_access access)
+{
+	struct host_buffer *buffer = host_buffer(mapping->buffer);
+	struct pages pages = pages_of(mapping);
+
+	if (!count)
+		return 0;
+	if (!buffer->chunk)
+		return protect(mapping, access);
+	if (access != BERTH_ACCESS_NONE)
+		return make_resident(buffer, &pages);
+	if (wants_lock(buffer) && munlock(pages.addr, pages.size))
+		return fail(-ENOMEM, "cannot unlock %s: %s; check vm.max_map_count",
+			    size_text(pages.size).s, errno_text(errno).s);
+	return 0;
+}
+
+int host_move(struct mapping *mapping, const struct memory_spec *spec)
+{
+	struct host_buffer *buffer = host_buffer(mapping->buffer);
+	struct pages pages = pages_of(mapping);
+	struct saved_error cause;
+	int ret;
+
+	if (!spec->placement || !buffer->chunk ||
+	    (BERTH_NODE_KIND(spec->node) != BERTH_KIND_CPU && spec->memory != BERTH_MEMORY_HOST))
+		return fail(-EXDEV, "host pages cannot become device memory in place");
+	ret = pages_move(spec->placement, &pages);
+	if (ret) {
+		error_save(&cause);
+		pages_move(buffer->placement, &pages);
+		error_restore(&cause);
+		return ret;
+	}
+	placement_get(spec->placement);
+	placement_put(buffer->placement);
+	buffer->placement = spec->placement;
+	buffer->base.node = spec->node;
+	buffer->base.memory = spec->memory;
+	return 0;
+}
+
+/* The CPU's way to a span: a mapping of its own, if the span's does not give enough access. */
+struct window {
+	char *addr;
+	void *own;
+	size_t own_size;
+};
+
+static int open_window(const struct span *span, enum berth_access needed, struct window *window)
+{
+	struct mapping *mapping = span->mapping;
+	struct host_buffer *buffer = mapping ? host_buffer(mapping->buffer) : NULL;
+	void *own;
+
+	*window = (struct window){ .addr = span->addr };
+	if (!buffer || buffer->chunk || (uintptr_t)load_relaxed(&mapping->priv) >= needed)
+		return 0;
+	own = mmap(NULL, mapping->size, PROT_READ | PROT_WRITE, MAP_SHARED, buffer->fd,
+		   mapping->offset);
+	if (own == MAP_FAILED)
+		return fail_map(mapping->size);
+	*window = (struct window){ (char *)own + (window->addr - (char *)mapping->addr), own,
+				   mapping->size };
+	return 0;
+}
+
+static void close_window(const struct window *window)
+{
+	if (window->own)
+		munmap(window->own, window->own_size);
+}
+
+int host_copy(const struct transfer *transfers, size_t count)
+{
+	int ret = 0;
+
+	for (size_t i = 0; i < count && !ret; i++) {
+		struct window dst, src;
+
+		ret = open_window(&transfers[i].dst, BERTH_ACCESS_READ_WRITE, &dst);
+		if (ret)
+			break;
+		ret = open_window(&transfers[i].src, BERTH_ACCESS_READ, &src);
+		if (!ret)
+			memmove(dst.addr, src.addr, transfers[i].size);
+		close_window(&src);
+		close_window(&dst);
+	}
+	return ret;
+}
+
+int host_fill(const struct span *dst, uint8_t byte, size_t size)
+{
+	struct window window;
+	int ret = open_window(dst, BERTH_ACCESS_READ_WRITE, &window);
+
+	if (!ret)
+		memset(window.addr, byte, size);
+	close_window(&window);
+	return ret;
+}
+
+int host_export_fd(struct buffer *base, int *fd)
+{
+	struct host_buffer *buffer = host_buffer(base);
+	int copy;
+
+	if (buffer->fd < 0)
+		return fail(-EINVAL, "this host memory is private; ask for BERTH_POOL_EXPORTABLE");
+	copy = fcntl(buffer->fd, F_DUPFD_CLOEXEC, 0);
+	if (copy < 0)
+		return fail_no_fd("dup");
+	*fd = copy;
+	return 0;
+}
+
+static int check_import(int fd, size_t size, struct stat *status)
+{
+	if (fstat(fd, status))
+		return fail(-EBADF, "descriptor %d is not open", fd);
+	if (fcntl(fd, F_GET_SEALS) < 0 || (fcntl(fd, F_GETFL) & O_ACCMODE) != O_RDWR)
+		return fail(-EINVAL,
+			    "descriptor %d is not writable host memory; import a GPU's on that GPU",
+			    fd);
+	if (size > (uint64_t)status->st_size)
+		return fail(-EINVAL, "descriptor %d holds %s, not %s", fd,
+			    size_text(status->st_size).s, size_text(size).s);
+	return 0;
+}
+
+int host_import_fd(int node, int fd, size_t size, struct buffer **result)
+{
+	struct host_buffer *buffer;
+	struct statfs fs;
+	struct stat status;
+	int ret = check_import(fd, size, &status);
+
+	if (ret)
+		return ret;
+	buffer = new_buffer(node, BERTH_MEMORY_HOST, size);
+	if (!buffer)
+		return fail_no_metadata();
+	if (!fstatfs(fd, &fs) && fs.f_type == HUGETLBFS_MAGIC)
+		buffer->huge_size = fs.f_bsize;
+	buffer->fd = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+	if (buffer->fd < 0) {
+		ret = fail_no_fd("dup");
+		free(buffer);
+		return ret;
+	}
+	*result = &buffer->base;
+	return 0;
+}

@@ -1,0 +1,107 @@
+/* SPDX-License-Identifier: MIT */
+/* Shared by the files of the host back end, and by no others. */
+#ifndef NUMA_HOST_H
+#define NUMA_HOST_H
+
+#include "numa/machine.h"
+#include "numa/placement.h"
+
+#define HOST_POOL_FLAGS                                                      \
+	(BERTH_POOL_STRICT | BERTH_POOL_DEDICATED | BERTH_POOL_EXPORTABLE | \
+	 BERTH_POOL_EXECUTABLE | BERTH_POOL_UNCACHED | BERTH_POOL_RDMA)
+
+/* Where a best-effort placement has had to differ from what was asked. */
+enum shortfall {
+	SHORT_NO_MEMORY = 1 << 0, /* a node has none */
+	SHORT_CPUSET = 1 << 1,
+	SHORT_NO_FIGURES = 1 << 2, /* firmware tells no bandwidths */
+	SHORT_HUGE_PAGES = 1 << 3,
+};
+
+struct share {
+	int id;
+	unsigned int weight;
+};
+
+struct placement {
+	unsigned int refs;
+	const struct machine *machine;
+	enum berth_policy policy;
+	enum berth_pages pages;
+	uint64_t flags; /* BERTH_PLACE_* */
+	bool strict;
+
+	/* These two only gain news, by atomic stores. */
+	unsigned int shortfalls;
+	int refusal; /* the errno of a policy call */
+
+	struct idset nodes;    /* those of @shares */
+	bool weighted;	       /* the weights differ */
+	uint64_t total_weight; /* stripes in a period */
+	uint64_t stride;       /* coprime with that */
+	size_t share_count;
+	struct share shares[];
+};
+
+/* placement.c */
+
+/* The NUMA id that @node is, or that an open GPU hangs from; it may lack memory. */
+int host_home(const struct machine *machine, int node, int *id);
+/* Checks and resolves, but does not ask the kernel. */
+int placement_resolve(const struct berth_placement *asked, int node, bool strict,
+		      struct placement **placement);
+/* The NUMA id for the @index'th stripe of an interleaved range. */
+int placement_stripe(const struct placement *placement, uint64_t index);
+/* What becomes of @err from the policy call @call: nothing, a note, or failure if strict. */
+int placement_refused(struct placement *placement, const char *call, int err);
+int placement_fall_short(struct placement *placement, enum shortfall shortfall);
+
+/* The size of its explicit huge pages, or 0. */
+static inline size_t placement_huge_size(const struct placement *placement)
+{
+	if (placement->pages == BERTH_PAGES_1G)
+		return GiB;
+	return placement->pages == BERTH_PAGES_2M ? 2 * MiB : 0;
+}
+
+/* pages.c */
+
+/* A writable mapping. */
+struct pages {
+	char *addr;
+	size_t size;
+	size_t huge_size; /* of explicit huge pages, or 0 */
+};
+
+/* The MPOL_* that its memory has between calls. */
+int placement_mode(const struct placement *placement);
+/* Whether its pages are faulted in as soon as they are obtained. */
+bool placement_eager(const struct placement *placement);
+
+/* host_pages_map(), which also sets @pages->huge_size. */
+int pages_map(struct placement *placement, struct pages *pages);
+/* Places a fresh mapping. On failure the caller drops it. */
+int pages_place(struct placement *placement, const struct pages *pages, bool lock);
+/* What becomes of @err from asking for explicit huge pages: 0 to go on with others. */
+int pages_no_huge(struct placement *placement, size_t size, int err);
+/* Places a mapping that is in use. -EXDEV: some pages are pinned, or shared with a child. */
+int pages_move(struct placement *placement, const struct pages *pages);
+int pages_populate(struct placement *placement, const struct pages *pages);
+void pages_advise(const struct placement *placement, const struct pages *pages);
+int pages_lock(const struct pages *pages);
+
+/* buffer.c: operations of struct backend. */
+
+int host_create(const struct memory_spec *spec, void *addr, size_t size, struct buffer **buffer);
+int host_release(struct buffer *buffer);
+int host_map(struct mapping *mapping);
+int host_unmap(struct mapping *mapping);
+int host_set_access(struct mapping *mapping, const int *nodes, size_t count,
+		    enum berth_access access);
+int host_move(struct mapping *mapping, const struct memory_spec *spec);
+int host_copy(const struct transfer *transfers, size_t count);
+int host_fill(const struct span *dst, uint8_t byte, size_t size);
+int host_export_fd(struct buffer *buffer, int *fd);
+int host_import_fd(int node, int fd, size_t size, struct buffer **buffer);
+
+#endif

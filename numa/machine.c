@@ -1,0 +1,356 @@
+// SPDX-License-Identifier: MIT
+/*
+ * A node's own folder is believed over the summary masks (online, has_memory),
+ * which old kernels lack and some get wrong.
+ */
+#include <limits.h>
+#include <stdlib.h>
+#include <sys/sysinfo.h>
+
+#include "lib/error.h"
+#include "lib/sysfs.h"
+#include "lib/topology.h"
+#include "numa/machine.h"
+
+#define LOCAL_DISTANCE 10
+#define REMOTE_DISTANCE 20
+
+struct reader {
+	const char *root;
+	struct berth_topology *notes;
+	struct machine *machine;
+	int shortage; /* of memory or descriptors: the answer would be wrong, not just partial */
+};
+
+#define doubt(reader, ...)                                           \
+	do {                                                         \
+		if ((reader)->notes)                                 \
+			topology_note((reader)->notes, __VA_ARGS__); \
+	} while (0)
+
+/* Passes on the result of a sysfs call. */
+static int checked(struct reader *reader, int ret)
+{
+	if (ret == -ENOMEM || ret == -EMFILE || ret == -ENFILE)
+		reader->shortage = ret;
+	return ret;
+}
+
+static char *node_file(struct reader *reader, const struct host_node *node, const char *name)
+{
+	char *text;
+
+	checked(reader, sysfs_read(&text, reader->root, NODE_DIR "/node%d/%s", node->id, name));
+	return text;
+}
+
+static bool read_list(struct reader *reader, const char *path, struct idset *set)
+{
+	char *text;
+	bool known;
+
+	checked(reader, sysfs_read(&text, reader->root, "%s", path));
+	known = text && idset_parse_list(set, text);
+	free(text);
+	return known;
+}
+
+static uint64_t meminfo_bytes(const char *text, const char *key)
+{
+	uint64_t kib;
+
+	if (!text || !text_field(text, key, &kib) || kib > UINT64_MAX / KiB)
+		return BERTH_UNKNOWN;
+	return kib * KiB;
+}
+
+/* Frees @text. */
+static void take_meminfo(struct reader *reader, struct host_node *node, char *text)
+{
+	node->memory_bytes = meminfo_bytes(text, "MemTotal");
+	node->free_bytes = meminfo_bytes(text, "MemFree");
+	free(text);
+	if (node->free_bytes != BERTH_UNKNOWN && node->free_bytes > node->memory_bytes) {
+		doubt(reader, "cpu%d: meminfo has more memory free than in all", node->id);
+		node->free_bytes = BERTH_UNKNOWN;
+	}
+}
+
+static void read_cpus(struct reader *reader, struct host_node *node)
+{
+	char *list = node_file(reader, node, "cpulist"), *mask = node_file(reader, node, "cpumap");
+	struct idset from_mask;
+
+	node->cpus_known = list && idset_parse_list(&node->cpus, list);
+	if (mask && idset_parse_mask(&from_mask, mask)) {
+		if (node->cpus_known && !idset_equal(&node->cpus, &from_mask))
+			doubt(reader, "cpu%d: cpulist has CPUs %s but cpumap, which is used, %s",
+			      node->id, idset_text(&node->cpus).s, idset_text(&from_mask).s);
+		node->cpus = from_mask;
+		node->cpus_known = true;
+	}
+	if (!node->cpus_known)
+		doubt(reader, "cpu%d: neither cpulist nor cpumap tells its CPUs", node->id);
+	free(list);
+	free(mask);
+}
+
+static bool parse_distances(const char *text, uint16_t *distances, size_t count)
+{
+	for (size_t i = 0; i < count; i++) {
+		unsigned long value;
+		char *end;
+
+		value = strtoul(text, &end, 10);
+		if (!value || value > UINT16_MAX)
+			return false;
+		distances[i] = value;
+		text = end;
+	}
+	return !*text;
+}
+
+static void read_distances(struct reader *reader, struct host_node *node)
+{
+	size_t count = reader->machine->count;
+	char *text = node_file(reader, node, "distance");
+
+	node->distances = calloc(count, sizeof(*node->distances));
+	if (!node->distances) {
+		reader->shortage = -ENOMEM;
+	} else if (!text || !parse_distances(text, node->distances, count)) {
+		doubt(reader, "cpu%d: its distance file does not give one number for each of %zu nodes",
+		      node->id, count);
+		free(node->distances);
+		node->distances = NULL;
+	}
+	free(text);
+}
+
+#define INITIATORS_DIR NODE_DIR "/node%d/access%d/initiators"
+
+/* Firmware gives 0 for what it does not know. */
+static uint64_t read_figure(struct reader *reader, int id, int class, const char *name)
+{
+	uint64_t value = 0;
+
+	checked(reader, sysfs_read_u64(&value, reader->root, INITIATORS_DIR "/%s", id, class, name));
+	return value ? value : BERTH_UNKNOWN;
+}
+
+/* HMAT's class 1 is as seen from the best CPUs; class 0, from the best device of any kind. */
+static void read_performance(struct reader *reader, struct host_node *node)
+{
+	for (int class = 1; class >= 0; class -= 1) {
+		unsigned int *ids;
+		int count = sysfs_list(&ids, "node", reader->root, INITIATORS_DIR, node->id, class);
+
+		if (checked(reader, count) < 0)
+			continue;
+		for (int i = 0; i < count && ids[i] < NODES_MAX; i++)
+			idset_add(&node->initiators, ids[i]);
+		free(ids);
+		node->bandwidth = read_figure(reader, node->id, class, "read_bandwidth");
+		node->latency = read_figure(reader, node->id, class, "read_latency");
+		return;
+	}
+}
+
+static void read_node(struct reader *reader, struct host_node *node)
+{
+	take_meminfo(reader, node, node_file(reader, node, "meminfo"));
+	if (node->memory_bytes == BERTH_UNKNOWN)
+		doubt(reader, "cpu%d: no meminfo tells its memory", node->id);
+	read_cpus(reader, node);
+	read_distances(reader, node);
+	read_performance(reader, node);
+}
+
+static void read_whole_machine(struct reader *reader, struct host_node *node)
+{
+	struct sysinfo info;
+	char *text;
+
+	doubt(reader, "no NUMA nodes under " NODE_DIR ": cpu0 stands for the whole machine");
+	checked(reader, sysfs_read(&text, reader->root, "/proc/meminfo"));
+	take_meminfo(reader, node, text);
+	if (node->memory_bytes == BERTH_UNKNOWN && !reader->root && !sysinfo(&info)) {
+		node->memory_bytes = (uint64_t)info.totalram * info.mem_unit;
+		node->free_bytes = (uint64_t)info.freeram * info.mem_unit;
+	}
+	node->cpus_known = read_list(reader, "/sys/devices/system/cpu/online", &node->cpus);
+}
+
+static void check_mask(struct reader *reader, const char *path, const struct idset *found)
+{
+	struct idset claimed;
+
+	if (reader->notes && read_list(reader, path, &claimed) && !idset_equal(&claimed, found))
+		doubt(reader, "%s says \"%s\", but the nodes' own files, which are used, say \"%s\"",
+		      path, idset_text(&claimed).s, idset_text(found).s);
+}
+
+static void summarise(struct reader *reader)
+{
+	struct machine *machine = reader->machine;
+	struct idset has_memory;
+
+	if (!read_list(reader, NODE_DIR "/has_memory", &has_memory))
+		has_memory = machine->ids;
+	for (size_t i = 0; i < machine->count; i++) {
+		const struct host_node *node = &machine->nodes[i];
+		bool known = node->memory_bytes != BERTH_UNKNOWN;
+
+		if (known ? node->memory_bytes > 0 : idset_has(&has_memory, node->id))
+			idset_add(&machine->with_memory, node->id);
+		if (!idset_empty(&node->cpus))
+			idset_add(&machine->with_cpus, node->id);
+	}
+	check_mask(reader, NODE_DIR "/online", &machine->ids);
+	check_mask(reader, NODE_DIR "/has_memory", &machine->with_memory);
+	check_mask(reader, NODE_DIR "/has_cpu", &machine->with_cpus);
+}
+
+static void find_ids(struct reader *reader, struct idset *ids)
+{
+	unsigned int *found;
+	int count = checked(reader, sysfs_list(&found, "node", reader->root, NODE_DIR));
+
+	for (int i = 0; i < count; i++) {
+		if (found[i] < NODES_MAX)
+			idset_add(ids, found[i]);
+		else
+			doubt(reader, "node%u is left out: Linux's ids end at %d", found[i],
+			      NODES_MAX - 1);
+	}
+	free(found);
+}
+
+int machine_read(const char *root, struct berth_topology *notes, struct machine **result)
+{
+	struct reader reader = { .root = root, .notes = notes };
+	struct idset ids = { 0 };
+	struct machine *machine;
+	struct host_node *node;
+	bool numa;
+
+	find_ids(&reader, &ids);
+	numa = !idset_empty(&ids);
+	if (!numa)
+		idset_add(&ids, 0);
+	machine = calloc(1, sizeof(*machine) + idset_count(&ids) * sizeof(*node));
+	if (!machine)
+		return fail_no_metadata();
+	machine->numa = numa;
+	machine->ids = ids;
+	machine->count = idset_count(&ids);
+	reader.machine = machine;
+
+	node = machine->nodes;
+	idset_for_each(id, &ids) {
+		node->id = id;
+		node->bandwidth = node->latency = BERTH_UNKNOWN;
+		if (numa)
+			read_node(&reader, node++);
+		else
+			read_whole_machine(&reader, node++);
+	}
+	summarise(&reader);
+	if (reader.shortage) {
+		machine_free(machine);
+		return fail(reader.shortage, "cannot read the NUMA nodes: %s; free some and try again",
+			    errno_text(reader.shortage).s);
+	}
+	*result = machine;
+	return 0;
+}
+
+void machine_free(struct machine *machine)
+{
+	for (size_t i = 0; i < machine->count; i++)
+		free(machine->nodes[i].distances);
+	free(machine);
+}
+
+int machine_get(const struct machine **result)
+{
+	static struct machine *this_machine;
+	struct machine *machine = load_acquire(&this_machine), *mine = NULL;
+
+	if (unlikely(!machine)) {
+		int ret = machine_read(NULL, NULL, &mine);
+
+		if (!mine)
+			return ret;
+		/* No lock, so fork() has nothing to mind. The loser of a race drops its copy. */
+		if (__atomic_compare_exchange_n(&this_machine, &machine, mine, false,
+						__ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE))
+			machine = mine;
+		else
+			machine_free(mine);
+	}
+	*result = machine;
+	return 0;
+}
+
+static int compare_id(const void *id, const void *node)
+{
+	return *(const int *)id - ((const struct host_node *)node)->id;
+}
+
+const struct host_node *machine_node(const struct machine *machine, int id)
+{
+	return bsearch(&id, machine->nodes, machine->count, sizeof(*machine->nodes), compare_id);
+}
+
+unsigned int machine_distance(const struct machine *machine, int from, int to)
+{
+	const struct host_node *a = machine_node(machine, from), *b = machine_node(machine, to);
+
+	if (a && b && a->distances)
+		return a->distances[b - machine->nodes];
+	return from == to ? LOCAL_DISTANCE : REMOTE_DISTANCE;
+}
+
+int machine_nearest(const struct machine *machine, int from, const struct idset *among)
+{
+	unsigned int least = UINT_MAX;
+	int nearest = -1;
+
+	if (idset_has(among, from))
+		return from;
+	idset_for_each(id, among) {
+		unsigned int distance = machine_distance(machine, from, id);
+
+		if (distance < least) {
+			least = distance;
+			nearest = id;
+		}
+	}
+	return nearest;
+}
+
+/* Whether no CPUs are nearer to @node than those of node @cpus. */
+static bool is_local(const struct machine *machine, const struct host_node *node, int cpus)
+{
+	int nearest = machine_nearest(machine, node->id, &machine->with_cpus);
+
+	if (!idset_empty(&node->initiators))
+		return idset_has(&node->initiators, cpus);
+	return machine_distance(machine, node->id, cpus) <=
+	       machine_distance(machine, node->id, nearest);
+}
+
+void machine_neighbours(const struct machine *machine, int id, struct idset *neighbours)
+{
+	int cpus = machine_nearest(machine, id, &machine->with_cpus);
+
+	*neighbours = (struct idset){ 0 };
+	for (size_t i = 0; i < machine->count; i++) {
+		const struct host_node *node = &machine->nodes[i];
+
+		if (node->id == id || is_local(machine, node, cpus))
+			idset_add(neighbours, node->id);
+	}
+	idset_and(neighbours, &machine->with_memory);
+}

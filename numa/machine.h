@@ -1,0 +1,56 @@
+/* SPDX-License-Identifier: MIT */
+/* The NUMA nodes of this machine or of a captured one. Nodes here are Linux's ids. */
+#ifndef NUMA_MACHINE_H
+#define NUMA_MACHINE_H
+
+#include <berth.h>
+
+#include "numa/idset.h"
+
+#define NODE_DIR "/sys/devices/system/node"
+
+/* Numbers that sysfs does not tell are BERTH_UNKNOWN. */
+struct host_node {
+	int id;
+	uint64_t memory_bytes, free_bytes;
+	uint64_t bandwidth, latency;
+	bool cpus_known;
+	struct idset cpus;
+	struct idset initiators; /* the nodes to which firmware calls it local */
+	uint16_t *distances;	 /* by position in the machine; NULL if unknown */
+};
+
+struct machine {
+	bool numa; /* false: sysfs shows no nodes, and node 0 stands for everything */
+	struct idset ids, with_memory, with_cpus;
+	size_t count;
+	struct host_node nodes[]; /* by ascending id */
+};
+
+/* @root is NULL for this machine. Doubts become notes of @notes, unless that is NULL. */
+int machine_read(const char *root, struct berth_topology *notes, struct machine **machine);
+void machine_free(struct machine *machine);
+
+/* This machine as it was at the first call. It is never freed. */
+int machine_get(const struct machine **machine);
+
+/* NULL if absent. */
+const struct host_node *machine_node(const struct machine *machine, int id);
+/* Where firmware is silent, 10 to itself and 20 to others, as in Linux. */
+unsigned int machine_distance(const struct machine *machine, int from, int to);
+/* The member of @among that is nearest @from, or -1 if it is empty. */
+int machine_nearest(const struct machine *machine, int from, const struct idset *among);
+/* The nodes with memory that belong to the same CPUs as @id. */
+void machine_neighbours(const struct machine *machine, int id, struct idset *neighbours);
+
+/* The nodes with memory that the calling thread's cpuset allows now. Never empty. */
+void cpuset_allowed(const struct machine *machine, struct idset *allowed);
+/* The nodes that /proc/self's cpuset allows under @root. -ENOENT if nothing tells; no text. */
+int cpuset_read(const char *root, struct idset *allowed);
+
+/* Estimates of what can be had without swapping. BERTH_UNKNOWN if nothing tells. */
+uint64_t nodes_room(const struct machine *machine, const struct idset *nodes);
+
+int host_scan(struct berth_topology *topology, const char *root);
+
+#endif

@@ -21,6 +21,9 @@ struct berth_link_info *topology_add_link(struct berth_topology *topology, int f
 /* Excepts regions of @grain from the link just added: @from never reaches those. */
 void topology_link_deny(struct berth_link_info *link, enum berth_grain grain);
 
+/* This machine's CPU nodes and those of @kind. It starts no other driver. */
+int topology_open_kind(int kind, struct berth_topology **topology);
+
 /* NULL if absent. Entries stay where they are until the topology is closed. */
 struct berth_node_info *topology_find_node(const struct berth_topology *topology, int node);
 

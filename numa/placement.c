@@ -386,3 +386,8 @@ int placement_node(const struct placement *placement)
 {
 	return BERTH_CPU(placement->shares[0].id);
 }
+
+bool placement_is_plain(const struct placement *placement)
+{
+	return placement->share_count == 1 && placement->pages == BERTH_PAGES_TRANSPARENT;
+}

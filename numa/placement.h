@@ -24,6 +24,8 @@ void placement_put(struct placement *placement); /* NULL is fine */
 
 /* The first NUMA node that it names, as BERTH_CPU(n). */
 int placement_node(const struct placement *placement);
+/* Whether that node is all there is to it, so that a driver could do the placing. */
+bool placement_is_plain(const struct placement *placement);
 
 /*
  * Turns a reserved range into private, zeroed, writable pages placed so. For

@@ -198,12 +198,16 @@ static void settle_near(struct berth_topology *topology)
 	}
 }
 
-static int scan_all(struct berth_topology *topology, const char *root)
+/* @only is a kind of GPU, or 0 for all. */
+static int scan_all(struct berth_topology *topology, const char *root, int only)
 {
 	for (int kind = BERTH_KIND_CPU; kind <= BERTH_KIND_HIP; kind++) {
 		const struct backend *backend = backend_of_kind(kind);
-		int ret = backend && backend->scan ? backend->scan(topology, root) : 0;
+		int ret;
 
+		if (!backend || !backend->scan || (only && kind != only && kind != BERTH_KIND_CPU))
+			continue;
+		ret = backend->scan(topology, root);
 		if (ret && (ret == -ENOMEM || kind == BERTH_KIND_CPU))
 			return ret;
 		/* One broken driver does not hide the rest of the machine. */
@@ -227,20 +231,14 @@ static int check_root(const char *root)
 		    errno_text(err).s);
 }
 
-int berth_topology_open(const char *root, struct berth_topology **result)
+static int open_topology(const char *root, int only, struct berth_topology **result)
 {
-	struct berth_topology *topology;
+	struct berth_topology *topology = calloc(1, sizeof(*topology));
 	int ret;
 
-	if (!result)
-		return fail(-EINVAL, "berth_topology_open needs a place for the topology");
-	ret = root ? check_root(root) : 0;
-	if (ret)
-		return ret;
-	topology = calloc(1, sizeof(*topology));
 	if (!topology)
 		return fail_no_metadata();
-	ret = scan_all(topology, root);
+	ret = scan_all(topology, root, only);
 	if (ret) {
 		berth_topology_close(topology);
 		return ret;
@@ -250,6 +248,21 @@ int berth_topology_open(const char *root, struct berth_topology **result)
 	table_sort(&topology->links, compare_links);
 	*result = topology;
 	return 0;
+}
+
+int topology_open_kind(int kind, struct berth_topology **topology)
+{
+	return open_topology(NULL, kind, topology);
+}
+
+int berth_topology_open(const char *root, struct berth_topology **topology)
+{
+	int ret;
+
+	if (!topology)
+		return fail(-EINVAL, "berth_topology_open needs a place for the topology");
+	ret = root ? check_root(root) : 0;
+	return ret ? ret : open_topology(root, 0, topology);
 }
 
 void berth_topology_close(struct berth_topology *topology)

@@ -1,0 +1,22 @@
+/* SPDX-License-Identifier: MIT */
+/* Aligned columns on standard output. A column with no text under its heading is left out. */
+#ifndef TOOLS_TABLE_H
+#define TOOLS_TABLE_H
+
+#include "lib/compiler.h"
+
+#define TABLE_COLUMNS_MAX 12
+
+struct table {
+	/* Ends with NULL. A heading that begins with '>' aligns its column to the right. */
+	const char *const *headings;
+	char **cells;
+	size_t count;
+};
+
+/* The next cell, row by row. NULL and "" are empty. */
+void table_add(struct table *table, const char *text);
+/* Frees the cells. */
+void table_print(struct table *table);
+
+#endif

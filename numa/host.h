@@ -35,6 +35,7 @@ struct placement {
 	unsigned int shortfalls;
 	int refusal; /* the errno of a policy call */
 
+	struct idset wanted;   /* before any was replaced by another */
 	struct idset nodes;    /* those of @shares */
 	bool weighted;	       /* the weights differ */
 	uint64_t total_weight; /* stripes in a period */
@@ -86,7 +87,7 @@ int pages_place(struct placement *placement, const struct pages *pages, bool loc
 int pages_no_huge(struct placement *placement, size_t size, int err);
 /* Places a mapping that is in use. -EXDEV: some pages are pinned, or shared with a child. */
 int pages_move(struct placement *placement, const struct pages *pages);
-int pages_populate(struct placement *placement, const struct pages *pages);
+int pages_populate(const struct pages *pages);
 void pages_advise(const struct placement *placement, const struct pages *pages);
 int pages_lock(const struct pages *pages);
 

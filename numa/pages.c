@@ -83,19 +83,16 @@ static int fault_in(const struct pages *pages)
 		    size_text(pages->size).s, errno_text(ret).s);
 }
 
-static int check_room(const struct placement *placement, const struct pages *pages)
+static int check_room(const struct pages *pages)
 {
-	struct idset allowed;
-	uint64_t room;
+	uint64_t room = pages->huge_size ? BERTH_UNKNOWN : host_room();
 
-	if (pages->huge_size)
-		return 0;
-	cpuset_allowed(placement->machine, &allowed);
-	room = nodes_room(placement->machine, &allowed);
 	if (pages->size <= room)
 		return 0;
-	return fail(-ENOMEM, "cannot fault in %s of host memory: %s is available on nodes %s; free some",
-		    size_text(pages->size).s, size_text(room).s, idset_text(&allowed).s);
+	return fail(-ENOMEM,
+		    "cannot fault in %s of host memory: the machine, cpuset and cgroup leave %s; "
+		    "free some, or raise the cgroup's limit",
+		    size_text(pages->size).s, size_text(room).s);
 }
 
 /* Steps @stripe, at first zeroed, through @pages. Returns its NUMA id, or -1 at the end. */
@@ -198,16 +195,16 @@ static int gather(struct placement *placement, const struct pages *pages)
 	return ret;
 }
 
-int pages_populate(struct placement *placement, const struct pages *pages)
+int pages_populate(const struct pages *pages)
 {
-	int ret = check_room(placement, pages);
+	int ret = check_room(pages);
 
 	return ret ? ret : fault_in(pages);
 }
 
 static int fill_and_check(struct placement *placement, const struct pages *pages)
 {
-	int ret = check_room(placement, pages);
+	int ret = check_room(pages);
 
 	if (!ret)
 		ret = fill(placement, pages);

@@ -136,6 +136,7 @@ static int add_node(struct placement *placement, int node, unsigned int weight,
 	if (ret)
 		return ret;
 	id = machine_nearest(machine, home, &machine->with_memory);
+	idset_add(&placement->wanted, node_is_cpu(node) || id < 0 ? home : id);
 	if (id != home && node_is_cpu(node)) {
 		if (placement->strict)
 			return fail(-ENODEV, "cpu%d has no memory; use cpu%d, the nearest that has",
@@ -214,6 +215,8 @@ static int choose_best(struct placement *placement, int node, const struct idset
 		placement_fall_short(placement, SHORT_NO_FIGURES);
 		best = machine_nearest(placement->machine, home, &candidates);
 	}
+	if (!placement->share_count)
+		idset_add(&placement->wanted, best);
 	placement->share_count = 0;
 	placement->nodes = (struct idset){ 0 };
 	add_share(placement, best, 1);
@@ -235,6 +238,7 @@ static int choose_nodes(struct placement *placement, const struct berth_placemen
 		return 0;
 	if (asked->policy != BERTH_POLICY_INTERLEAVE && asked->policy != BERTH_POLICY_LOCAL)
 		return add_node(placement, node, 1, &allowed);
+	placement->wanted = allowed;
 	if (asked->policy == BERTH_POLICY_LOCAL)
 		add_share(placement, local_node(placement->machine), 1);
 	idset_for_each(id, &allowed) {

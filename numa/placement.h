@@ -33,4 +33,10 @@ bool placement_is_plain(const struct placement *placement);
  */
 int host_pages_map(struct placement *placement, void *addr, size_t size);
 
+/*
+ * About how much more this process can fault in before it is killed, by its
+ * cpuset's nodes and its cgroups' limits. BERTH_UNKNOWN if nothing tells.
+ */
+uint64_t host_room(void);
+
 #endif

@@ -1,0 +1,205 @@
+// SPDX-License-Identifier: MIT
+/* The public answers to "where is it really?". They are above pools, unlike the back end. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "lib/addresses.h"
+#include "lib/error.h"
+#include "lib/pool.h"
+#include "lib/sized.h"
+#include "numa/host.h"
+#include "numa/policy.h"
+#include "numa/where.h"
+
+static int check_entries(const struct berth_pages_info *entries, const size_t *count)
+{
+	if (!count)
+		return fail(-EINVAL, "count is NULL; point it at the number of entries there is room for");
+	if (!*count)
+		return 0;
+	if (entries && entries->sz % sizeof(size_t))
+		return fail(-EINVAL, "entries->sz is %zu; set it to the size of one", entries->sz);
+	return sized_can_out(entries);
+}
+
+/* The first entry's @sz is the array's stride. */
+static int give_entries(const struct tally *tally, struct berth_pages_info *entries, size_t *count)
+{
+	size_t room = *count;
+
+	*count = tally->count;
+	if (tally->count > room)
+		return fail(-ERANGE, "the answer has %zu entries; give room for that many, not %zu",
+			    tally->count, room);
+	for (size_t i = 0; i < tally->count; i++) {
+		struct berth_pages_info *entry = (void *)((char *)entries + i * entries->sz);
+
+		entry->sz = entries->sz;
+		sized_out(entry, &tally->entries[i]);
+	}
+	return 0;
+}
+
+int berth_where(const void *addr, size_t size, struct berth_pages_info *entries, size_t *count)
+{
+	struct stretch stretch = { (uintptr_t)addr, (uintptr_t)addr + size };
+	struct tally tally;
+	int ret = check_entries(entries, count);
+
+	if (ret)
+		return ret;
+	if (stretch.end < stretch.start)
+		return fail(-EINVAL, "%zu bytes at %p pass the end of the address space", size, addr);
+	ret = where_count(&stretch, size > 0, &tally);
+	if (ret)
+		return ret;
+	if (tally.bytes == size)
+		ret = give_entries(&tally, entries, count);
+	else
+		ret = fail(-EFAULT, "%s of the %s at %p is not mapped", size_text(size - tally.bytes).s,
+			   size_text(size).s, addr);
+	free(tally.entries);
+	return ret;
+}
+
+static int compare_stretches(const void *a, const void *b)
+{
+	const struct stretch *x = a, *y = b;
+
+	return (x->start > y->start) - (x->start < y->start);
+}
+
+/* Locked. Returns how many of its chunks are host pages. */
+static size_t list_host_chunks(struct berth_pool *pool, struct stretch *stretches)
+{
+	struct chunk *chunk;
+	size_t count = 0;
+
+	list_for_each_entry(chunk, &pool->chunks, link) {
+		if (chunk->home.spec.placement)
+			stretches[count++] = (struct stretch){ chunk_start(chunk), chunk_end(chunk) };
+	}
+	return count;
+}
+
+/* Takes a count on the pool's placement. The kernel is asked without the lock, as that is slow. */
+static int count_pool(struct berth_pool *pool, struct tally *tally, struct placement **placement)
+{
+	struct stretch *stretches;
+	size_t count = 0;
+	int ret = pool_enter(pool);
+
+	if (ret)
+		return ret;
+	stretches = calloc(pool->nr_chunks + 1, sizeof(*stretches));
+	if (stretches)
+		count = list_host_chunks(pool, stretches);
+	*placement = placement_get(pool->home.spec.placement);
+	pool_unlock(pool);
+
+	if (stretches) {
+		qsort(stretches, count, sizeof(*stretches), compare_stretches);
+		ret = where_count(stretches, count, tally);
+	} else {
+		ret = fail_no_metadata();
+	}
+	free(stretches);
+	return ret;
+}
+
+int berth_pool_where(struct berth_pool *pool, struct berth_pages_info *entries, size_t *count)
+{
+	struct placement *placement = NULL;
+	struct tally tally = { 0 };
+	int ret = check_entries(entries, count);
+
+	if (!ret)
+		ret = count_pool(pool, &tally, &placement);
+	if (!ret)
+		ret = give_entries(&tally, entries, count);
+	placement_put(placement);
+	free(tally.entries);
+	return ret;
+}
+
+static void sum_up(struct berth_placement_info *info, const struct placement *placement,
+		   const struct tally *tally)
+{
+	uint64_t most = 0;
+
+	for (size_t i = 0; i < tally->count; i++) {
+		const struct berth_pages_info *entry = &tally->entries[i];
+
+		if (!entry->page_size) {
+			info->absent_bytes += entry->bytes;
+			continue;
+		}
+		if (entry->bytes > most) {
+			most = entry->bytes;
+			info->node = entry->node;
+			info->page_size = entry->page_size;
+		}
+		if (entry->page_size > page_size())
+			info->huge_bytes += entry->bytes;
+		if (!entry->node)
+			continue;
+		if (idset_has(&placement->wanted, BERTH_NODE_INDEX(entry->node)))
+			info->placed_bytes += entry->bytes;
+		else
+			info->stray_bytes += entry->bytes;
+	}
+}
+
+static void explain(struct berth_placement_info *info, uint64_t flag, const char *why)
+{
+	size_t used = strlen(info->reason);
+
+	info->flags |= flag;
+	snprintf(info->reason + used, sizeof(info->reason) - used, "%s%s", used ? "; " : "", why);
+}
+
+static void explain_all(struct berth_placement_info *info, const struct placement *placement)
+{
+	unsigned int shortfalls = load_relaxed(&placement->shortfalls);
+	int refusal = load_relaxed(&placement->refusal);
+
+	if (refusal)
+		explain(info, BERTH_PLACED_UNBOUND, policy_remedy(refusal));
+	if (shortfalls & SHORT_NO_MEMORY)
+		explain(info, BERTH_PLACED_OTHER_NODE, "a node that was asked for has no memory");
+	if (shortfalls & SHORT_CPUSET)
+		explain(info, BERTH_PLACED_UNBOUND | BERTH_PLACED_OTHER_NODE,
+			"the cpuset excludes a node that was asked for");
+	if (shortfalls & SHORT_NO_FIGURES)
+		explain(info, BERTH_PLACED_OTHER_NODE, "the firmware has no HMAT figures to rank nodes by");
+	if (info->stray_bytes && !info->flags)
+		explain(info, 0, "the nodes that were asked for were full, or pages were moved");
+	if (info->stray_bytes)
+		info->flags |= BERTH_PLACED_OTHER_NODE;
+	if (shortfalls & SHORT_HUGE_PAGES)
+		explain(info, BERTH_PLACED_OTHER_PAGES, "too few explicit huge pages were free");
+}
+
+int berth_pool_placement(struct berth_pool *pool, struct berth_placement_info *info)
+{
+	struct berth_placement_info answer = { 0 };
+	struct placement *placement = NULL;
+	struct tally tally = { 0 };
+	int ret = sized_can_out(info);
+
+	if (!ret)
+		ret = count_pool(pool, &tally, &placement);
+	if (!ret && !placement)
+		ret = fail(-EOPNOTSUPP, "the pool is a GPU's own memory, which has no NUMA placement");
+	if (!ret) {
+		answer.policy = placement->policy;
+		answer.pages = placement->pages;
+		sum_up(&answer, placement, &tally);
+		explain_all(&answer, placement);
+		ret = sized_out(info, &answer);
+	}
+	placement_put(placement);
+	free(tally.entries);
+	return ret;
+}

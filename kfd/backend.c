@@ -1,0 +1,117 @@
+// SPDX-License-Identifier: MIT
+/* The table of operations, and those that only choose among the kinds of buffer. */
+#include "kfd/engine.h"
+#include "kfd/kfd.h"
+
+static int kfd_near(int node)
+{
+	return kfd_gpu(node)->node->numa;
+}
+
+static int kfd_available(int node, uint64_t *free_bytes, uint64_t *total_bytes)
+{
+	int ret = kfd_check_process();
+
+	if (!ret)
+		ret = kfd_require(KFD_MINOR_AVAILABLE, "asking for free memory");
+	if (!ret)
+		ret = kfd_free_bytes(kfd.fd, kfd_gpu(node)->id, free_bytes);
+	if (!ret)
+		*total_bytes = kfd_gpu(node)->node->memory_bytes;
+	return ret;
+}
+
+static int kfd_create(const struct memory_spec *spec, void *addr, size_t size,
+		      struct buffer **buffer)
+{
+	int ret = kfd_check_process();
+
+	if (ret)
+		return ret;
+	if (!addr)
+		return view_create(spec, size, buffer);
+	if (spec->memory == BERTH_MEMORY_SHARED)
+		return svm_create(spec, size, buffer);
+	return chunk_create(spec, addr, size, buffer);
+}
+
+static int kfd_release(struct buffer *buffer)
+{
+	int ret = kfd_check_process();
+
+	return ret ? ret : to_kfd_buffer(buffer)->ops->release(buffer);
+}
+
+static int kfd_map(struct mapping *mapping)
+{
+	int ret = kfd_check_process();
+
+	return ret ? ret : to_kfd_buffer(mapping->buffer)->ops->map(mapping);
+}
+
+static int kfd_unmap(struct mapping *mapping)
+{
+	int ret = kfd_check_process();
+
+	return ret ? ret : to_kfd_buffer(mapping->buffer)->ops->unmap(mapping);
+}
+
+static int kfd_set_access(struct mapping *mapping, const int *nodes, size_t count,
+			  enum berth_access access)
+{
+	const struct buffer_ops *ops = to_kfd_buffer(mapping->buffer)->ops;
+	int ret = kfd_check_process();
+
+	return ret ? ret : ops->set_access(mapping, nodes, count, access);
+}
+
+static void kfd_trim(void)
+{
+	if (!kfd_started() || kfd_inherited())
+		return;
+	engines_trim();
+	bo_retry();
+}
+
+static int kfd_export_fd(struct buffer *buffer, int *fd)
+{
+	const struct kfd_bo *bo = to_kfd_buffer(buffer)->bo;
+	int ret = kfd_check_process();
+
+	if (ret)
+		return ret;
+	if (!bo)
+		return fail(-EOPNOTSUPP, "shared memory has no dma-buf; use device or host memory");
+	return bo_export(bo, fd);
+}
+
+static int kfd_import_fd(int node, int fd, size_t size, struct buffer **buffer)
+{
+	int ret = kfd_check_process();
+
+	return ret ? ret : view_import(node, fd, size, buffer);
+}
+
+const struct backend kfd_backend = {
+	.name = "kfd",
+	.open = kfd_open,
+	.near = kfd_near,
+	.available = kfd_available,
+	.describe = kfd_describe,
+	.create = kfd_create,
+	.release = kfd_release,
+	.map = kfd_map,
+	.unmap = kfd_unmap,
+	.set_access = kfd_set_access,
+	.move = svm_move,
+	.copy = kfd_copy,
+	.fill = kfd_fill,
+	.trim = kfd_trim,
+	.export_fd = kfd_export_fd,
+	.import_fd = kfd_import_fd,
+	.register_host = userptr_register,
+	.register_access = userptr_access,
+	.unregister_host = userptr_unregister,
+	.prefetch = svm_prefetch,
+	.advise = svm_advise,
+};

@@ -1,0 +1,73 @@
+/* SPDX-License-Identifier: MIT */
+/* A KFD buffer object: one handle, one address, and the GPUs that map it there. */
+#ifndef KFD_BO_H
+#define KFD_BO_H
+
+#include <pthread.h>
+
+#include "kfd/device.h"
+#include "kfd/nofork.h"
+
+/* What one GPU has of a buffer object. It should be mapped if it is wanted or held. */
+struct bo_use {
+	unsigned int holds; /* by copies in flight */
+	bool wanted;
+	bool mapped; /* as the driver has it, even after a rollback that failed */
+};
+
+struct kfd_bo {
+	struct kfd_gpu *gpu;	      /* that made the handle */
+	const struct kfd_node *owner; /* of device memory, where known */
+	uint32_t flags;		      /* KFD_IOC_ALLOC_MEM_FLAGS_* */
+	uint64_t handle;
+	uint64_t mmap_offset;
+	char *addr;
+	size_t size;
+	bool owns_range;      /* @addr is reserved for it alone, and goes when it does */
+	bool lost;	      /* a copy that timed out may yet touch it; never cleared */
+	struct nofork nofork; /* of pages in a range that it owns */
+	struct list orphan;
+	pthread_mutex_t lock; /* guards @uses; held across MAP and UNMAP */
+	struct bo_use uses[]; /* by GPU index */
+};
+
+/*
+ * Both put it at @addr or, with NULL, in a range of its own. USERPTR takes the
+ * pages at @addr. The @size and @flags of an import only describe it.
+ */
+int bo_alloc(struct kfd_gpu *gpu, void *addr, size_t size, uint32_t flags, struct kfd_bo **bo);
+int bo_import(struct kfd_gpu *gpu, int fd, void *addr, size_t size, uint32_t flags,
+	      struct kfd_bo **bo);
+int bo_export(const struct kfd_bo *bo, int *fd);
+/* Unmaps it from every GPU first. */
+int bo_free(struct kfd_bo *bo);
+
+/* Host memory for Berth's own use, in a range of its own, open to the CPU and to @gpu. */
+int bo_alloc_control(struct kfd_gpu *gpu, size_t size, struct kfd_bo **bo);
+int bo_alloc_staging(struct kfd_gpu *gpu, size_t size, struct kfd_bo **bo);
+/* bo_free() that leaves the last error alone, and a refusal to bo_retry(). NULL is fine. */
+void bo_discard(struct kfd_bo *bo);
+void bo_retry(void);
+
+/* -EOPNOTSUPP with the reason, unless @gpu, or the CPU, can be given access. */
+int bo_check_access(const struct kfd_bo *bo, const struct kfd_gpu *gpu);
+int bo_check_cpu(const struct kfd_bo *bo);
+/* -EIO if it is lost. */
+int bo_check_lost(const struct kfd_bo *bo);
+
+/* In one ioctl, for all of the GPUs among @nodes or none. CPU nodes are skipped. */
+int bo_set_access(struct kfd_bo *bo, const int *nodes, size_t count, enum berth_access access);
+int bo_unmap_all(struct kfd_bo *bo);
+/* Lists the nodes that have access, in room for KFD_MAX_GPUS, and returns their count. */
+size_t bo_wanted(struct kfd_bo *bo, int *nodes);
+bool bo_is_mapped(struct kfd_bo *bo, const struct kfd_gpu *gpu);
+
+/* Keeps it mapped on @gpu for a copy, whatever is wanted meanwhile. */
+int bo_hold(struct kfd_bo *bo, const struct kfd_gpu *gpu);
+int bo_unhold(struct kfd_bo *bo, const struct kfd_gpu *gpu);
+/* Turns a hold into one that never ends. */
+void bo_lose(struct kfd_bo *bo);
+
+int kfd_refuse_read_only(int node);
+
+#endif

@@ -1,0 +1,113 @@
+// SPDX-License-Identifier: MIT
+/* A pool's chunk of VRAM or GTT. ALLOC fixes its address, and MAP opens it to GPUs. */
+#include <stdlib.h>
+
+#include "kfd/cpu.h"
+#include "kfd/kfd.h"
+#include "lib/node.h"
+
+struct chunk {
+	struct kfd_buffer buffer;
+	struct cpu_map cpu;
+};
+
+static struct chunk *to_chunk(const struct buffer *buffer)
+{
+	return container_of(buffer, struct chunk, buffer.base);
+}
+
+static int set_cpu(struct chunk *chunk, enum berth_access access)
+{
+	struct kfd_bo *bo = chunk->buffer.bo;
+
+	return cpu_map_set(&chunk->cpu, bo->addr, bo->size, bo->gpu->render_fd, bo->mmap_offset,
+			   access);
+}
+
+/* Changes the CPU's access and the GPUs' as one step. */
+static int set_both(struct chunk *chunk, enum berth_access cpu_access, const int *nodes,
+		    size_t count, enum berth_access gpu_access)
+{
+	enum berth_access before = chunk->cpu.access;
+	struct kfd_bo *bo = chunk->buffer.bo;
+	struct saved_error cause;
+	int ret = set_cpu(chunk, cpu_access);
+
+	if (ret)
+		return ret;
+	ret = nodes ? bo_set_access(bo, nodes, count, gpu_access) : bo_unmap_all(bo);
+	if (ret) {
+		error_save(&cause);
+		set_cpu(chunk, before);
+		error_restore(&cause);
+	}
+	return ret;
+}
+
+static int chunk_map(struct mapping *mapping)
+{
+	struct chunk *chunk = to_chunk(mapping->buffer);
+
+	return chunk->buffer.host_mapped ? set_cpu(chunk, BERTH_ACCESS_READ_WRITE) : 0;
+}
+
+static int chunk_unmap(struct mapping *mapping)
+{
+	return set_both(to_chunk(mapping->buffer), BERTH_ACCESS_NONE, NULL, 0, BERTH_ACCESS_NONE);
+}
+
+static int chunk_set_access(struct mapping *mapping, const int *nodes, size_t count,
+			    enum berth_access access)
+{
+	struct chunk *chunk = to_chunk(mapping->buffer);
+	enum berth_access cpu_access = chunk->cpu.access;
+	int ret = 0;
+
+	for (size_t i = 0; i < count && !ret; i++) {
+		if (!node_is_cpu(nodes[i]))
+			continue;
+		if (access == BERTH_ACCESS_READ && chunk->buffer.host_mapped)
+			ret = kfd_refuse_read_only(nodes[i]);
+		else if (access != BERTH_ACCESS_NONE)
+			ret = bo_check_cpu(chunk->buffer.bo);
+		if (!chunk->buffer.host_mapped)
+			cpu_access = access;
+	}
+	return ret || !count ? ret : set_both(chunk, cpu_access, nodes, count, access);
+}
+
+static int chunk_release(struct buffer *buffer)
+{
+	struct chunk *chunk = to_chunk(buffer);
+	int ret = bo_free(chunk->buffer.bo);
+
+	if (!ret)
+		free(chunk);
+	return ret;
+}
+
+static const struct buffer_ops chunk_ops = {
+	.map = chunk_map,
+	.unmap = chunk_unmap,
+	.set_access = chunk_set_access,
+	.release = chunk_release,
+};
+
+int chunk_create(const struct memory_spec *spec, void *addr, size_t size, struct buffer **buffer)
+{
+	struct chunk *chunk = calloc(1, sizeof(*chunk));
+	int ret;
+
+	if (!chunk)
+		return fail_no_metadata();
+	ret = bo_alloc(kfd_gpu(spec->node), addr, size, kfd_alloc_flags(spec), &chunk->buffer.bo);
+	if (ret) {
+		free(chunk);
+		return ret;
+	}
+	chunk->buffer.base = kfd_buffer_base(spec->node, spec->memory, size);
+	chunk->buffer.ops = &chunk_ops;
+	chunk->buffer.host_mapped = spec->memory != BERTH_MEMORY_DEVICE;
+	*buffer = &chunk->buffer.base;
+	return 0;
+}

@@ -1,0 +1,56 @@
+// SPDX-License-Identifier: MIT
+#include <sys/mman.h>
+
+#include "kfd/nofork.h"
+#include "lib/error.h"
+#include "lib/fork.h"
+
+static DEFINE_LIST(ranges);
+
+/* Otherwise the child's own memory could land where the index still has a pool. */
+static void fill_holes(void)
+{
+	struct nofork *range;
+
+	list_for_each_entry(range, &ranges, link)
+		(void)mmap(range->addr, range->size, PROT_NONE,
+			   MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED_NOREPLACE, -1,
+			   0);
+	list_init(&ranges);
+}
+
+DEFINE_GLOBAL_LOCK(ranges_lock, RANK_LEAF, .child = fill_holes);
+
+int nofork_add(struct nofork *range, void *addr, size_t size)
+{
+	int ret = 0;
+
+	pthread_mutex_lock(&ranges_lock);
+	if (madvise(addr, size, MADV_DONTFORK)) {
+		ret = fail(-ENOMEM, "cannot keep %s at %p from fork(): %s; raise vm.max_map_count",
+			   size_text(size).s, addr, errno_text(errno).s);
+	} else {
+		range->addr = addr;
+		range->size = size;
+		list_add(&range->link, &ranges);
+	}
+	pthread_mutex_unlock(&ranges_lock);
+	return ret;
+}
+
+void nofork_del(struct nofork *range)
+{
+	if (!range->size)
+		return;
+	pthread_mutex_lock(&ranges_lock);
+	list_del(&range->link);
+	range->size = 0;
+	pthread_mutex_unlock(&ranges_lock);
+}
+
+void nofork_undo(struct nofork *range)
+{
+	if (range->size)
+		madvise(range->addr, range->size, MADV_DOFORK);
+	nofork_del(range);
+}

@@ -1,0 +1,69 @@
+// SPDX-License-Identifier: MIT
+/* Host pages that GPUs use in place, and at the CPU's address. */
+#include <stdlib.h>
+
+#include "kfd/kfd.h"
+
+int userptr_register(const struct memory_spec *spec, void *addr, size_t size, unsigned int flags,
+		     struct registration **registration)
+{
+	struct kfd_registration *new;
+	int ret = kfd_check_process();
+
+	if (ret)
+		return ret;
+	new = calloc(1, sizeof(*new));
+	if (!new)
+		return fail_no_metadata();
+	/*
+	 * Only pools insist on the address. A caller's own pages may also hold
+	 * what a child needs, so those stay in. This comes first because
+	 * changing the pages of a live userptr can pause every queue.
+	 */
+	if (flags & REGISTER_SAME_ADDRESS)
+		ret = nofork_add(&new->nofork, addr, size);
+	if (!ret)
+		ret = bo_alloc(kfd_gpu(spec->node), addr, size, kfd_userptr_flags(spec), &new->bo);
+	if (ret) {
+		nofork_undo(&new->nofork);
+		free(new);
+		return ret;
+	}
+	new->base = (struct registration){
+		.backend = &kfd_backend, .addr = addr, .size = size, .device_addr = addr
+	};
+	*registration = &new->base;
+	return 0;
+}
+
+int userptr_access(struct registration *registration, const int *nodes, size_t count,
+		   enum berth_access access)
+{
+	int ret = kfd_check_process();
+
+	return ret ? ret :
+		     bo_set_access(to_kfd_registration(registration)->bo, nodes, count, access);
+}
+
+int userptr_unregister(struct registration *registration)
+{
+	struct kfd_registration *old = to_kfd_registration(registration);
+	struct saved_error cause;
+	int nodes[KFD_MAX_GPUS];
+	size_t count;
+	int ret = kfd_check_process();
+
+	if (ret)
+		return ret;
+	count = bo_wanted(old->bo, nodes);
+	ret = bo_free(old->bo);
+	if (ret) {
+		error_save(&cause);
+		bo_set_access(old->bo, nodes, count, BERTH_ACCESS_READ_WRITE);
+		error_restore(&cause);
+		return ret;
+	}
+	nofork_undo(&old->nofork);
+	free(old);
+	return 0;
+}

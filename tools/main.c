@@ -6,6 +6,8 @@
 
 static const struct command *const commands[] = {
 	&topo_command,
+	&run_command,
+	&where_command,
 };
 
 static void print_help(FILE *out)

@@ -64,3 +64,10 @@ void table_print(struct table *table)
 	free(table->cells);
 	table->cells = NULL;
 }
+
+void table_print_below(struct table *table)
+{
+	if (table->count)
+		putchar('\n');
+	table_print(table);
+}

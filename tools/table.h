@@ -18,5 +18,7 @@ struct table {
 void table_add(struct table *table, const char *text);
 /* Frees the cells. */
 void table_print(struct table *table);
+/* The same after a blank line, unless it has no rows. */
+void table_print_below(struct table *table);
 
 #endif

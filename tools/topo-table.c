@@ -146,9 +146,7 @@ static void print_regions(const struct machine *machine)
 			i = add_regions(&table, machine, node, i);
 		}
 	}
-	if (table.count)
-		putchar('\n');
-	table_print(&table);
+	table_print_below(&table);
 	free(done);
 	free(group);
 }
@@ -221,9 +219,7 @@ static void print_links(const struct machine *machine)
 
 	while ((from = next_group(machine, are_twins, 0, done, twins)) < machine->count)
 		add_links(&table, machine, from, twins);
-	if (table.count)
-		putchar('\n');
-	table_print(&table);
+	table_print_below(&table);
 	free(done);
 	free(twins);
 }

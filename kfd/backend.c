@@ -95,6 +95,7 @@ static int kfd_import_fd(int node, int fd, size_t size, struct buffer **buffer)
 const struct backend kfd_backend = {
 	.name = "kfd",
 	.open = kfd_open,
+	.scan = kfd_scan,
 	.near = kfd_near,
 	.available = kfd_available,
 	.describe = kfd_describe,

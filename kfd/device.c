@@ -328,12 +328,12 @@ int kfd_open_all(void)
 	return ret;
 }
 
-bool kfd_has_ext_coherent(unsigned int minor)
+bool kfd_minor_has(unsigned int minor, unsigned int needed)
 {
 	struct utsname kernel;
 
-	if (minor != KFD_MINOR_EXT_COHERENT)
-		return minor > KFD_MINOR_EXT_COHERENT;
+	if (minor != needed || needed != KFD_MINOR_EXT_COHERENT)
+		return minor >= needed;
 	return !uname(&kernel) && strverscmp(kernel.release, "6.7") >= 0;
 }
 
@@ -345,7 +345,7 @@ int kfd_require(unsigned int minor, const char *feature)
 		[KFD_MINOR_CONTIGUOUS] = "6.11",
 	};
 
-	if (minor == KFD_MINOR_EXT_COHERENT ? kfd_has_ext_coherent(kfd.minor) : kfd.minor >= minor)
+	if (kfd_minor_has(kfd.minor, minor))
 		return 0;
 	return fail(-EOPNOTSUPP,
 		    "%s on an AMD GPU needs Linux %s or later (KFD 1.%u); this kernel has KFD 1.%u",

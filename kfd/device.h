@@ -57,7 +57,8 @@ int kfd_ioctl(int fd, unsigned long request, void *args);
 
 /* -EOPNOTSUPP naming the kernel that @feature needs, unless the driver has @minor. */
 int kfd_require(unsigned int minor, const char *feature);
-bool kfd_has_ext_coherent(unsigned int minor);
+/* Whether a driver at @minor has the feature that came with @needed. */
+bool kfd_minor_has(unsigned int minor, unsigned int needed);
 
 /* For a refusal whose cause only the driver knows. */
 #define fail_driver(err, fmt, ...) \

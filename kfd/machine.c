@@ -238,6 +238,15 @@ static bool linked_from_cpu(const struct kfd_machine *machine, const struct kfd_
 	return false;
 }
 
+static uint64_t id_of_numa(const struct kfd_machine *machine, uint64_t numa)
+{
+	for (size_t i = 0; i < machine->node_count; i++) {
+		if (machine->nodes[i].cpu && (uint64_t)machine->nodes[i].numa == numa)
+			return machine->nodes[i].id;
+	}
+	return UINT64_MAX;
+}
+
 static int locate_gpu(const struct kfd_machine *machine, struct kfd_node *gpu, const char *root)
 {
 	uint64_t numa = UINT64_MAX;
@@ -246,6 +255,7 @@ static int locate_gpu(const struct kfd_machine *machine, struct kfd_node *gpu, c
 	/* A GPU's first link is to the host, and names a NUMA id rather than a KFD node. */
 	if (gpu->link_count && !gpu->cpu) {
 		numa = gpu->links[0].to;
+		gpu->links[0].to = id_of_numa(machine, numa);
 		gpu->xgmi_host = gpu->links[0].type == HSA_IOLINK_TYPE_XGMI;
 	}
 	gpu->apu = is_apu(gpu);

@@ -1,0 +1,59 @@
+// SPDX-License-Identifier: MIT
+/* What kfd/abi.h declares, held against the header of the kernel source in build/kselftest. */
+#include <kfd_ioctl.h>
+
+#include "kfd/abi.h"
+#include "selftests/lib/harness.h"
+
+#if KFD_IOCTL_MINOR_VERSION >= KFD_MINOR_CONTIGUOUS
+
+#define SAME_FIELD(name)                                                       \
+	do {                                                                   \
+		EXPECT_EQ(offsetof(struct kfd_ioctl_export_dmabuf_args, name), \
+			  offsetof(struct kfd_export_args, name));             \
+		EXPECT_EQ(sizeof(theirs.name), sizeof(ours.name));             \
+	} while (0)
+
+TEST(flags_equal_the_kernels)
+{
+	EXPECT_EQ(KFD_IOC_ALLOC_MEM_FLAGS_EXT_COHERENT, KFD_ALLOC_EXT_COHERENT);
+	EXPECT_EQ(KFD_IOC_ALLOC_MEM_FLAGS_CONTIGUOUS, KFD_ALLOC_CONTIGUOUS);
+	EXPECT_EQ(KFD_IOCTL_SVM_FLAG_EXT_COHERENT, KFD_SVM_EXT_COHERENT);
+}
+
+TEST(export_equals_the_kernels)
+{
+	struct kfd_ioctl_export_dmabuf_args theirs;
+	struct kfd_export_args ours;
+
+	EXPECT_EQ(AMDKFD_IOC_EXPORT_DMABUF, KFD_EXPORT_DMABUF);
+	EXPECT_EQ(sizeof(theirs), sizeof(ours));
+	SAME_FIELD(handle);
+	SAME_FIELD(flags);
+	SAME_FIELD(dmabuf_fd);
+}
+
+#else
+
+TEST(declarations_equal_the_kernels)
+{
+	SKIP(return, "the kernel source is older than Linux 6.11");
+}
+
+#endif
+
+/* The library fills in one struct for both. */
+TEST(map_and_unmap_take_the_same_arguments)
+{
+	struct kfd_ioctl_unmap_memory_from_gpu_args unmap;
+	struct kfd_ioctl_map_memory_to_gpu_args map;
+
+	EXPECT_EQ(sizeof(map), sizeof(unmap));
+	EXPECT_EQ(offsetof(__typeof__(map), handle), offsetof(__typeof__(unmap), handle));
+	EXPECT_EQ(offsetof(__typeof__(map), device_ids_array_ptr),
+		  offsetof(__typeof__(unmap), device_ids_array_ptr));
+	EXPECT_EQ(offsetof(__typeof__(map), n_devices), offsetof(__typeof__(unmap), n_devices));
+	EXPECT_EQ(offsetof(__typeof__(map), n_success), offsetof(__typeof__(unmap), n_success));
+}
+
+TEST_HARNESS_MAIN

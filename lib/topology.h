@@ -26,6 +26,8 @@ int topology_open_kind(int kind, struct berth_topology **topology);
 
 /* NULL if absent. Entries stay where they are until the topology is closed. */
 struct berth_node_info *topology_find_node(const struct berth_topology *topology, int node);
+struct berth_region_info *topology_region_at(const struct berth_topology *topology, int node,
+					     size_t index);
 
 /* A string that lives as long as the topology, or NULL without memory. */
 __printf(2, 3) const char *topology_text(struct berth_topology *topology, const char *fmt, ...);

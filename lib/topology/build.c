@@ -58,6 +58,14 @@ struct berth_node_info *topology_find_node(const struct berth_topology *topology
 	return entry ? &entry->info : NULL;
 }
 
+struct berth_region_info *topology_region_at(const struct berth_topology *topology, int node,
+					     size_t index)
+{
+	struct topology_node *entry = topology_node_of(topology, node);
+
+	return entry && index < entry->regions.count ? entry->regions.items[index] : NULL;
+}
+
 struct berth_node_info *topology_add_node(struct berth_topology *topology, int node)
 {
 	struct topology_node *entry = topology_node_of(topology, node);

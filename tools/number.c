@@ -186,7 +186,7 @@ const char *parse_size(const char *text, struct notation *notation, uint64_t *by
 
 	while (end && isalpha((unsigned char)text[end - 1]))
 		end--;
-	if (end == length || is_hex(text) || *text == '-') {
+	if (end == length || is_hex(text + (*text == '+')) || *text == '-') {
 		cause = parse_whole(text, notation, bytes);
 		return cause == not_a_number ? not_a_size : cause;
 	}

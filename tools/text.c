@@ -80,9 +80,7 @@ struct label human_size(uint64_t bytes)
 		return format_label("%" PRIu64 " B", bytes);
 	for (; value >= 1023.5; unit++)
 		value /= 1024;
-	return format_label("%.*f %ciB",
-			    value == (double)(int)value ? 0 : (value < 9.995) + (value < 99.95),
-			    value, units[unit]);
+	return format_label("%.*g %ciB", value < 999.5 ? 3 : 4, value, units[unit]);
 }
 
 struct label human_count(uint64_t count)

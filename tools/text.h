@@ -11,7 +11,7 @@
  */
 char *printable(const char *text);
 
-/* These live to the end of the statement: human_size(n).s is "1.50 GiB". */
+/* These live to the end of the statement: human_size(n).s is "1.25 GiB". */
 struct label {
 	char s[64];
 };

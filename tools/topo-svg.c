@@ -10,9 +10,9 @@
 
 #define MARGIN 24
 #define TOP 50
-#define TILE_WIDTH 116
+#define TILE_WIDTH 108
 #define TILE_HEIGHT 60
-#define TILE_TEXT_MAX 16
+#define TILE_TEXT_MAX 15
 #define GAP 8
 #define STEM 28 /* between a NUMA node and its GPUs */
 #define AXIS 58 /* for the matrix's names */

@@ -27,12 +27,14 @@ struct extent {
 	uintptr_t addr;
 	size_t size;
 	size_t asked; /* the caller's size and BLOCK_NOTED; 0 unless the block is live */
-	struct berth_pool *pool;
+	union {
+		struct berth_pool *pool; /* EXTENT_BLOCK */
+		struct extent *bin_prev; /* EXTENT_FREE */
+	};
 	union {
 		struct extent *bin_next; /* EXTENT_FREE */
 		struct slab *slab;	 /* EXTENT_SLAB */
 	};
-	struct extent *bin_prev;
 	uint32_t seq; /* advanced when it leaves the index */
 	uint8_t kind;
 	bool holes; /* EXTENT_FREE: part of it may lack a ready chunk */

@@ -54,6 +54,7 @@ struct buffer {
 	int node;
 	enum berth_memory memory;
 	size_t size;
+	struct refusal *refusal; /* lib/'s */
 };
 
 /* Part of a buffer at an address. lib/ fills in all but @priv. */
@@ -183,6 +184,8 @@ struct backend {
 	int (*stream_info)(int node, void *stream, uint64_t *id, bool *capturing);
 	/* A fence behind the work now queued on @stream, which is not capturing. */
 	int (*stream_fence)(int node, void *stream, struct berth_fence *fence);
+	/* Puts later work on @stream, which is not capturing, behind a stream_fence(). */
+	int (*stream_wait)(int node, void *stream, const struct berth_fence *fence);
 };
 
 extern const struct backend host_backend, kfd_backend, cuda_backend, hip_backend;

@@ -41,6 +41,16 @@ static inline size_t block_capacity(const struct block *block)
 	return block->extent ? block->extent->size : block->slab->size;
 }
 
+/* Publishes @size and @noted of a live block. */
+static inline void block_store_state(const struct block *block)
+{
+	if (block->extent)
+		store_release(&block->extent->asked,
+			      block->size | (block->noted ? BLOCK_NOTED : 0));
+	else
+		store_release(block->state, block->size | (block->noted ? SLOT_NOTED : 0));
+}
+
 /* The live block that holds the byte at @ptr. Takes no lock and sets no error. */
 bool block_find(const void *ptr, struct block *block);
 /*
@@ -49,9 +59,14 @@ bool block_find(const void *ptr, struct block *block);
  */
 int block_enter(const void *ptr, const char *call, struct block *block);
 
+/* What every allocating call refuses, whatever the pool. */
+int block_check_request(size_t size, size_t align, void *const *ptr);
 /* berth_alloc(), by the slow path. @stream is only for the trace; @zeroed may be NULL. */
 int pool_alloc(struct berth_pool *pool, size_t size, size_t align, uint64_t stream, void **ptr,
 	       struct zeroed *zeroed);
+
+/* berth_free(), by the slow path. */
+int block_free(void *ptr);
 
 /* The calls below need the pool's lock. */
 
@@ -68,8 +83,15 @@ void block_set_size(struct block *block, size_t size);
 struct note *note_find(const struct block *block);
 /* The live block's note, made if need be; NULL without memory. */
 struct note *note_get(struct block *block);
+/* Drops a live block's note if it says nothing, which gives it the fast paths back. */
+void note_tidy(struct block *block);
 void note_free(struct berth_pool *pool, struct note *note);
 void notes_clear(struct berth_pool *pool);
+
+/* Withdraws the claims of a block that is being released. False: a chunk is left not ready. */
+bool residency_drop(const struct block *block, const struct note *note);
+/* Gives @to, a block of the same pool, the residency of @from. */
+int residency_copy(struct block *to, const struct block *from);
 
 /* Calls @fn for each live block, by address within each range, until it returns nonzero. */
 int pool_walk_live(struct berth_pool *pool, int (*fn)(void *data, uintptr_t addr, size_t size),

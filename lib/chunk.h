@@ -26,7 +26,7 @@ struct claim {
 struct chunk {
 	struct list link; /* in pool->chunks, in no order */
 	struct berth_pool *pool;
-	struct range *range;
+	struct range *range; /* its island, or NULL */
 	struct home home;
 	uint64_t where;	    /* home_where(), for readers without the lock */
 	struct mapping map; /* map.buffer is NULL while it is evicted */
@@ -54,8 +54,8 @@ static inline bool chunk_on_host(const struct chunk *chunk)
 }
 
 /* A ready chunk of the pool's home. */
-int chunk_create(struct berth_pool *pool, struct range *range, uintptr_t addr, size_t size,
-		 struct chunk **chunk);
+int chunk_add(struct berth_pool *pool, struct range *range, uintptr_t addr, size_t size,
+	      struct chunk **chunk);
 /* Fails only if it cannot be unmapped; it then stays, perhaps not ready. */
 int chunk_destroy(struct chunk *chunk);
 
@@ -76,6 +76,7 @@ int backing_create(struct berth_pool *pool, const struct home *home, void *addr,
 /* If the driver refuses, the buffer stays counted as held until backing_retry() succeeds. */
 void backing_release(struct berth_pool *pool, const struct home *home, struct buffer *buffer);
 int backing_retry(struct berth_pool *pool);
+size_t backing_refused(const struct berth_pool *pool);
 /* -ENOMEM if holding @size more would pass the pool's limit. */
 int backing_check_limit(struct berth_pool *pool, size_t size);
 
@@ -85,6 +86,8 @@ struct claim *chunk_claim(struct chunk *chunk, int node);
 bool chunk_stands_on(const struct chunk *chunk, int node);
 /* Gives a mapped chunk the access that its claims ask for, with one call for each driver. */
 int chunk_sync_access(struct chunk *chunk);
+/* Notes what a new mapping allows before any claim is granted. */
+int chunk_reset_access(struct chunk *chunk);
 /* Ends its registrations. */
 int chunk_unpin(struct chunk *chunk);
 

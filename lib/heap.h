@@ -13,8 +13,8 @@ struct range {
 	struct list link; /* in pool->ranges */
 	uintptr_t addr;
 	size_t size;
-	struct extent *first;
-	bool island; /* one chunk backs all its extents, and it goes when that does */
+	struct extent *first; /* NULL: out of use, but the driver has not yet taken it back */
+	bool island;	      /* one chunk backs all its extents, and it goes when that does */
 };
 
 /* The bytes of a new extent that are known to be zero. */
@@ -32,19 +32,21 @@ bool heap_resize(struct berth_pool *pool, struct extent *extent, size_t size);
 
 /* Destroys chunks that no extent uses until @wanted bytes are back. Returns the first error. */
 int heap_release_idle(struct berth_pool *pool, size_t wanted);
-/* Destroys all of those, and gives back ranges and records that are not in use. */
+/* Destroys the unused island at @addr. If the driver refuses, trim tries again. */
+void heap_release_island(struct berth_pool *pool, uintptr_t addr);
+/* Destroys all idle chunks, and gives back ranges and records that are not in use. */
 int heap_trim(struct berth_pool *pool);
 
 /* From lib/range.c, for lib/heap.c. */
 struct extent *extent_get(struct berth_pool *pool);
 void extent_put(struct berth_pool *pool, struct extent *extent);
-/* Makes sure that the next two extent_get() succeed. */
+/* Makes sure of enough for one allocation. */
 int extent_stock(struct berth_pool *pool);
 void extent_drop_stock(struct berth_pool *pool);
 /* Each adds a range with one free extent, which fits the request. */
 int range_add(struct berth_pool *pool, size_t size, size_t align, struct extent **extent);
 int range_add_island(struct berth_pool *pool, size_t size, size_t align, struct extent **extent);
-/* The range is one free extent. */
+/* The range has no chunk, and at most one extent, which is free. */
 int range_remove(struct berth_pool *pool, struct range *range);
 
 #endif

@@ -36,6 +36,11 @@ int stream_destroy(struct berth_pool *pool);
 /* Locked. Takes over a detached block whose note says that it is captured. */
 void stream_keep_captured(struct block *block);
 
+/* lib/migrate */
+
+/* Locked, with the pool empty: drops pool->stranded, which is not NULL. */
+void migrate_destroy(struct berth_pool *pool);
+
 /* lib/vm */
 
 /*

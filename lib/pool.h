@@ -15,8 +15,9 @@ enum pool_state {
 	POOL_DEAD,
 	POOL_RESIDENT,
 	POOL_EVICTED,
-	POOL_FORKED, /* its memory is the parent's: -ENODEV */
-	POOL_BROKEN, /* a device timed out and may still write to it: -EIO */
+	POOL_FORKED,   /* its memory is the parent's: -ENODEV */
+	POOL_BROKEN,   /* a device timed out and may still write to it: -EIO */
+	POOL_STRANDED, /* a migration could go neither on nor back; chunks stay: -EIO */
 	/*
 	 * One thread is changing the pool, mostly without the lock. Until it is
 	 * done only that thread adds, removes, maps or unmaps a chunk, and no
@@ -67,16 +68,18 @@ struct berth_pool {
 	pthread_t changer;
 	unsigned int users; /* pool_hold() */
 	bool limit_hit;	    /* the last -ENOMEM came from @limit */
+	bool broken;	    /* POOL_BROKEN once the change is over */
 	size_t exports;	    /* the sum over its notes */
 
-	size_t live, peak_live; /* less what threads' caches have not yet added */
-	size_t blocks_out;	/* live, or in a thread's cache */
+	int64_t live, peak_live; /* less what threads' caches have not yet added */
+	size_t blocks_out;	 /* live, or in a thread's cache */
 	size_t held, peak_held;
 	size_t nr_chunks;
 	uint64_t chunks_created, driver_calls;
 
 	struct evict_state *evict;   /* lib/evict's */
 	struct stream_state *stream; /* lib/stream's */
+	struct stranded *stranded;   /* lib/migrate's */
 
 	struct list ranges, chunks, refused;
 	size_t reserved;
@@ -109,6 +112,8 @@ int pool_check_resident(struct berth_pool *pool);
 
 /* Keeps a resident pool so, and its live blocks' chunks as they are, without the lock. */
 int pool_hold(struct berth_pool *pool);
+/* Of two pools, either of which may be NULL or the same as the other. */
+int pool_hold_two(struct berth_pool *a, struct berth_pool *b);
 void pool_unhold(struct berth_pool *pool);
 
 /*
@@ -117,7 +122,9 @@ void pool_unhold(struct berth_pool *pool);
  * POOL_EVICTED, or an errno. It drops the lock while it waits.
  */
 int pool_begin_change(struct berth_pool *pool, enum pool_state change);
-/* Locked. @state is POOL_RESIDENT or POOL_EVICTED. */
+/* Likewise, but from any state and to the pool's end. */
+int pool_begin_destroy(struct berth_pool *pool);
+/* Locked. @state is one that is no change. */
 void pool_end_change(struct berth_pool *pool, enum pool_state state);
 /* Locked, while changing: new chunks come from @home. */
 void pool_set_home(struct berth_pool *pool, const struct home *home);
@@ -137,5 +144,7 @@ void pool_put(struct berth_pool *pool);
 struct berth_pool *pool_take(void);
 void pool_publish(struct berth_pool *pool);
 void pool_withdraw(struct berth_pool *pool);
+/* From lib/pool.c, for the last pool_put(): frees what its settings hold. */
+void pool_clear(struct berth_pool *pool);
 
 #endif

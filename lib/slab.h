@@ -27,7 +27,7 @@ struct slab {
 	uint64_t reciprocal; /* of @size */
 	uint32_t size;
 	uint32_t nr_slots;
-	uint32_t class;
+	uint32_t size_class;
 	uint32_t pool_slot; /* pool->slot, a load sooner */
 
 	/* In pool->partial if it has free slots and no thread's cache is filling from it. */
@@ -69,7 +69,7 @@ static inline size_t slab_slot(const struct slab *slab, size_t offset)
 	return offset * slab->reciprocal >> RECIPROCAL_SHIFT;
 }
 
-size_t class_size(unsigned int class);
+size_t class_size(unsigned int size_class);
 
 /* The calls below need the pool's lock. */
 
@@ -78,8 +78,8 @@ size_t class_size(unsigned int class);
  * *@owned, which it replaces as needed: slots of one thread then lie together,
  * and threads do not share the cache lines of their states.
  */
-int slab_take(struct berth_pool *pool, unsigned int class, struct slab **owned, struct slot *slots,
-	      unsigned int count);
+int slab_take(struct berth_pool *pool, unsigned int size_class, struct slab **owned,
+	      struct slot *slots, unsigned int count);
 void slab_disown(struct berth_pool *pool, struct slab **owned);
 /* Frees the slab too, if that empties it and nobody owns it. */
 void slab_give(struct berth_pool *pool, void *ptr);

@@ -124,11 +124,115 @@ struct berth_pool_opts {
 #define BERTH_CAP_VM (1ULL << 9)	  /* explicit virtual memory of this kind */
 #define BERTH_CAP_VM_PARTIAL (1ULL << 10) /* ... with maps of part of a buffer */
 
-/* The umbrella's other parts build on the types above. */
+/* NULL @opts: host memory on the nearest NUMA node. */
+BERTH_API int berth_pool_create(const struct berth_pool_opts *opts, struct berth_pool **pool);
+
+/*
+ * Frees what is left in the pool; NULL is fine. If the driver refuses to take
+ * memory back, the pool is left empty but alive, and the call can be repeated.
+ */
+BERTH_API int berth_pool_destroy(struct berth_pool *pool);
+
+/* Empties all threads' caches, and gives the driver every chunk that holds no block. */
+BERTH_API int berth_pool_trim(struct berth_pool *pool);
+
+/* 0: none. -EBUSY if the pool's blocks need more than @limit now. */
+BERTH_API int berth_pool_set_limit(struct berth_pool *pool, size_t limit);
+
+struct berth_pool_info {
+	size_t sz;
+	const char *name; /* lives as long as the pool */
+	int node;
+	enum berth_memory memory;
+	uint64_t flags; /* BERTH_POOL_* */
+	uint64_t caps;	/* BERTH_CAP_* */
+	size_t limit;
+	size_t alignment; /* of a block, by default */
+	size_t granule;	  /* of a dedicated block */
+	enum berth_grain grain;
+	uint32_t reserved;
+};
+
+BERTH_API int berth_pool_info(struct berth_pool *pool, struct berth_pool_info *info);
+
+struct berth_pool_stats {
+	size_t sz;
+	uint64_t live_bytes; /* as requested */
+	uint64_t live_blocks;
+	uint64_t peak_live;  /* exact with one thread; else off by at most what threads cache */
+	uint64_t held_bytes; /* taken from the driver */
+	uint64_t peak_held;
+	uint64_t chunks;
+	uint64_t chunks_created;
+	uint64_t driver_calls; /* that obtain, map or give back memory */
+};
+
+BERTH_API int berth_pool_stats(struct berth_pool *pool, struct berth_pool_stats *stats);
+
+/* Checks the pool's records against each other. -EUCLEAN names the first fault. */
+BERTH_API int berth_pool_validate(struct berth_pool *pool);
+
+/*
+ * Blocks. @align is a power of two, or 0; a block is never aligned to less than
+ * 256 on a GPU and 64 on a CPU. Size 0 gives NULL and success. *@ptr is left
+ * alone on failure. A new block is resident on its pool's node and peers.
+ */
+BERTH_API int berth_alloc(struct berth_pool *pool, size_t size, size_t align, void **ptr);
+
+/* @count times @size bytes of zeros. */
+BERTH_API int berth_calloc(struct berth_pool *pool, size_t count, size_t size, size_t align,
+			   void **ptr);
+
+/*
+ * Resizes *@ptr, in place if it can, keeping contents and residency. NULL
+ * allocates from @pool and size 0 frees. @pool is the block's own, or NULL.
+ */
+BERTH_API int berth_realloc(struct berth_pool *pool, size_t size, size_t align, void **ptr);
+
+/* Queued work on the block must have finished. -EINVAL: foreign, interior or freed. NULL is fine. */
+BERTH_API int berth_free(void *ptr);
+
+struct berth_ptr_info {
+	size_t sz;
+	void *base;
+	size_t size; /* as requested */
+	struct berth_pool *pool;
+	int node;
+	enum berth_memory memory;
+};
+
+/* For any byte of a live block, evicted or not; else -ENOENT. Takes no lock. */
+BERTH_API int berth_query(const void *ptr, struct berth_ptr_info *info);
+
+/*
+ * Lets @nodes use the block at @ptr: all of them, or on failure none. Not
+ * counted. BERTH_ACCESS_READ needs a dedicated pool and BERTH_CAP_READ_ONLY.
+ */
+BERTH_API int berth_make_resident(void *ptr, const int *nodes, size_t count,
+				  enum berth_access access);
+
+/*
+ * Contents and backing stay. Queued work on the block must have finished. A
+ * chunk stays mapped while a neighbour needs it, so access need not fault.
+ */
+BERTH_API int berth_make_unresident(void *ptr, const int *nodes, size_t count);
+
+/* What @node may rely on for the block that holds @ptr. */
+BERTH_API int berth_get_residency(const void *ptr, int node, enum berth_access *access);
+
+/*
+ * Between any two kinds of memory, Berth's or the program's, resident or not.
+ * Both return when done, and are not ordered with streams. The two ranges must
+ * not overlap. A failure leaves @dst undefined.
+ */
+BERTH_API int berth_copy(void *dst, const void *src, size_t size);
+BERTH_API int berth_fill(void *dst, int byte, size_t size);
+
 #ifdef __cplusplus
 }
 #endif
 
+/* The other parts build on the types above. */
 #include <berth/placement.h>
 #include <berth/topology.h>
 #include <berth/evict.h>

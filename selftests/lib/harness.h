@@ -8,6 +8,7 @@
 #include "selftests/lib/test.h"
 
 #define ASSERT_OK(call) ASSERT_EQ(0, call) TH_LOG("%s", berth_last_error())
+#define EXPECT_OK(call) EXPECT_EQ(0, call) TH_LOG("%s", berth_last_error())
 
 /* @call fails with @err, and the message holds @words. */
 #define ASSERT_FAILS(err, call, words)                                                           \

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: MIT
 #include <setjmp.h>
 #include <signal.h>
+#include <stdlib.h>
+#include <string.h>
 
 #include "selftests/lib/test.h"
 
@@ -38,4 +40,80 @@ __attribute__((no_sanitize("address", "thread"))) bool cpu_faults(void *ptr, boo
 	sigaction(SIGSEGV, &old_segv, NULL);
 	sigaction(SIGBUS, &old_bus, NULL);
 	return faulted;
+}
+
+int node_usable(int node)
+{
+	struct berth_pool_opts opts = { .sz = sizeof(opts), .node = node };
+	struct berth_pool *pool;
+	int ret = berth_pool_create(&opts, &pool);
+
+	return ret ? ret : berth_pool_destroy(pool);
+}
+
+#define WINDOW (1 * MiB)
+
+static void pattern_make(uint64_t *words, size_t offset, size_t size, uint64_t seed)
+{
+	uint64_t base = next_random(&seed);
+
+	for (size_t i = 0; i < (size + 7) / 8; i++)
+		words[i] = (base + offset / 8 + i) * 0x9e3779b97f4a7c15 ^ base;
+}
+
+int pattern_write(void *ptr, size_t size, uint64_t seed)
+{
+	uint64_t *window = malloc(min_size(size, WINDOW) + 8);
+	int ret = window ? 0 : -ENOMEM;
+
+	for (size_t done = 0; done < size && !ret; done += WINDOW) {
+		size_t step = min_size(size - done, WINDOW);
+
+		pattern_make(window, done, step, seed);
+		ret = berth_copy((char *)ptr + done, window, step);
+	}
+	free(window);
+	return ret;
+}
+
+/* Against the pattern of *@seed, or if that is NULL, against @byte. */
+static int check(const void *ptr, size_t size, const uint64_t *seed, unsigned char byte)
+{
+	uint64_t *expected = malloc(min_size(size, WINDOW) + 8);
+	char *found = malloc(min_size(size, WINDOW) + 1);
+	int ret = expected && found ? 0 : -ENOMEM;
+
+	for (size_t done = 0; done < size && !ret; done += WINDOW) {
+		size_t step = min_size(size - done, WINDOW);
+
+		if (seed)
+			pattern_make(expected, done, step, *seed);
+		else
+			memset(expected, byte, step);
+		ret = berth_copy(found, (const char *)ptr + done, step);
+		if (!ret && memcmp(found, expected, step))
+			ret = -EILSEQ;
+	}
+	free(expected);
+	free(found);
+	return ret;
+}
+
+int pattern_check(const void *ptr, size_t size, uint64_t seed)
+{
+	return check(ptr, size, &seed, 0);
+}
+
+int bytes_check(const void *ptr, size_t size, unsigned char byte)
+{
+	return check(ptr, size, NULL, byte);
+}
+
+struct berth_pool_stats pool_stats(struct berth_pool *pool)
+{
+	struct berth_pool_stats stats = { .sz = sizeof(stats) };
+
+	if (berth_pool_stats(pool, &stats))
+		abort();
+	return stats;
 }

@@ -25,6 +25,9 @@ int bytes_check(const void *ptr, size_t size, unsigned char byte);
 /* Whether the CPU faults on reading, or on writing, the byte at @ptr. */
 bool cpu_faults(void *ptr, bool write);
 
+/* Aborts if the pool gives none. */
+struct berth_pool_stats pool_stats(struct berth_pool *pool);
+
 /* splitmix64. */
 uint64_t next_random(uint64_t *state);
 

@@ -171,7 +171,8 @@ static void read_whole_machine(struct reader *reader, struct host_node *node)
 	struct sysinfo info;
 	char *text;
 
-	doubt(reader, "no NUMA nodes under " NODE_DIR ": cpu0 stands for the whole machine");
+	doubt(reader, "no NUMA nodes under " NODE_DIR ": cpu0 stands for the whole machine, "
+ "unless a GPU driver lists others");
 	checked(reader, sysfs_read(&text, reader->root, "/proc/meminfo"));
 	take_meminfo(reader, node, text);
 	if (node->memory_bytes == BERTH_UNKNOWN && !reader->root && !sysinfo(&info)) {

@@ -11,10 +11,9 @@
 #define NODE_INDEX_MAX BERTH_NODE_INDEX(-1)
 
 /* Weak, so that a build may leave a back end out. */
-extern const struct backend host_backend __attribute__((weak));
-extern const struct backend kfd_backend __attribute__((weak));
-extern const struct backend cuda_backend __attribute__((weak));
-extern const struct backend hip_backend __attribute__((weak));
+#pragma weak kfd_backend
+#pragma weak cuda_backend
+#pragma weak hip_backend
 
 static const struct {
 	const char *prefix;

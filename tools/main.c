@@ -5,6 +5,7 @@
 #include "tools/cli.h"
 
 static const struct command *const commands[] = {
+	&replay_command,
 	&topo_command,
 	&run_command,
 	&where_command,

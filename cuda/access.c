@@ -1,0 +1,236 @@
+// SPDX-License-Identifier: MIT
+/*
+ * Who may use a mapping. A copy needs access too, whatever the nodes were
+ * given, so it borrows: while any loan is out, the agent reads and writes.
+ *
+ * The static functions run in a scope and under the range's lock.
+ */
+#include <stdlib.h>
+
+#include "cuda/memory.h"
+
+#define READ_WRITE CU_MEM_ACCESS_FLAGS_PROT_READWRITE
+
+static const struct driver *driver_of(const struct gpu_mapping *mapping)
+{
+	return mapping->buffer->gpu->driver;
+}
+
+static uint8_t due(const struct agent_access *access)
+{
+	return access->loans ? READ_WRITE : access->wanted;
+}
+
+static CUresult ask_driver(const struct driver *driver, const char *addr, size_t size, int agent,
+			   uint8_t flags)
+{
+	CUmemAccessDesc desc = { { CU_MEM_LOCATION_TYPE_HOST_NUMA, 0 }, flags };
+
+	if (agent != cpu_agent(driver))
+		desc.location =
+			(CUmemLocation){ CU_MEM_LOCATION_TYPE_DEVICE, driver->gpus[agent].device };
+	return driver->calls.MemSetAccess(device_ptr(addr), size, &desc, 1);
+}
+
+/* Whether giving @flags to @other too takes nothing away, and undoes nobody's choice. */
+static bool may_share(const struct agent_access *other, uint8_t flags)
+{
+	return other->actual == flags || (!other->chosen && !other->loans);
+}
+
+/*
+ * HIP 7.1 and 7.2 check a size by adding up the range's mappings in an order
+ * of their own, so among mappings of unequal sizes they refuse one at random.
+ * They never refuse all at once, which is how a range that grows is served.
+ */
+static int grant_whole_range(struct gpu_mapping *mapping, int agent, uint8_t flags)
+{
+	const struct gpu *gpu = mapping->buffer->gpu;
+	char *start = mapping->addr, *end = start;
+	struct gpu_mapping *other;
+	bool possible = true;
+	size_t total = 0;
+	int ret;
+
+	list_for_each_entry(other, &mapping->range->mappings, link) {
+		if (other != mapping && !may_share(&other->agents[agent], flags))
+			possible = false;
+		if (other->addr < start)
+			start = other->addr;
+		if (other->addr + other->size > end)
+			end = other->addr + other->size;
+		total += other->size;
+	}
+	if (!possible || total != (size_t)(end - start))
+		return fail(
+			-EOPNOTSUPP,
+			"%s: this HIP refuses to set access on the %s at %p among mappings of other sizes; map buffers of one size in a range",
+			node_text(gpu->node).s, size_text(mapping->size).s, (void *)mapping->addr);
+	ret = gpu_try(gpu, ask_driver(gpu->driver, start, total, agent, flags),
+		      "set access on %s at %p", size_text(total).s, (void *)start);
+	if (ret)
+		return ret;
+	list_for_each_entry(other, &mapping->range->mappings, link)
+		other->agents[agent].actual = flags;
+	return 0;
+}
+
+/* Brings the driver up to date. */
+static int settle(struct gpu_mapping *mapping, int agent)
+{
+	struct agent_access *access = &mapping->agents[agent];
+	const struct driver *driver = driver_of(mapping);
+	const struct list *all = &mapping->range->mappings;
+	uint8_t flags = due(access);
+	CUresult result;
+
+	if (flags == access->actual)
+		return 0;
+	result = ask_driver(driver, mapping->addr, mapping->size, agent, flags);
+	if (result == CUDA_ERROR_INVALID_VALUE && driver->vendor->single_mappings &&
+	    all->next != all->prev)
+		return grant_whole_range(mapping, agent, flags);
+	if (result)
+		return gpu_fail(agent == cpu_agent(driver) ? mapping->buffer->gpu :
+							     &driver->gpus[agent],
+				result, "set access on %s at %p", size_text(mapping->size).s,
+				(void *)mapping->addr);
+	access->actual = flags;
+	return 0;
+}
+
+/* The caller has the range's lock. */
+int access_open_to_cpu(struct gpu_mapping *mapping)
+{
+	int agent = cpu_agent(driver_of(mapping));
+
+	mapping->agents[agent].wanted = READ_WRITE;
+	return settle(mapping, agent);
+}
+
+int access_borrow(struct gpu_mapping *mapping, int agent)
+{
+	int ret;
+
+	pthread_mutex_lock(&mapping->range->lock);
+	mapping->agents[agent].loans++;
+	ret = settle(mapping, agent);
+	if (ret)
+		mapping->agents[agent].loans--;
+	pthread_mutex_unlock(&mapping->range->lock);
+	return ret;
+}
+
+/* If this fails the agent keeps too much, until the next loan or change. */
+int access_return(struct gpu_mapping *mapping, int agent)
+{
+	int ret;
+
+	pthread_mutex_lock(&mapping->range->lock);
+	mapping->agents[agent].loans--;
+	ret = settle(mapping, agent);
+	pthread_mutex_unlock(&mapping->range->lock);
+	return ret;
+}
+
+/* -1 for the CPU on a chunk: host chunks are always open to it, and device chunks never. */
+static int agent_of(const struct gpu_mapping *mapping, int node)
+{
+	if (!node_is_cpu(node))
+		return BERTH_NODE_INDEX(node);
+	return mapping->buffer->chunk ? -1 : cpu_agent(driver_of(mapping));
+}
+
+static int check_reach(const struct gpu_buffer *buffer, int node)
+{
+	const struct driver *driver = buffer->gpu->driver;
+	bool reaches;
+	int ret;
+
+	if (buffer->base.memory != BERTH_MEMORY_DEVICE)
+		return 0;
+	if (node_is_cpu(node))
+		return fail(-EOPNOTSUPP, "%s gives the CPU no way into %s's memory; use berth_copy",
+			    driver->vendor->name, node_text(buffer->gpu->node).s);
+	/* Where an import lies is the driver's secret, and it refuses for itself. */
+	if (buffer->imported)
+		return 0;
+	ret = gpu_reaches(&driver->gpus[BERTH_NODE_INDEX(node)], buffer->gpu, &reaches);
+	if (!ret && !reaches)
+		return fail(-EOPNOTSUPP, "%s is not a peer of %s; use berth_copy or host memory",
+			    node_text(node).s, node_text(buffer->gpu->node).s);
+	return ret;
+}
+
+static void undo(struct gpu_mapping *mapping, const int *nodes, size_t count,
+		 const struct agent_access *old)
+{
+	struct saved_error cause;
+
+	error_save(&cause);
+	for (size_t i = 0; i < count; i++) {
+		int agent = agent_of(mapping, nodes[i]);
+
+		if (agent < 0)
+			continue;
+		mapping->agents[agent].wanted = old[agent].wanted;
+		mapping->agents[agent].chosen = old[agent].chosen;
+		settle(mapping, agent);
+	}
+	error_restore(&cause);
+}
+
+static int change(struct gpu_mapping *mapping, const int *nodes, size_t count, uint8_t flags)
+{
+	size_t agents = cpu_agent(driver_of(mapping)) + 1, done;
+	struct agent_access *old = calloc(agents, sizeof(*old));
+	int ret = 0;
+
+	if (!old)
+		return fail_no_metadata();
+	for (size_t i = 0; i < agents; i++)
+		old[i] = mapping->agents[i];
+	for (done = 0; done < count && !ret; done++) {
+		int agent = agent_of(mapping, nodes[done]);
+
+		if (agent < 0)
+			continue;
+		mapping->agents[agent].wanted = flags;
+		mapping->agents[agent].chosen = true;
+		ret = settle(mapping, agent);
+	}
+	if (ret)
+		undo(mapping, nodes, done, old);
+	free(old);
+	return ret;
+}
+
+int gpu_set_access(struct mapping *mapping, const int *nodes, size_t count,
+		   enum berth_access access)
+{
+	static const uint8_t flags[] = {
+		[BERTH_ACCESS_NONE] = CU_MEM_ACCESS_FLAGS_PROT_NONE,
+		[BERTH_ACCESS_READ] = CU_MEM_ACCESS_FLAGS_PROT_READ,
+		[BERTH_ACCESS_READ_WRITE] = READ_WRITE,
+	};
+	const struct gpu_buffer *buffer = to_gpu_buffer(mapping->buffer);
+	struct gpu_mapping *ours = mapping->priv;
+	struct scope scope;
+	int ret;
+
+	if (!ours && access == BERTH_ACCESS_READ)
+		return fail(-EOPNOTSUPP, "managed memory cannot be read-only; use device memory");
+	ret = scope_enter(&scope, buffer->gpu);
+	if (ret)
+		return ret;
+	for (size_t i = 0; i < count && access != BERTH_ACCESS_NONE && !ret; i++)
+		ret = check_reach(buffer, nodes[i]);
+	/* Every node can always use managed memory. */
+	if (!ret && ours) {
+		pthread_mutex_lock(&ours->range->lock);
+		ret = change(ours, nodes, count, flags[access]);
+		pthread_mutex_unlock(&ours->range->lock);
+	}
+	scope_leave(&scope);
+	return ret;
+}

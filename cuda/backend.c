@@ -1,0 +1,93 @@
+// SPDX-License-Identifier: MIT
+/* The two tables. They differ only where an operation has no GPU to tell the vendor by. */
+#include "cuda/memory.h"
+
+static int gpu_open(int node)
+{
+	struct gpu *gpu;
+
+	return gpu_of(node, &gpu);
+}
+
+static int gpu_near(int node)
+{
+	struct gpu *gpu;
+
+	return gpu_of(node, &gpu) ? -1 : gpu->near;
+}
+
+static int gpu_available(int node, uint64_t *free_bytes, uint64_t *total_bytes)
+{
+	size_t unused, total;
+	struct scope scope;
+	struct gpu *gpu;
+	int ret = gpu_of(node, &gpu);
+
+	if (!ret)
+		ret = scope_enter(&scope, gpu);
+	if (ret)
+		return ret;
+	ret = gpu_try(gpu, scope.calls->MemGetInfo(&unused, &total), "read its free memory");
+	scope_leave(&scope);
+	if (ret)
+		return ret;
+	*free_bytes = unused;
+	*total_bytes = total;
+	return 0;
+}
+
+#define DEFINE_BACKEND(v)                                                                     \
+	static int v##_describe(const struct memory_spec *spec, struct memory_traits *traits) \
+	{                                                                                     \
+		return gpu_describe(&v##_vendor, spec, traits);                               \
+	}                                                                                     \
+	static int v##_reserve(const struct memory_spec *spec, size_t size, size_t align,     \
+			       void *hint, void **addr)                                       \
+	{                                                                                     \
+		return gpu_reserve(&v##_vendor, spec, size, align, hint, addr);               \
+	}                                                                                     \
+	static int v##_create(const struct memory_spec *spec, void *addr, size_t size,        \
+			      struct buffer **buffer)                                         \
+	{                                                                                     \
+		return gpu_create(&v##_vendor, spec, addr, size, buffer);                     \
+	}                                                                                     \
+	static int v##_scan(struct berth_topology *topology, const char *root)                \
+	{                                                                                     \
+		return root ? 0 : gpu_scan(&v##_vendor, topology);                            \
+	}                                                                                     \
+	static void v##_trim(void)                                                            \
+	{                                                                                     \
+		gpu_trim(&v##_vendor);                                                        \
+	}                                                                                     \
+	const struct backend v##_backend = {                                                  \
+		.name = #v,                                                                   \
+		.open = gpu_open,                                                             \
+		.scan = v##_scan,                                                             \
+		.near = gpu_near,                                                             \
+		.available = gpu_available,                                                   \
+		.describe = v##_describe,                                                     \
+		.reserve = v##_reserve,                                                       \
+		.unreserve = gpu_unreserve,                                                   \
+		.create = v##_create,                                                         \
+		.release = gpu_release,                                                       \
+		.map = gpu_map,                                                               \
+		.unmap = gpu_unmap,                                                           \
+		.set_access = gpu_set_access,                                                 \
+		.move = gpu_move,                                                             \
+		.copy = gpu_copy,                                                             \
+		.fill = gpu_fill,                                                             \
+		.drain = gpu_drain,                                                           \
+		.trim = v##_trim,                                                             \
+		.export_fd = gpu_export,                                                      \
+		.import_fd = gpu_import,                                                      \
+		.register_host = gpu_register,                                                \
+		.register_access = gpu_register_access,                                       \
+		.unregister_host = gpu_unregister,                                            \
+		.prefetch = gpu_prefetch,                                                     \
+		.advise = gpu_advise,                                                         \
+		.stream_info = gpu_stream_info,                                               \
+		.stream_fence = gpu_stream_fence,                                             \
+	}
+
+DEFINE_BACKEND(cuda);
+DEFINE_BACKEND(hip);

@@ -1,0 +1,219 @@
+// SPDX-License-Identifier: MIT
+/* Copies and fills, on streams of Berth's own. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "cuda/memory.h"
+
+#define BOUNCE_SIZE (4 * MiB)
+
+/* Who does a transfer. */
+struct route {
+	struct gpu *gpu;
+	bool by_cpu; /* then @gpu only gives the scope */
+};
+
+/* The buffer behind an end, unless that is host memory. */
+static const struct gpu_buffer *on_gpu(const struct span *span)
+{
+	if (!span->mapping || span->mapping->buffer->memory == BERTH_MEMORY_HOST)
+		return NULL;
+	return to_gpu_buffer(span->mapping->buffer);
+}
+
+static bool is_device_memory(const struct gpu_buffer *buffer)
+{
+	return buffer && buffer->base.memory == BERTH_MEMORY_DEVICE;
+}
+
+/* Between GPUs the source does it: writes cross a link faster than reads. */
+static struct route route_of(const struct transfer *transfer)
+{
+	const struct gpu_buffer *dst = on_gpu(&transfer->dst), *src = on_gpu(&transfer->src);
+	const struct mapping *any = transfer->dst.mapping ?: transfer->src.mapping;
+
+	if (is_device_memory(src) || (src && !dst))
+		return (struct route){ src->gpu, false };
+	if (dst)
+		return (struct route){ dst->gpu, false };
+	return (struct route){ to_gpu_buffer(any->buffer)->gpu, true };
+}
+
+static int agent_of(struct route route)
+{
+	return route.by_cpu ? cpu_agent(route.gpu->driver) : gpu_index(route.gpu);
+}
+
+static int borrow(const struct span *span, int agent)
+{
+	return span->mapping && span->mapping->priv ? access_borrow(span->mapping->priv, agent) : 0;
+}
+
+/* Returns the first of @ret and its own error, with the message to match. */
+static int give_back(const struct span *span, int agent, int ret)
+{
+	struct saved_error cause;
+
+	if (!span->mapping || !span->mapping->priv)
+		return ret;
+	if (!ret)
+		return access_return(span->mapping->priv, agent);
+	error_save(&cause);
+	access_return(span->mapping->priv, agent);
+	error_restore(&cause);
+	return ret;
+}
+
+static int borrow_ends(const struct transfer *transfer, int agent)
+{
+	int ret = borrow(&transfer->dst, agent);
+
+	if (ret)
+		return ret;
+	ret = borrow(&transfer->src, agent);
+	return ret ? give_back(&transfer->dst, agent, ret) : 0;
+}
+
+static int copy_by_gpu(const struct scope *scope, const struct transfer *transfers, size_t count)
+{
+	struct lane *lane;
+	int ret = lane_get(scope, &lane);
+
+	if (ret)
+		return ret;
+	for (const struct transfer *t = transfers; t < transfers + count && !ret; t++)
+		ret = gpu_try(
+			scope->gpu,
+			scope->calls->MemcpyAsync(device_ptr(t->dst.addr), device_ptr(t->src.addr),
+						  t->size, lane->stream),
+			"copy %s from %p to %p", size_text(t->size).s, t->src.addr, t->dst.addr);
+	return lane_finish(scope, lane, ret);
+}
+
+/* All are queued before the one wait. */
+static int copy_batch(struct route route, const struct transfer *transfers, size_t count)
+{
+	int agent = agent_of(route);
+	struct scope scope;
+	size_t lent = 0;
+	int ret = scope_enter(&scope, route.gpu);
+
+	if (ret)
+		return ret;
+	while (lent < count && !(ret = borrow_ends(&transfers[lent], agent)))
+		lent++;
+	if (!ret && !route.by_cpu)
+		ret = copy_by_gpu(&scope, transfers, count);
+	for (size_t i = 0; i < count && !ret && route.by_cpu; i++)
+		memmove(transfers[i].dst.addr, transfers[i].src.addr, transfers[i].size);
+	while (lent--) {
+		ret = give_back(&transfers[lent].dst, agent, ret);
+		ret = give_back(&transfers[lent].src, agent, ret);
+	}
+	scope_leave(&scope);
+	return ret;
+}
+
+/* Without access to both ends, the driver refuses to copy memory that was mapped by hand. */
+static int needs_bounce(const struct transfer *transfer, bool *bounce)
+{
+	const struct gpu_buffer *dst = on_gpu(&transfer->dst), *src = on_gpu(&transfer->src);
+	bool reaches = true;
+	int ret = 0;
+
+	if (is_device_memory(dst) && is_device_memory(src)) {
+		ret = gpu_check_process(src->gpu);
+		if (!ret)
+			ret = gpu_reaches(src->gpu, dst->gpu, &reaches);
+	}
+	*bounce = !reaches;
+	return ret;
+}
+
+static int copy_bounced(const struct transfer *transfer)
+{
+	struct span bounce = { malloc(min_size(transfer->size, BOUNCE_SIZE)) };
+	struct transfer out = { bounce, transfer->src }, in = { transfer->dst, bounce };
+	int ret = 0;
+
+	if (!bounce.addr)
+		return fail_no_metadata();
+	for (size_t done = 0; done < transfer->size && !ret; done += BOUNCE_SIZE) {
+		out.src.addr = (char *)transfer->src.addr + done;
+		in.dst.addr = (char *)transfer->dst.addr + done;
+		in.size = out.size = min_size(transfer->size - done, BOUNCE_SIZE);
+		ret = copy_batch(route_of(&out), &out, 1);
+		if (!ret)
+			ret = copy_batch(route_of(&in), &in, 1);
+	}
+	free(bounce.addr);
+	return ret;
+}
+
+static const struct gpu *target_of(const struct transfer *transfer)
+{
+	const struct gpu_buffer *dst = on_gpu(&transfer->dst);
+
+	return is_device_memory(dst) && is_device_memory(on_gpu(&transfer->src)) ? dst->gpu : NULL;
+}
+
+static bool go_together(const struct transfer *a, const struct transfer *b)
+{
+	struct route one = route_of(a), other = route_of(b);
+
+	return one.gpu == other.gpu && one.by_cpu == other.by_cpu && target_of(a) == target_of(b);
+}
+
+int gpu_copy(const struct transfer *transfers, size_t count)
+{
+	while (count) {
+		size_t batch = 1;
+		bool bounce;
+		int ret = needs_bounce(transfers, &bounce);
+
+		if (ret)
+			return ret;
+		while (!bounce && batch < count && go_together(transfers, &transfers[batch]))
+			batch++;
+		ret = bounce ? copy_bounced(transfers) :
+			       copy_batch(route_of(transfers), transfers, batch);
+		if (ret)
+			return ret;
+		transfers += batch;
+		count -= batch;
+	}
+	return 0;
+}
+
+static int fill_by_gpu(const struct scope *scope, void *addr, uint8_t byte, size_t size)
+{
+	struct lane *lane;
+	int ret = lane_get(scope, &lane);
+
+	if (ret)
+		return ret;
+	ret = gpu_try(scope->gpu,
+		      scope->calls->MemsetD8Async(device_ptr(addr), byte, size, lane->stream),
+		      "fill %s at %p", size_text(size).s, addr);
+	return lane_finish(scope, lane, ret);
+}
+
+int gpu_fill(const struct span *dst, uint8_t byte, size_t size)
+{
+	struct route route = route_of(&(struct transfer){ .dst = *dst });
+	struct scope scope;
+	int ret = scope_enter(&scope, route.gpu);
+
+	if (ret)
+		return ret;
+	ret = borrow(dst, agent_of(route));
+	if (!ret) {
+		if (route.by_cpu)
+			memset(dst->addr, byte, size);
+		else
+			ret = fill_by_gpu(&scope, dst->addr, byte, size);
+		ret = give_back(dst, agent_of(route), ret);
+	}
+	scope_leave(&scope);
+	return ret;
+}

@@ -1,0 +1,212 @@
+// SPDX-License-Identifier: MIT
+/*
+ * AMD's HIP runtime in the CUDA driver's place.
+ *
+ * Only a runtime that the process has loaded will do. Frameworks bring their
+ * own copy, and one copy does not recognise the pointers of another.
+ */
+#include <dlfcn.h>
+#include <limits.h>
+#include <link.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "cuda/driver.h"
+
+#define HIP_VERSION(major, minor) ((major)*10000000 + (minor)*100000)
+#define HIP_MEMCPY_DEFAULT 4
+
+#define HIP_SYMBOL(name, version, suffix, hip, ...) { "hip" hip, offsetof(struct calls, name) },
+
+static const struct {
+	const char *name;
+	size_t offset;
+} symbols[] = { DRIVER_CALLS(HIP_SYMBOL) };
+
+/* Calls that have no twin in CUDA's driver. Threads that race to start store the same values. */
+static struct {
+	CUresult (*SetDevice)(int);
+	CUresult (*GetLastError)(void);
+	CUresult (*PeekAtLastError)(void);
+	CUresult (*StreamGetDevice)(CUstream, CUdevice *);
+	CUresult (*MemcpyAsync)(CUdeviceptr, CUdeviceptr, size_t, int, CUstream);
+} own;
+
+#define own_call(name) load_relaxed(&own.name)
+
+static int match_runtime(struct dl_phdr_info *object, size_t size __maybe_unused, void *path)
+{
+	const char *slash = strrchr(object->dlpi_name, '/');
+
+	/* A wheel may rename its copy to libamdhip64-HASH.so. */
+	if (strncmp(slash ? slash + 1 : object->dlpi_name, "libamdhip64", strlen("libamdhip64")))
+		return 0;
+	snprintf(path, PATH_MAX, "%s", object->dlpi_name);
+	return 1;
+}
+
+static void *find(void *library, const char *name, int *ret)
+{
+	void *call = dlsym(library, name);
+
+	if (!call && !*ret)
+		*ret = fail(-ENODEV, "the HIP runtime lacks %s; use ROCm 6.1 or later", name);
+	return call;
+}
+
+static CUresult hip_memcpy(CUdeviceptr dst, CUdeviceptr src, size_t size, CUstream stream)
+{
+	return own_call(MemcpyAsync)(dst, src, size, HIP_MEMCPY_DEFAULT, stream);
+}
+
+static int find_symbols(struct driver *driver, void *library)
+{
+	int ret = 0;
+
+	for (size_t i = 0; i < ARRAY_SIZE(symbols); i++) {
+		void *call = NULL;
+
+		if (strcmp(symbols[i].name, "hip"))
+			call = find(library, symbols[i].name, &ret);
+		memcpy((char *)&driver->calls + symbols[i].offset, &call, sizeof(call));
+	}
+	store_relaxed(&own.SetDevice, find(library, "hipSetDevice", &ret));
+	store_relaxed(&own.GetLastError, find(library, "hipGetLastError", &ret));
+	store_relaxed(&own.PeekAtLastError, find(library, "hipPeekAtLastError", &ret));
+	store_relaxed(&own.StreamGetDevice, find(library, "hipStreamGetDevice", &ret));
+	store_relaxed(&own.MemcpyAsync, find(library, "hipMemcpyAsync", &ret));
+	driver->calls.MemcpyAsync = hip_memcpy;
+	return ret;
+}
+
+static int hip_load(struct driver *driver)
+{
+	char path[PATH_MAX];
+	void *library = NULL;
+	CUresult result;
+	int ret;
+
+	if (dl_iterate_phdr(match_runtime, path))
+		library = dlopen(path, RTLD_LAZY | RTLD_NOLOAD);
+	if (!library)
+		return fail(
+			-ENOENT,
+			"this process has not loaded libamdhip64; load it first (import torch, link it or preload it), or use amdN");
+	ret = find_symbols(driver, library);
+	if (ret)
+		return ret;
+	result = driver->calls.DriverGetVersion(&driver->version);
+	if (result)
+		return fail(-ENODEV, "the HIP runtime does not start: error %u; try rocminfo",
+			    result);
+	/* The numbers of the attributes below date from 6.0, virtual memory on Linux from 6.1. */
+	if (driver->version < HIP_VERSION(6, 1))
+		return fail(-ENODEV, "the HIP runtime is version %d.%d; use ROCm 6.1 or later",
+			    driver->version / HIP_VERSION(1, 0),
+			    driver->version % HIP_VERSION(1, 0) / HIP_VERSION(0, 1));
+	return 0;
+}
+
+static int hip_attribute(const struct gpu *gpu, CUdevice_attribute attribute, int *value)
+{
+	switch (attribute) {
+	case CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS:
+		return gpu_ask(gpu, 9, value);
+	case CU_DEVICE_ATTRIBUTE_INTEGRATED:
+		return gpu_ask(gpu, 16, value);
+	case CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY:
+		return gpu_ask(gpu, 24, value);
+	case CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH:
+		return gpu_ask(gpu, 59, value);
+	case CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE:
+		return gpu_ask(gpu, 60, value);
+	case CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED:
+		return gpu_ask(gpu, 89, value);
+	}
+	return -EOPNOTSUPP;
+}
+
+static int hip_inspect(struct gpu *gpu)
+{
+	int ret = 0;
+
+	gpu->has_vmm =
+		gpu_has(gpu, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, false, &ret);
+	gpu->has_managed = gpu_has(gpu, CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY, false, &ret);
+	gpu->has_prefetch =
+		gpu_has(gpu, CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS, false, &ret);
+	/* Each of its buffers is pinned and can be a dma-buf. */
+	gpu->has_fd = gpu->has_vmm;
+	gpu->has_rdma = gpu->has_vmm;
+	gpu->has_registration = true;
+	return ret;
+}
+
+/* Frameworks read the thread's last error after each launch, so ours must not stay there. */
+static void forget_error(const struct scope *scope)
+{
+	if (!scope->had_error)
+		own_call(GetLastError)();
+}
+
+/* HIP's own hipCtxPopCurrent does not bring the former device back. */
+static int hip_push(struct scope *scope)
+{
+	CUresult result;
+	int ret;
+
+	scope->had_error = own_call(PeekAtLastError)();
+	result = scope->calls->CtxGetDevice(&scope->device);
+	if (!result && scope->device != scope->gpu->device)
+		result = own_call(SetDevice)(scope->gpu->device);
+	ret = gpu_try(scope->gpu, result, "make it the current device");
+	if (ret)
+		forget_error(scope);
+	return ret;
+}
+
+static void hip_pop(struct scope *scope)
+{
+	if (scope->device != scope->gpu->device)
+		own_call(SetDevice)(scope->device);
+	forget_error(scope);
+}
+
+static int hip_stream_device(const struct scope *scope, CUstream stream, CUdevice *device)
+{
+	return gpu_try(scope->gpu, own_call(StreamGetDevice)(stream, device),
+		       "find the GPU of stream %p", (void *)stream);
+}
+
+/* hipStreamDestroy waits for the stream's work, so a handle that is used again misleads nobody. */
+static int hip_stream_id(const struct scope *scope __maybe_unused, CUstream stream, uint64_t *id)
+{
+	*id = stream == CU_STREAM_PER_THREAD ? 0 : (uintptr_t)stream;
+	return 0;
+}
+
+static CUresult hip_import(const struct driver *driver, int fd,
+			   CUmemGenericAllocationHandle *handle)
+{
+	void *argument = driver->version < HIP_VERSION(7, 1) ? (void *)&fd : (void *)(uintptr_t)fd;
+
+	return driver->calls.MemImportFromShareableHandle(handle, argument,
+							  CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
+}
+
+struct vendor hip_vendor = {
+	.name = "HIP",
+	.visible_devices = "HIP_VISIBLE_DEVICES",
+	.kind = BERTH_KIND_HIP,
+	.backend = &hip_backend,
+	.load = hip_load,
+	.inspect = hip_inspect,
+	.attribute = hip_attribute,
+	.push = hip_push,
+	.pop = hip_pop,
+	.stream_device = hip_stream_device,
+	.stream_id = hip_stream_id,
+	.import = hip_import,
+	.single_mappings = true,
+	.silent_map = true,
+};

@@ -87,6 +87,7 @@ static int gpu_available(int node, uint64_t *free_bytes, uint64_t *total_bytes)
 		.advise = gpu_advise,                                                         \
 		.stream_info = gpu_stream_info,                                               \
 		.stream_fence = gpu_stream_fence,                                             \
+		.stream_wait = gpu_stream_wait,                                               \
 	}
 
 DEFINE_BACKEND(cuda);

@@ -61,11 +61,21 @@ static inline const struct model_control *model_cuda(void)
 	return driver ? (const struct model_control *)dlsym(driver, "berth_model_cuda") : NULL;
 }
 
+/* The stand-in for HIP's library. Real HIP runs on the KFD model instead. */
+static inline const struct model_control *model_hip(void)
+{
+	void *hip = getenv("BERTH_MODEL_HIP") ? dlopen("libamdhip64.so.6", RTLD_NOW) : NULL;
+
+	return hip ? (const struct model_control *)dlsym(hip, "berth_model_cuda") : NULL;
+}
+
 /* The model behind @node. NULL for a CPU node, and on real hardware. */
 static inline const struct model_control *model_of(int node)
 {
 	int first = node & ~0xffffff;
 
+	if (first == BERTH_HIP(0) && model_hip())
+		return model_hip();
 	if (first == BERTH_AMD(0) || first == BERTH_HIP(0))
 		return model_kfd();
 	return first == BERTH_CUDA(0) ? model_cuda() : NULL;

@@ -86,7 +86,8 @@ static void destroy(struct shared_buffer *entry)
 	}
 	model_buffer_clear(buffer, 0, align_up(buffer->size, 2 * MiB));
 	state->gpus[buffer->gpu].held -= buffer->charge;
-	if (buffer->gpu != MODEL_HOST)
+	state->gpus[buffer->gpu].slack -= -buffer->charge % (2 * MiB);
+	if (buffer->gpu < MODEL_HOST)
 		state->held -= buffer->charge;
 	*entry = (struct shared_buffer){ .next = state->free_buffers };
 	state->free_buffers = index_of(entry);
@@ -175,7 +176,8 @@ static void charge_gpu(int gpu, uint64_t charge)
 
 	memory->held += charge;
 	memory->peak = max_size(memory->peak, memory->held);
-	if (gpu != MODEL_HOST)
+	memory->slack += -charge % (2 * MiB);
+	if (gpu < MODEL_HOST)
 		state->held += charge;
 	state->peak = max_size(state->peak, state->held);
 }

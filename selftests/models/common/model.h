@@ -13,8 +13,9 @@
 
 #define MODEL_EXPORT __attribute__((visibility("default")))
 #define MODEL_MAX_GPUS 128
-/* In place of a GPU: host memory, which is charged to none. */
+/* In place of a GPU: host memory that the driver allocates, and that a program lends it. */
 #define MODEL_HOST MODEL_MAX_GPUS
+#define MODEL_LENT (MODEL_MAX_GPUS + 1)
 
 /* The launcher's view of a model. Each has one, in a family.c that is linked into both. */
 struct model_name {
@@ -36,7 +37,7 @@ struct model_family {
 	int (*prepare)(const char *machine);
 };
 
-extern const struct model_family kfd_family, cuda_family;
+extern const struct model_family kfd_family, cuda_family, hip_family;
 
 /* Joins the run. Call it before all else; again is fine. False outside berth-model. */
 bool model_attach(const struct model_family *family);
@@ -76,6 +77,8 @@ int model_gpu_count(void);
 uint64_t model_capacity(int gpu);
 uint64_t model_held(int gpu);
 uint64_t model_available(int gpu);
+/* What rounding each charge up to 2 MiB would add to model_held(). */
+uint64_t model_slack(int gpu);
 void model_rival(int gpu, uint64_t leave);
 
 /*

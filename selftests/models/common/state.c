@@ -70,6 +70,17 @@ static void forked(void)
 	calls_forked();
 }
 
+/* Out of the way of the low numbers, which shells and their like take without asking. */
+static int move_up(int fd)
+{
+	int high = fd < 0 ? fd : raw(fcntl, fd, F_DUPFD_CLOEXEC, 512L);
+
+	if (high < 0)
+		return fd;
+	raw(close, fd);
+	return high;
+}
+
 static int open_state(void)
 {
 	int fd = open_in_folder("state");
@@ -78,9 +89,9 @@ static int open_state(void)
 	if (fd < 0)
 		return fd;
 	addr = raw(mmap, NULL, sizeof(*state), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0L);
-	slot_fd = reopen(fd);
+	slot_fd = move_up(reopen(fd));
 	raw(close, fd);
-	backing_fd = open_in_folder("memory");
+	backing_fd = move_up(open_in_folder("memory"));
 	if (addr < 0 || slot_fd < 0 || backing_fd < 0)
 		return addr < 0 ? addr : slot_fd < 0 ? slot_fd : backing_fd;
 	raw(madvise, addr, sizeof(*state), MADV_DONTDUMP);
@@ -139,6 +150,7 @@ int state_create(const char *folder)
 	pthread_mutexattr_setrobust(&attr, PTHREAD_MUTEX_ROBUST);
 	pthread_mutex_init(&state->lock, &attr);
 	state->gpus[MODEL_HOST].capacity = UINT64_MAX;
+	state->gpus[MODEL_LENT].capacity = UINT64_MAX;
 	state->buffer_end = 1;
 	state->next_offset = 4 * GiB;
 	return 0;
@@ -285,7 +297,7 @@ uint64_t model_held(int gpu)
 {
 	uint64_t held;
 
-	if (!is_gpu(gpu) && gpu != MODEL_HOST)
+	if (!is_gpu(gpu) && gpu != MODEL_HOST && gpu != MODEL_LENT)
 		return 0;
 	state_lock();
 	state_reap();
@@ -305,6 +317,16 @@ uint64_t model_available(int gpu)
 	available = state_available(gpu);
 	state_unlock();
 	return available;
+}
+
+uint64_t model_slack(int gpu)
+{
+	uint64_t slack;
+
+	state_lock();
+	slack = state->gpus[gpu].slack;
+	state_unlock();
+	return slack;
 }
 
 /* The rival belongs to the process that called it up, and goes with it. */

@@ -25,7 +25,7 @@ struct process {
 };
 
 struct shared_gpu {
-	uint64_t capacity, held, peak, rival;
+	uint64_t capacity, held, slack, peak, rival;
 };
 
 struct shared_buffer {
@@ -48,7 +48,7 @@ struct state {
 
 	int gpu_count;
 	uint64_t held, peak; /* over all GPUs */
-	struct shared_gpu gpus[MODEL_MAX_GPUS + 1];
+	struct shared_gpu gpus[MODEL_LENT + 1];
 
 	int process_end;
 	struct process processes[MAX_PROCESSES];

@@ -9,8 +9,9 @@
 
 /* A tree may be built without the CUDA model. */
 #pragma weak cuda_family
+#pragma weak hip_family
 
-static const struct model_family *const families[] = { &kfd_family, &cuda_family, NULL };
+static const struct model_family *const families[] = { &kfd_family, &cuda_family, &hip_family, NULL };
 
 static const char usage[] =
 	"usage: berth-model [OPTION]... MACHINE -- COMMAND...\n"

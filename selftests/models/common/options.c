@@ -7,7 +7,7 @@
 
 #include "selftests/models/common/state.h"
 
-static const struct model_family *family;
+static const struct model_name *quirks;
 static struct {
 	const char *key, *value;
 } options[64];
@@ -16,9 +16,9 @@ static char strings[64 * KiB];
 static size_t strings_used;
 static bool writing;
 
-void options_init(const struct model_family *chosen)
+void options_init(const struct model_family *family)
 {
-	family = chosen;
+	quirks = family->options;
 }
 
 static const char *intern(const char *text, size_t length)
@@ -95,7 +95,7 @@ char *options_text(void)
 
 int model_set(const char *key, const char *value)
 {
-	const struct model_name *option = family->options;
+	const struct model_name *option = quirks;
 
 	while (option && option->name && strcmp(option->name, key))
 		option++;

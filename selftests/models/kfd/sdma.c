@@ -94,7 +94,7 @@ static int run_timestamp(struct queue *queue, const uint32_t *packet)
 static int run_gcr(struct queue *queue, const uint32_t *packet)
 {
 	(void)packet;
-	return gfx_of(queue) >= 100000 ?: queue_reject(queue, "gfx9 has no GCR packet");
+	return gfx_of(queue) >= 100000 ? 1 : queue_reject(queue, "gfx9 has no GCR packet");
 }
 
 static const struct opcode {

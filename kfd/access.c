@@ -39,7 +39,7 @@ static bool is_fine_vram(const struct kfd_bo *bo)
 }
 
 /* The driver would map it, but PCIe does not keep it coherent, so ROCr refuses too. */
-int bo_check_access(const struct kfd_bo *bo, const struct kfd_gpu *gpu)
+int kfd_bo_check_access(const struct kfd_bo *bo, const struct kfd_gpu *gpu)
 {
 	int ret = check_path(bo, gpu);
 
@@ -52,7 +52,7 @@ int bo_check_access(const struct kfd_bo *bo, const struct kfd_gpu *gpu)
 		gpu->index, bo->gpu->index);
 }
 
-int bo_check_cpu(const struct kfd_bo *bo)
+int kfd_bo_check_cpu(const struct kfd_bo *bo)
 {
 	if (!(bo->flags & KFD_IOC_ALLOC_MEM_FLAGS_VRAM))
 		return 0;
@@ -77,7 +77,7 @@ int kfd_refuse_read_only(int node)
 		    node_text(node).s);
 }
 
-int bo_check_lost(const struct kfd_bo *bo)
+int kfd_bo_check_lost(const struct kfd_bo *bo)
 {
 	if (!load_relaxed(&bo->lost))
 		return 0;
@@ -87,7 +87,7 @@ int bo_check_lost(const struct kfd_bo *bo)
 		    size_text(bo->size).s, (void *)bo->addr);
 }
 
-void bo_lose(struct kfd_bo *bo)
+void kfd_bo_lose(struct kfd_bo *bo)
 {
 	store_relaxed(&bo->lost, true);
 }
@@ -155,7 +155,7 @@ static int change(struct kfd_bo *bo, struct gpu_list *list, bool map)
 static int want(struct kfd_bo *bo, const struct gpu_list *gpus, bool wanted)
 {
 	struct gpu_list list;
-	int ret = bo_check_lost(bo);
+	int ret = kfd_bo_check_lost(bo);
 
 	if (ret)
 		return ret;
@@ -174,7 +174,7 @@ static int want(struct kfd_bo *bo, const struct gpu_list *gpus, bool wanted)
 	return ret;
 }
 
-int bo_set_access(struct kfd_bo *bo, const int *nodes, size_t count, enum berth_access access)
+int kfd_bo_set_access(struct kfd_bo *bo, const int *nodes, size_t count, enum berth_access access)
 {
 	struct gpu_list gpus;
 
@@ -187,7 +187,7 @@ int bo_set_access(struct kfd_bo *bo, const int *nodes, size_t count, enum berth_
 		if (access == BERTH_ACCESS_READ)
 			return kfd_refuse_read_only(nodes[i]);
 		if (access != BERTH_ACCESS_NONE)
-			ret = bo_check_access(bo, kfd_gpu(nodes[i]));
+			ret = kfd_bo_check_access(bo, kfd_gpu(nodes[i]));
 		if (ret)
 			return ret;
 		list_gpu(&gpus, BERTH_NODE_INDEX(nodes[i]));
@@ -195,7 +195,7 @@ int bo_set_access(struct kfd_bo *bo, const int *nodes, size_t count, enum berth_
 	return want(bo, &gpus, access != BERTH_ACCESS_NONE);
 }
 
-int bo_unmap_all(struct kfd_bo *bo)
+int kfd_bo_unmap_all(struct kfd_bo *bo)
 {
 	struct gpu_list gpus;
 
@@ -205,7 +205,7 @@ int bo_unmap_all(struct kfd_bo *bo)
 	return want(bo, &gpus, false);
 }
 
-size_t bo_wanted(struct kfd_bo *bo, int *nodes)
+size_t kfd_bo_wanted(struct kfd_bo *bo, int *nodes)
 {
 	size_t count = 0;
 
@@ -218,7 +218,7 @@ size_t bo_wanted(struct kfd_bo *bo, int *nodes)
 	return count;
 }
 
-bool bo_is_mapped(struct kfd_bo *bo, const struct kfd_gpu *gpu)
+bool kfd_bo_is_mapped(struct kfd_bo *bo, const struct kfd_gpu *gpu)
 {
 	bool mapped;
 
@@ -247,14 +247,14 @@ static int count_hold(struct kfd_bo *bo, const struct kfd_gpu *gpu, bool more)
 	return ret;
 }
 
-int bo_hold(struct kfd_bo *bo, const struct kfd_gpu *gpu)
+int kfd_bo_hold(struct kfd_bo *bo, const struct kfd_gpu *gpu)
 {
-	int ret = bo_check_lost(bo);
+	int ret = kfd_bo_check_lost(bo);
 
 	return ret ? ret : count_hold(bo, gpu, true);
 }
 
-int bo_unhold(struct kfd_bo *bo, const struct kfd_gpu *gpu)
+int kfd_bo_unhold(struct kfd_bo *bo, const struct kfd_gpu *gpu)
 {
 	return count_hold(bo, gpu, false);
 }

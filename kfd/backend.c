@@ -29,10 +29,10 @@ static int kfd_create(const struct memory_spec *spec, void *addr, size_t size,
 	if (ret)
 		return ret;
 	if (!addr)
-		return view_create(spec, size, buffer);
+		return kfd_view_create(spec, size, buffer);
 	if (spec->memory == BERTH_MEMORY_SHARED)
-		return svm_create(spec, size, buffer);
-	return chunk_create(spec, addr, size, buffer);
+		return kfd_svm_create(spec, size, buffer);
+	return kfd_chunk_create(spec, addr, size, buffer);
 }
 
 static int kfd_release(struct buffer *buffer)
@@ -69,8 +69,8 @@ static void kfd_trim(void)
 {
 	if (!kfd_started() || kfd_inherited())
 		return;
-	engines_trim();
-	bo_retry();
+	kfd_engines_trim();
+	kfd_bo_retry();
 }
 
 static int kfd_export_fd(struct buffer *buffer, int *fd)
@@ -82,14 +82,14 @@ static int kfd_export_fd(struct buffer *buffer, int *fd)
 		return ret;
 	if (!bo)
 		return fail(-EOPNOTSUPP, "shared memory has no dma-buf; use device or host memory");
-	return bo_export(bo, fd);
+	return kfd_bo_export(bo, fd);
 }
 
 static int kfd_import_fd(int node, int fd, size_t size, struct buffer **buffer)
 {
 	int ret = kfd_check_process();
 
-	return ret ? ret : view_import(node, fd, size, buffer);
+	return ret ? ret : kfd_view_import(node, fd, size, buffer);
 }
 
 const struct backend kfd_backend = {
@@ -104,15 +104,15 @@ const struct backend kfd_backend = {
 	.map = kfd_map,
 	.unmap = kfd_unmap,
 	.set_access = kfd_set_access,
-	.move = svm_move,
+	.move = kfd_svm_move,
 	.copy = kfd_copy,
 	.fill = kfd_fill,
 	.trim = kfd_trim,
 	.export_fd = kfd_export_fd,
 	.import_fd = kfd_import_fd,
-	.register_host = userptr_register,
-	.register_access = userptr_access,
-	.unregister_host = userptr_unregister,
-	.prefetch = svm_prefetch,
-	.advise = svm_advise,
+	.register_host = kfd_userptr_register,
+	.register_access = kfd_userptr_access,
+	.unregister_host = kfd_userptr_unregister,
+	.prefetch = kfd_svm_prefetch,
+	.advise = kfd_svm_advise,
 };

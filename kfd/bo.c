@@ -9,7 +9,7 @@
 
 static void bo_delete(struct kfd_bo *bo)
 {
-	nofork_del(&bo->nofork);
+	kfd_nofork_del(&bo->nofork);
 	if (bo->owns_range)
 		munmap(bo->addr, bo->size);
 	pthread_mutex_destroy(&bo->lock);
@@ -75,7 +75,8 @@ static int explain_alloc(int err, const struct kfd_bo *bo)
 			   bo->flags);
 }
 
-int bo_alloc(struct kfd_gpu *gpu, void *addr, size_t size, uint32_t flags, struct kfd_bo **result)
+int kfd_bo_alloc(struct kfd_gpu *gpu, void *addr, size_t size, uint32_t flags,
+		 struct kfd_bo **result)
 {
 	struct kfd_ioctl_alloc_memory_of_gpu_args args = {
 		.size = size,
@@ -103,8 +104,8 @@ int bo_alloc(struct kfd_gpu *gpu, void *addr, size_t size, uint32_t flags, struc
 	return 0;
 }
 
-int bo_import(struct kfd_gpu *gpu, int fd, void *addr, size_t size, uint32_t flags,
-	      struct kfd_bo **result)
+int kfd_bo_import(struct kfd_gpu *gpu, int fd, void *addr, size_t size, uint32_t flags,
+		  struct kfd_bo **result)
 {
 	struct kfd_ioctl_import_dmabuf_args args = {
 		.gpu_id = gpu->id,
@@ -127,7 +128,7 @@ int bo_import(struct kfd_gpu *gpu, int fd, void *addr, size_t size, uint32_t fla
 	return 0;
 }
 
-int bo_export(const struct kfd_bo *bo, int *fd)
+int kfd_bo_export(const struct kfd_bo *bo, int *fd)
 {
 	struct kfd_export_args args = { .handle = bo->handle, .flags = O_CLOEXEC };
 	int ret = kfd_require(KFD_MINOR_EXPORT, "sharing by dma-buf");
@@ -144,10 +145,10 @@ int bo_export(const struct kfd_bo *bo, int *fd)
 	return 0;
 }
 
-int bo_free(struct kfd_bo *bo)
+int kfd_bo_free(struct kfd_bo *bo)
 {
 	struct kfd_ioctl_free_memory_of_gpu_args args = { .handle = bo->handle };
-	int ret = bo_unmap_all(bo);
+	int ret = kfd_bo_unmap_all(bo);
 
 	if (ret)
 		return ret;

@@ -35,38 +35,38 @@ struct kfd_bo {
  * Both put it at @addr or, with NULL, in a range of its own. USERPTR takes the
  * pages at @addr. The @size and @flags of an import only describe it.
  */
-int bo_alloc(struct kfd_gpu *gpu, void *addr, size_t size, uint32_t flags, struct kfd_bo **bo);
-int bo_import(struct kfd_gpu *gpu, int fd, void *addr, size_t size, uint32_t flags,
-	      struct kfd_bo **bo);
-int bo_export(const struct kfd_bo *bo, int *fd);
+int kfd_bo_alloc(struct kfd_gpu *gpu, void *addr, size_t size, uint32_t flags, struct kfd_bo **bo);
+int kfd_bo_import(struct kfd_gpu *gpu, int fd, void *addr, size_t size, uint32_t flags,
+		  struct kfd_bo **bo);
+int kfd_bo_export(const struct kfd_bo *bo, int *fd);
 /* Unmaps it from every GPU first. */
-int bo_free(struct kfd_bo *bo);
+int kfd_bo_free(struct kfd_bo *bo);
 
 /* Host memory for Berth's own use, in a range of its own, open to the CPU and to @gpu. */
-int bo_alloc_control(struct kfd_gpu *gpu, size_t size, struct kfd_bo **bo);
-int bo_alloc_staging(struct kfd_gpu *gpu, size_t size, struct kfd_bo **bo);
-/* bo_free() that leaves the last error alone, and a refusal to bo_retry(). NULL is fine. */
-void bo_discard(struct kfd_bo *bo);
-void bo_retry(void);
+int kfd_bo_alloc_control(struct kfd_gpu *gpu, size_t size, struct kfd_bo **bo);
+int kfd_bo_alloc_staging(struct kfd_gpu *gpu, size_t size, struct kfd_bo **bo);
+/* kfd_bo_free() that leaves the last error alone, and a refusal to kfd_bo_retry(). NULL is fine. */
+void kfd_bo_discard(struct kfd_bo *bo);
+void kfd_bo_retry(void);
 
 /* -EOPNOTSUPP with the reason, unless @gpu, or the CPU, can be given access. */
-int bo_check_access(const struct kfd_bo *bo, const struct kfd_gpu *gpu);
-int bo_check_cpu(const struct kfd_bo *bo);
+int kfd_bo_check_access(const struct kfd_bo *bo, const struct kfd_gpu *gpu);
+int kfd_bo_check_cpu(const struct kfd_bo *bo);
 /* -EIO if it is lost. */
-int bo_check_lost(const struct kfd_bo *bo);
+int kfd_bo_check_lost(const struct kfd_bo *bo);
 
 /* In one ioctl, for all of the GPUs among @nodes or none. CPU nodes are skipped. */
-int bo_set_access(struct kfd_bo *bo, const int *nodes, size_t count, enum berth_access access);
-int bo_unmap_all(struct kfd_bo *bo);
+int kfd_bo_set_access(struct kfd_bo *bo, const int *nodes, size_t count, enum berth_access access);
+int kfd_bo_unmap_all(struct kfd_bo *bo);
 /* Lists the nodes that have access, in room for KFD_MAX_GPUS, and returns their count. */
-size_t bo_wanted(struct kfd_bo *bo, int *nodes);
-bool bo_is_mapped(struct kfd_bo *bo, const struct kfd_gpu *gpu);
+size_t kfd_bo_wanted(struct kfd_bo *bo, int *nodes);
+bool kfd_bo_is_mapped(struct kfd_bo *bo, const struct kfd_gpu *gpu);
 
 /* Keeps it mapped on @gpu for a copy, whatever is wanted meanwhile. */
-int bo_hold(struct kfd_bo *bo, const struct kfd_gpu *gpu);
-int bo_unhold(struct kfd_bo *bo, const struct kfd_gpu *gpu);
+int kfd_bo_hold(struct kfd_bo *bo, const struct kfd_gpu *gpu);
+int kfd_bo_unhold(struct kfd_bo *bo, const struct kfd_gpu *gpu);
 /* Turns a hold into one that never ends. */
-void bo_lose(struct kfd_bo *bo);
+void kfd_bo_lose(struct kfd_bo *bo);
 
 int kfd_refuse_read_only(int node);
 

@@ -20,8 +20,8 @@ static int set_cpu(struct chunk *chunk, enum berth_access access)
 {
 	struct kfd_bo *bo = chunk->buffer.bo;
 
-	return cpu_map_set(&chunk->cpu, bo->addr, bo->size, bo->gpu->render_fd, bo->mmap_offset,
-			   access);
+	return kfd_cpu_map_set(&chunk->cpu, bo->addr, bo->size, bo->gpu->render_fd, bo->mmap_offset,
+			       access);
 }
 
 /* Changes the CPU's access and the GPUs' as one step. */
@@ -35,7 +35,7 @@ static int set_both(struct chunk *chunk, enum berth_access cpu_access, const int
 
 	if (ret)
 		return ret;
-	ret = nodes ? bo_set_access(bo, nodes, count, gpu_access) : bo_unmap_all(bo);
+	ret = nodes ? kfd_bo_set_access(bo, nodes, count, gpu_access) : kfd_bo_unmap_all(bo);
 	if (ret) {
 		error_save(&cause);
 		set_cpu(chunk, before);
@@ -69,7 +69,7 @@ static int chunk_set_access(struct mapping *mapping, const int *nodes, size_t co
 		if (access == BERTH_ACCESS_READ && chunk->buffer.host_mapped)
 			ret = kfd_refuse_read_only(nodes[i]);
 		else if (access != BERTH_ACCESS_NONE)
-			ret = bo_check_cpu(chunk->buffer.bo);
+			ret = kfd_bo_check_cpu(chunk->buffer.bo);
 		if (!chunk->buffer.host_mapped)
 			cpu_access = access;
 	}
@@ -79,7 +79,7 @@ static int chunk_set_access(struct mapping *mapping, const int *nodes, size_t co
 static int chunk_release(struct buffer *buffer)
 {
 	struct chunk *chunk = to_chunk(buffer);
-	int ret = bo_free(chunk->buffer.bo);
+	int ret = kfd_bo_free(chunk->buffer.bo);
 
 	if (!ret)
 		free(chunk);
@@ -93,14 +93,16 @@ static const struct buffer_ops chunk_ops = {
 	.release = chunk_release,
 };
 
-int chunk_create(const struct memory_spec *spec, void *addr, size_t size, struct buffer **buffer)
+int kfd_chunk_create(const struct memory_spec *spec, void *addr, size_t size,
+		     struct buffer **buffer)
 {
 	struct chunk *chunk = calloc(1, sizeof(*chunk));
 	int ret;
 
 	if (!chunk)
 		return fail_no_metadata();
-	ret = bo_alloc(kfd_gpu(spec->node), addr, size, kfd_alloc_flags(spec), &chunk->buffer.bo);
+	ret = kfd_bo_alloc(kfd_gpu(spec->node), addr, size, kfd_alloc_flags(spec),
+			   &chunk->buffer.bo);
 	if (ret) {
 		free(chunk);
 		return ret;

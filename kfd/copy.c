@@ -32,14 +32,14 @@ static int resolve(const struct span *span, struct end *end)
 	} else if (span->registration) {
 		end->bo = to_kfd_registration(span->registration)->bo;
 	}
-	return end->bo ? bo_check_lost(end->bo) : 0;
+	return end->bo ? kfd_bo_check_lost(end->bo) : 0;
 }
 
 /* Ends the work on *@engine, if there is one. */
 static int finish(struct engine **engine, int ret)
 {
 	if (*engine)
-		ret = engine_put(*engine, ret);
+		ret = kfd_engine_put(*engine, ret);
 	*engine = NULL;
 	return ret;
 }
@@ -49,12 +49,12 @@ static int use(struct engine **engine, struct kfd_gpu *gpu, bool xgmi, struct kf
 {
 	int ret = 0;
 
-	if (!*engine || !engine_serves(*engine, gpu, xgmi)) {
+	if (!*engine || !kfd_engine_serves(*engine, gpu, xgmi)) {
 		ret = finish(engine, 0);
 		if (!ret)
-			ret = engine_get(gpu, xgmi, engine);
+			ret = kfd_engine_get(gpu, xgmi, engine);
 	}
-	return ret ? ret : engine_hold(*engine, bo);
+	return ret ? ret : kfd_engine_hold(*engine, bo);
 }
 
 static int copy_direct(struct engine **engine, struct kfd_gpu *gpu, bool xgmi,
@@ -63,8 +63,8 @@ static int copy_direct(struct engine **engine, struct kfd_gpu *gpu, bool xgmi,
 	int ret = use(engine, gpu, xgmi, dst->bo);
 
 	if (!ret)
-		ret = engine_hold(*engine, src->bo);
-	return ret ? ret : sdma_copy(&(*engine)->queue, dst->addr, src->addr, size);
+		ret = kfd_engine_hold(*engine, src->bo);
+	return ret ? ret : kfd_sdma_copy(&(*engine)->queue, dst->addr, src->addr, size);
 }
 
 static int write_staged(struct engine *engine, char *dst, const char *src, size_t size)
@@ -75,11 +75,11 @@ static int write_staged(struct engine *engine, char *dst, const char *src, size_
 		size_t step = min_size(size - done, SLOT_SIZE);
 		struct slot *slot;
 
-		ret = engine_slot(engine, &slot);
+		ret = kfd_engine_slot(engine, &slot);
 		if (ret)
 			break;
 		memcpy(slot->addr, src + done, step);
-		ret = slot_copy(slot, &engine->queue, dst + done, slot->addr, step);
+		ret = kfd_slot_copy(slot, &engine->queue, dst + done, slot->addr, step);
 	}
 	return ret;
 }
@@ -91,10 +91,10 @@ static int read_staged(struct engine *engine, char *dst, const char *src, size_t
 	for (size_t done = 0; done < size && !ret; done += SLOT_SIZE) {
 		struct slot *slot;
 
-		ret = engine_slot(engine, &slot);
+		ret = kfd_engine_slot(engine, &slot);
 		if (!ret)
-			ret = slot_copy(slot, &engine->queue, slot->addr, src + done,
-					min_size(size - done, SLOT_SIZE));
+			ret = kfd_slot_copy(slot, &engine->queue, slot->addr, src + done,
+					    min_size(size - done, SLOT_SIZE));
 		if (!ret)
 			slot->out = dst + done;
 	}
@@ -108,7 +108,7 @@ static int copy_with_host(struct engine **engine, const struct end *dst, const s
 	struct kfd_gpu *gpu = device->bo->gpu;
 	int ret;
 
-	if (host->bo && (size >= WORTH_MAPPING || bo_is_mapped(host->bo, gpu)))
+	if (host->bo && (size >= WORTH_MAPPING || kfd_bo_is_mapped(host->bo, gpu)))
 		return copy_direct(engine, gpu, false, dst, src, size);
 	ret = use(engine, gpu, false, device->bo);
 	if (ret)
@@ -129,15 +129,17 @@ static int relay(struct engine *reader, struct engine *writer, const struct end 
 		size_t offset = backwards ? size - done - step : done;
 		struct slot *slot;
 
-		ret = engine_slot(reader, &slot);
+		ret = kfd_engine_slot(reader, &slot);
 		if (!ret)
-			ret = engine_hold(writer, reader->staging);
+			ret = kfd_engine_hold(writer, reader->staging);
 		if (!ret)
-			ret = slot_copy(slot, &reader->queue, slot->addr, src->addr + offset, step);
+			ret = kfd_slot_copy(slot, &reader->queue, slot->addr, src->addr + offset,
+					    step);
 		if (!ret)
-			ret = sdma_wait(&reader->queue, slot->fence);
+			ret = kfd_sdma_wait(&reader->queue, slot->fence);
 		if (!ret)
-			ret = slot_copy(slot, &writer->queue, dst->addr + offset, slot->addr, step);
+			ret = kfd_slot_copy(slot, &writer->queue, dst->addr + offset, slot->addr,
+					    step);
 	}
 	return ret;
 }
@@ -156,12 +158,12 @@ static int copy_relayed(const struct end *dst, const struct end *src, size_t siz
 	if (!ret && to->index > from->index)
 		ret = use(&writer, to, false, dst->bo);
 	if (!ret && to == from)
-		ret = engine_hold(reader, dst->bo);
+		ret = kfd_engine_hold(reader, dst->bo);
 	if (!ret)
 		ret = relay(reader, writer ? writer : reader, dst, src, size);
 	/* The writer goes first, and its wait covers the slots that it still reads. */
 	if (writer && reader)
-		engine_forget_slots(reader, writer);
+		kfd_engine_forget_slots(reader, writer);
 	ret = finish(&writer, ret);
 	return finish(&reader, ret);
 }
@@ -231,7 +233,7 @@ static int fill_device(struct engine *engine, char *dst, uint8_t byte, size_t si
 	int ret = write_staged(engine, dst, (const char *)bytes, head);
 
 	if (!ret)
-		ret = sdma_fill(&engine->queue, dst + head, byte, body);
+		ret = kfd_sdma_fill(&engine->queue, dst + head, byte, body);
 	if (!ret)
 		ret = write_staged(engine, dst + head + body, (const char *)bytes,
 				   size - head - body);

@@ -19,8 +19,8 @@ static int fail_mapping(void *addr, size_t size)
 		    err == -ENOMEM ? "raise vm.max_map_count" : "use berth_copy() instead");
 }
 
-int cpu_map_file(struct nofork *nofork, void *addr, size_t size, int fd, uint64_t offset,
-		 enum berth_access access)
+int kfd_cpu_map_file(struct nofork *nofork, void *addr, size_t size, int fd, uint64_t offset,
+		     enum berth_access access)
 {
 	struct saved_error cause;
 	int ret;
@@ -28,7 +28,7 @@ int cpu_map_file(struct nofork *nofork, void *addr, size_t size, int fd, uint64_
 	if (mmap(addr, size, protection(access), MAP_SHARED | MAP_FIXED, fd, offset) == MAP_FAILED)
 		ret = fail_mapping(addr, size);
 	else
-		ret = nofork_add(nofork, addr, size);
+		ret = kfd_nofork_add(nofork, addr, size);
 	if (ret) {
 		/* A MAP_FIXED that the driver refuses has already dropped what was there. */
 		error_save(&cause);
@@ -38,8 +38,8 @@ int cpu_map_file(struct nofork *nofork, void *addr, size_t size, int fd, uint64_
 	return ret;
 }
 
-int cpu_map_set(struct cpu_map *map, void *addr, size_t size, int fd, uint64_t offset,
-		enum berth_access access)
+int kfd_cpu_map_set(struct cpu_map *map, void *addr, size_t size, int fd, uint64_t offset,
+		    enum berth_access access)
 {
 	int ret;
 
@@ -49,9 +49,9 @@ int cpu_map_set(struct cpu_map *map, void *addr, size_t size, int fd, uint64_t o
 		/* Not mprotect(): any mapping at all keeps the buffer from the driver. */
 		ret = addresses_reset(addr, size);
 		if (!ret)
-			nofork_del(&map->nofork);
+			kfd_nofork_del(&map->nofork);
 	} else if (map->access == BERTH_ACCESS_NONE) {
-		ret = cpu_map_file(&map->nofork, addr, size, fd, offset, access);
+		ret = kfd_cpu_map_file(&map->nofork, addr, size, fd, offset, access);
 	} else {
 		ret = mprotect(addr, size, protection(access)) ? fail_mapping(addr, size) : 0;
 	}

@@ -14,10 +14,10 @@ struct cpu_map {
 };
 
 /* Maps @fd. On failure the range is still reserved. */
-int cpu_map_file(struct nofork *nofork, void *addr, size_t size, int fd, uint64_t offset,
-		 enum berth_access access);
+int kfd_cpu_map_file(struct nofork *nofork, void *addr, size_t size, int fd, uint64_t offset,
+		     enum berth_access access);
 /* Maps, protects or unmaps. @fd and @offset matter only if there was no access before. */
-int cpu_map_set(struct cpu_map *map, void *addr, size_t size, int fd, uint64_t offset,
-		enum berth_access access);
+int kfd_cpu_map_set(struct cpu_map *map, void *addr, size_t size, int fd, uint64_t offset,
+		    enum berth_access access);
 
 #endif

@@ -123,7 +123,7 @@ static int describe_pages(const struct memory_spec *spec, struct memory_traits *
 
 static int describe_shared(const struct memory_spec *spec, struct memory_traits *traits)
 {
-	int ret = svm_check(kfd_gpu(spec->node));
+	int ret = kfd_svm_check(kfd_gpu(spec->node));
 
 	if (ret)
 		return ret;

@@ -193,7 +193,7 @@ static int start_with(struct kfd_machine *machine)
 
 	if (fd < 0)
 		return fd;
-	ret = libdrm_load();
+	ret = kfd_libdrm_load();
 	if (!ret)
 		ret = create_gpus(fd, machine, &kfd.gpus);
 	if (ret) {
@@ -255,18 +255,18 @@ static int open_gpu(struct kfd_gpu *gpu)
 	fd = open_device(kfd_render_path(gpu->node).s);
 	if (fd < 0)
 		return fd;
-	ret = libdrm.device_initialize(fd, &major, &minor, &gpu->device);
+	ret = kfd_drm.device_initialize(fd, &major, &minor, &gpu->device);
 	close(fd);
 	/* Some of libdrm's paths give a bare -1. */
 	if (ret)
 		return fail_driver(ret < -1 ? ret : -EIO, "amd%u: libdrm cannot use %s", gpu->index,
 				   kfd_render_path(gpu->node).s);
-	gpu->render_fd = libdrm.device_get_fd(gpu->device);
-	gpu->apu = gpu->node->apu || (!libdrm.query_gpu_info(gpu->device, &info) &&
+	gpu->render_fd = kfd_drm.device_get_fd(gpu->device);
+	gpu->apu = gpu->node->apu || (!kfd_drm.query_gpu_info(gpu->device, &info) &&
 				      (info.ids_flags & AMDGPU_IDS_FLAGS_FUSION));
 	ret = acquire_vm(gpu);
 	if (ret)
-		libdrm.device_deinitialize(gpu->device);
+		kfd_drm.device_deinitialize(gpu->device);
 	else
 		store_release(&gpu->open, true);
 	return ret;

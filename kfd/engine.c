@@ -33,7 +33,7 @@ static struct engine *find_engine(struct kfd_gpu *gpu, bool xgmi)
 	return engine;
 }
 
-int engine_get(struct kfd_gpu *gpu, bool xgmi, struct engine **result)
+int kfd_engine_get(struct kfd_gpu *gpu, bool xgmi, struct engine **result)
 {
 	struct engine *engine = find_engine(gpu, xgmi);
 	int ret;
@@ -41,7 +41,7 @@ int engine_get(struct kfd_gpu *gpu, bool xgmi, struct engine **result)
 	if (!engine)
 		return fail_no_metadata();
 	pthread_mutex_lock(&engine->lock);
-	ret = sdma_start(&engine->queue);
+	ret = kfd_sdma_start(&engine->queue);
 	if (ret)
 		pthread_mutex_unlock(&engine->lock);
 	else
@@ -49,12 +49,12 @@ int engine_get(struct kfd_gpu *gpu, bool xgmi, struct engine **result)
 	return ret;
 }
 
-bool engine_serves(const struct engine *engine, const struct kfd_gpu *gpu, bool xgmi)
+bool kfd_engine_serves(const struct engine *engine, const struct kfd_gpu *gpu, bool xgmi)
 {
 	return engine == load_relaxed(place_of(gpu, xgmi)) && engine->hold_count + 2 <= MAX_HOLDS;
 }
 
-int engine_hold(struct engine *engine, struct kfd_bo *bo)
+int kfd_engine_hold(struct engine *engine, struct kfd_bo *bo)
 {
 	int ret;
 
@@ -62,7 +62,7 @@ int engine_hold(struct engine *engine, struct kfd_bo *bo)
 		if (engine->holds[i] == bo)
 			return 0;
 	}
-	ret = bo_hold(bo, engine->queue.gpu);
+	ret = kfd_bo_hold(bo, engine->queue.gpu);
 	if (!ret)
 		engine->holds[engine->hold_count++] = bo;
 	return ret;
@@ -70,7 +70,7 @@ int engine_hold(struct engine *engine, struct kfd_bo *bo)
 
 static void drop_staging(struct engine *engine)
 {
-	bo_discard(engine->staging);
+	kfd_bo_discard(engine->staging);
 	engine->staging = NULL;
 	memset(engine->slots, 0, sizeof(engine->slots));
 }
@@ -81,7 +81,7 @@ static int retire(struct slot *slot)
 
 	if (!slot->queue)
 		return 0;
-	ret = sdma_wait(slot->queue, slot->fence);
+	ret = kfd_sdma_wait(slot->queue, slot->fence);
 	if (ret)
 		return ret;
 	if (slot->out)
@@ -91,14 +91,15 @@ static int retire(struct slot *slot)
 	return 0;
 }
 
-int engine_slot(struct engine *engine, struct slot **result)
+int kfd_engine_slot(struct engine *engine, struct slot **result)
 {
 	unsigned int index = engine->next_slot++ % NR_SLOTS;
 	struct slot *slot = &engine->slots[index];
 	int ret = 0;
 
 	if (!engine->staging)
-		ret = bo_alloc_staging(engine->queue.gpu, NR_SLOTS * SLOT_SIZE, &engine->staging);
+		ret = kfd_bo_alloc_staging(engine->queue.gpu, NR_SLOTS * SLOT_SIZE,
+					   &engine->staging);
 	if (ret)
 		return ret;
 	slot->addr = engine->staging->addr + index * SLOT_SIZE;
@@ -106,9 +107,10 @@ int engine_slot(struct engine *engine, struct slot **result)
 	return retire(slot);
 }
 
-int slot_copy(struct slot *slot, struct sdma_queue *queue, void *dst, const void *src, size_t size)
+int kfd_slot_copy(struct slot *slot, struct sdma_queue *queue, void *dst, const void *src,
+		  size_t size)
 {
-	int ret = sdma_copy(queue, dst, src, size);
+	int ret = kfd_sdma_copy(queue, dst, src, size);
 
 	if (ret)
 		return ret;
@@ -118,7 +120,7 @@ int slot_copy(struct slot *slot, struct sdma_queue *queue, void *dst, const void
 	return 0;
 }
 
-void engine_forget_slots(struct engine *engine, const struct engine *borrower)
+void kfd_engine_forget_slots(struct engine *engine, const struct engine *borrower)
 {
 	for (unsigned int i = 0; i < NR_SLOTS; i++) {
 		if (engine->slots[i].queue == &borrower->queue)
@@ -139,9 +141,9 @@ static int drain_slots(struct engine *engine)
 static void abandon(struct engine *engine)
 {
 	while (engine->hold_count)
-		bo_lose(engine->holds[--engine->hold_count]);
+		kfd_bo_lose(engine->holds[--engine->hold_count]);
 	if (engine->staging)
-		bo_lose(engine->staging);
+		kfd_bo_lose(engine->staging);
 	drop_staging(engine);
 }
 
@@ -155,7 +157,7 @@ static int drop_holds(struct engine *engine, int ret)
 
 		if (ret)
 			error_save(&cause);
-		err = bo_unhold(engine->holds[--engine->hold_count], engine->queue.gpu);
+		err = kfd_bo_unhold(engine->holds[--engine->hold_count], engine->queue.gpu);
 		if (ret)
 			error_restore(&cause);
 		else
@@ -164,7 +166,7 @@ static int drop_holds(struct engine *engine, int ret)
 	return ret;
 }
 
-int engine_put(struct engine *engine, int ret)
+int kfd_engine_put(struct engine *engine, int ret)
 {
 	/* After a timeout, waiting again would only double it. */
 	int err = engine->queue.timed_out ? -EIO : 0;
@@ -175,7 +177,7 @@ int engine_put(struct engine *engine, int ret)
 	if (!err)
 		err = drain_slots(engine);
 	if (!err)
-		err = sdma_wait(&engine->queue, engine->queue.fence);
+		err = kfd_sdma_wait(&engine->queue, engine->queue.fence);
 	if (err)
 		abandon(engine);
 	else
@@ -189,12 +191,12 @@ static void trim_engine(struct engine *engine)
 	if (!engine || pthread_mutex_trylock(&engine->lock))
 		return;
 	if (!engine->queue.timed_out)
-		sdma_stop(&engine->queue);
+		kfd_sdma_stop(&engine->queue);
 	drop_staging(engine);
 	pthread_mutex_unlock(&engine->lock);
 }
 
-void engines_trim(void)
+void kfd_engines_trim(void)
 {
 	for (size_t i = 0; i < kfd.machine->visible_count; i++) {
 		trim_engine(load_acquire(&engines[i][0]));

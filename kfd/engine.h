@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * A queue with its staging memory, lent to one thread at a time. Work piles up
- * from engine_get() on, and engine_put() waits for all of it.
+ * from kfd_engine_get() on, and kfd_engine_put() waits for all of it.
  */
 #ifndef KFD_ENGINE_H
 #define KFD_ENGINE_H
@@ -32,22 +32,23 @@ struct engine {
 };
 
 /* @xgmi asks for the kind of engine that serves a hive's links, if the GPU has it. */
-int engine_get(struct kfd_gpu *gpu, bool xgmi, struct engine **engine);
-/* Whether engine_get() would give @engine, with room for two more holds. */
-bool engine_serves(const struct engine *engine, const struct kfd_gpu *gpu, bool xgmi);
+int kfd_engine_get(struct kfd_gpu *gpu, bool xgmi, struct engine **engine);
+/* Whether kfd_engine_get() would give @engine, with room for two more holds. */
+bool kfd_engine_serves(const struct engine *engine, const struct kfd_gpu *gpu, bool xgmi);
 /* Returns @ret, the outcome so far, unless it has something worse to report. */
-int engine_put(struct engine *engine, int ret);
+int kfd_engine_put(struct engine *engine, int ret);
 
-/* Keeps @bo mapped on the engine's GPU until engine_put(). */
-int engine_hold(struct engine *engine, struct kfd_bo *bo);
+/* Keeps @bo mapped on the engine's GPU until kfd_engine_put(). */
+int kfd_engine_hold(struct engine *engine, struct kfd_bo *bo);
 /* The slot that was used longest ago, once it is free. */
-int engine_slot(struct engine *engine, struct slot **slot);
-/* Stops tracking the slots that @borrower uses. It must be put before the next engine_slot(). */
-void engine_forget_slots(struct engine *engine, const struct engine *borrower);
+int kfd_engine_slot(struct engine *engine, struct slot **slot);
+/* Stops tracking the slots that @borrower uses. It must be put before the next kfd_engine_slot(). */
+void kfd_engine_forget_slots(struct engine *engine, const struct engine *borrower);
 /* Has @queue copy to or from @slot, which is in use until that is done. */
-int slot_copy(struct slot *slot, struct sdma_queue *queue, void *dst, const void *src, size_t size);
+int kfd_slot_copy(struct slot *slot, struct sdma_queue *queue, void *dst, const void *src,
+		  size_t size);
 
 /* Gives back the queues and staging memory of idle engines. */
-void engines_trim(void);
+void kfd_engines_trim(void);
 
 #endif

@@ -15,14 +15,14 @@
 DEFINE_GLOBAL_LOCK(orphans_lock, RANK_LEAF);
 static DEFINE_LIST(orphans);
 
-void bo_discard(struct kfd_bo *bo)
+void kfd_bo_discard(struct kfd_bo *bo)
 {
 	struct saved_error cause;
 
 	if (!bo)
 		return;
 	error_save(&cause);
-	if (!bo_free(bo))
+	if (!kfd_bo_free(bo))
 		return;
 	error_restore(&cause);
 	pthread_mutex_lock(&orphans_lock);
@@ -30,7 +30,7 @@ void bo_discard(struct kfd_bo *bo)
 	pthread_mutex_unlock(&orphans_lock);
 }
 
-void bo_retry(void)
+void kfd_bo_retry(void)
 {
 	struct kfd_bo *bo, *next;
 	DEFINE_LIST(taken);
@@ -40,7 +40,7 @@ void bo_retry(void)
 	list_del(&orphans);
 	pthread_mutex_unlock(&orphans_lock);
 	list_for_each_entry_safe(bo, next, &taken, orphan)
-		bo_discard(bo);
+		kfd_bo_discard(bo);
 }
 
 /* Finishes a new @bo, whose making so far gave @ret. */
@@ -49,28 +49,28 @@ static int open_to_gpu(struct kfd_bo *bo, int ret, struct kfd_bo **result)
 	int node = BERTH_AMD(bo->gpu->index);
 
 	if (!ret)
-		ret = bo_set_access(bo, &node, 1, BERTH_ACCESS_READ_WRITE);
+		ret = kfd_bo_set_access(bo, &node, 1, BERTH_ACCESS_READ_WRITE);
 	if (ret)
-		bo_discard(bo);
+		kfd_bo_discard(bo);
 	else
 		*result = bo;
 	return ret;
 }
 
 /* GTT of the queue's own GPU: from gfx11 the driver pins the write pointer there. */
-int bo_alloc_control(struct kfd_gpu *gpu, size_t size, struct kfd_bo **result)
+int kfd_bo_alloc_control(struct kfd_gpu *gpu, size_t size, struct kfd_bo **result)
 {
 	struct kfd_bo *bo;
-	int ret = bo_alloc(gpu, NULL, size,
-			   HOST_FLAGS | KFD_IOC_ALLOC_MEM_FLAGS_GTT |
-				   KFD_IOC_ALLOC_MEM_FLAGS_EXECUTABLE |
-				   KFD_IOC_ALLOC_MEM_FLAGS_UNCACHED,
-			   &bo);
+	int ret = kfd_bo_alloc(gpu, NULL, size,
+			       HOST_FLAGS | KFD_IOC_ALLOC_MEM_FLAGS_GTT |
+				       KFD_IOC_ALLOC_MEM_FLAGS_EXECUTABLE |
+				       KFD_IOC_ALLOC_MEM_FLAGS_UNCACHED,
+			       &bo);
 
 	if (ret)
 		return ret;
-	ret = cpu_map_file(&bo->nofork, bo->addr, size, gpu->render_fd, bo->mmap_offset,
-			   BERTH_ACCESS_READ_WRITE);
+	ret = kfd_cpu_map_file(&bo->nofork, bo->addr, size, gpu->render_fd, bo->mmap_offset,
+			       BERTH_ACCESS_READ_WRITE);
 	return open_to_gpu(bo, ret, result);
 }
 
@@ -87,7 +87,7 @@ static int map_near(const struct kfd_gpu *gpu, void *addr, size_t size)
 }
 
 /* Our own pages, since GTT cannot be placed on a NUMA node. */
-int bo_alloc_staging(struct kfd_gpu *gpu, size_t size, struct kfd_bo **result)
+int kfd_bo_alloc_staging(struct kfd_gpu *gpu, size_t size, struct kfd_bo **result)
 {
 	struct kfd_bo *bo;
 	void *addr;
@@ -97,11 +97,12 @@ int bo_alloc_staging(struct kfd_gpu *gpu, size_t size, struct kfd_bo **result)
 		return ret;
 	ret = map_near(gpu, addr, size);
 	if (!ret)
-		ret = bo_alloc(gpu, addr, size, HOST_FLAGS | KFD_IOC_ALLOC_MEM_FLAGS_USERPTR, &bo);
+		ret = kfd_bo_alloc(gpu, addr, size, HOST_FLAGS | KFD_IOC_ALLOC_MEM_FLAGS_USERPTR,
+				   &bo);
 	if (ret) {
 		munmap(addr, size);
 		return ret;
 	}
 	bo->owns_range = true;
-	return open_to_gpu(bo, nofork_add(&bo->nofork, addr, size), result);
+	return open_to_gpu(bo, kfd_nofork_add(&bo->nofork, addr, size), result);
 }

@@ -58,23 +58,24 @@ int kfd_describe(const struct memory_spec *spec, struct memory_traits *traits);
 uint32_t kfd_alloc_flags(const struct memory_spec *spec);
 uint32_t kfd_userptr_flags(const struct memory_spec *spec);
 
-int chunk_create(const struct memory_spec *spec, void *addr, size_t size, struct buffer **buffer);
+int kfd_chunk_create(const struct memory_spec *spec, void *addr, size_t size,
+		     struct buffer **buffer);
 
-int view_create(const struct memory_spec *spec, size_t size, struct buffer **buffer);
-int view_import(int node, int fd, size_t size, struct buffer **buffer);
+int kfd_view_create(const struct memory_spec *spec, size_t size, struct buffer **buffer);
+int kfd_view_import(int node, int fd, size_t size, struct buffer **buffer);
 
-int svm_check(const struct kfd_gpu *gpu);
-int svm_create(const struct memory_spec *spec, size_t size, struct buffer **buffer);
-int svm_move(struct mapping *mapping, const struct memory_spec *spec);
-int svm_prefetch(struct mapping *mapping, void *addr, size_t size, int node);
-int svm_advise(struct mapping *mapping, void *addr, size_t size, enum berth_advice advice,
-	       int node);
+int kfd_svm_check(const struct kfd_gpu *gpu);
+int kfd_svm_create(const struct memory_spec *spec, size_t size, struct buffer **buffer);
+int kfd_svm_move(struct mapping *mapping, const struct memory_spec *spec);
+int kfd_svm_prefetch(struct mapping *mapping, void *addr, size_t size, int node);
+int kfd_svm_advise(struct mapping *mapping, void *addr, size_t size, enum berth_advice advice,
+		   int node);
 
-int userptr_register(const struct memory_spec *spec, void *addr, size_t size, unsigned int flags,
-		     struct registration **registration);
-int userptr_access(struct registration *registration, const int *nodes, size_t count,
-		   enum berth_access access);
-int userptr_unregister(struct registration *registration);
+int kfd_userptr_register(const struct memory_spec *spec, void *addr, size_t size,
+			 unsigned int flags, struct registration **registration);
+int kfd_userptr_access(struct registration *registration, const int *nodes, size_t count,
+		       enum berth_access access);
+int kfd_userptr_unregister(struct registration *registration);
 
 int kfd_copy(const struct transfer *transfers, size_t count);
 int kfd_fill(const struct span *dst, uint8_t byte, size_t size);

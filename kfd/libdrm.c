@@ -6,7 +6,7 @@
 
 #define LIBRARY "libdrm_amdgpu.so.1"
 
-struct libdrm libdrm;
+struct libdrm kfd_drm;
 
 static void *find(void *library, const char *name, const char **missing)
 {
@@ -17,9 +17,9 @@ static void *find(void *library, const char *name, const char **missing)
 	return symbol;
 }
 
-#define FIND(name) libdrm.name = find(library, "amdgpu_" #name, &missing);
+#define FIND(name) kfd_drm.name = find(library, "amdgpu_" #name, &missing);
 
-int libdrm_load(void)
+int kfd_libdrm_load(void)
 {
 	const char *missing = NULL;
 	static void *library;

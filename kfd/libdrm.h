@@ -22,9 +22,9 @@
 
 extern struct libdrm {
 	LIBDRM_CALLS(LIBDRM_POINTER)
-} libdrm;
+} kfd_drm;
 
-/* Fills in @libdrm. The caller serialises. */
-int libdrm_load(void);
+/* Fills in @kfd_drm. The caller serialises. */
+int kfd_libdrm_load(void);
 
 #endif

@@ -21,7 +21,7 @@ static void fill_holes(void)
 
 DEFINE_GLOBAL_LOCK(ranges_lock, RANK_LEAF, .child = fill_holes);
 
-int nofork_add(struct nofork *range, void *addr, size_t size)
+int kfd_nofork_add(struct nofork *range, void *addr, size_t size)
 {
 	int ret = 0;
 
@@ -38,7 +38,7 @@ int nofork_add(struct nofork *range, void *addr, size_t size)
 	return ret;
 }
 
-void nofork_del(struct nofork *range)
+void kfd_nofork_del(struct nofork *range)
 {
 	if (!range->size)
 		return;
@@ -48,9 +48,9 @@ void nofork_del(struct nofork *range)
 	pthread_mutex_unlock(&ranges_lock);
 }
 
-void nofork_undo(struct nofork *range)
+void kfd_nofork_undo(struct nofork *range)
 {
 	if (range->size)
 		madvise(range->addr, range->size, MADV_DOFORK);
-	nofork_del(range);
+	kfd_nofork_del(range);
 }

@@ -17,10 +17,10 @@ struct nofork {
 	size_t size;
 };
 
-int nofork_add(struct nofork *range, void *addr, size_t size);
+int kfd_nofork_add(struct nofork *range, void *addr, size_t size);
 /* Forgets a range whose mapping is gone. Harmless if it is not in use. */
-void nofork_del(struct nofork *range);
+void kfd_nofork_del(struct nofork *range);
 /* The same for a mapping that stays, and that children get again. */
-void nofork_undo(struct nofork *range);
+void kfd_nofork_undo(struct nofork *range);
 
 #endif

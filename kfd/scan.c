@@ -9,7 +9,6 @@
 #include "lib/node.h"
 #include "lib/sysfs.h"
 #include "lib/topology.h"
-#include "lib/topology/internal.h"
 
 #define GPU_PAGE_SIZE (4 * KiB)
 #define COMMON_POOL_FLAGS \
@@ -27,14 +26,6 @@ struct scan {
 	int aperture_count;
 };
 
-static struct berth_region_info *topology_find_region(const struct berth_topology *topology,
-						      int node, size_t index)
-{
-	struct topology_node *entry = topology_node_of(topology, node);
-
-	return index < entry->regions.count ? entry->regions.items[index] : NULL;
-}
-
 static uint64_t known(uint64_t value)
 {
 	return value ? value : BERTH_UNKNOWN;
@@ -48,7 +39,7 @@ static bool driver_has(const struct scan *scan, unsigned int minor)
 
 static int add_system_region(const struct scan *scan, int node, enum berth_grain grain)
 {
-	const struct berth_region_info *first = topology_find_region(scan->topology, node, 0);
+	const struct berth_region_info *first = topology_region_at(scan->topology, node, 0);
 	struct berth_region_info *region = topology_add_region(scan->topology, node);
 
 	if (!region)
@@ -86,7 +77,7 @@ static int add_cpu(const struct scan *scan, const struct kfd_node *cpu)
 	for (size_t i = info->region_count; i < ARRAY_SIZE(grains) && !ret; i++)
 		ret = add_system_region(scan, node, grains[i]);
 	for (size_t i = 0; i < info->region_count; i++) {
-		struct berth_region_info *region = topology_find_region(scan->topology, node, i);
+		struct berth_region_info *region = topology_region_at(scan->topology, node, i);
 
 		region->physical_size = region->max_alloc = info->memory_bytes;
 		region->bus_width = known(cpu->bus_width);
@@ -376,6 +367,11 @@ static void note_absentees(const struct scan *scan)
 	if (machine->broken_count)
 		topology_note(scan->topology, "KFD nodes left out for lack of properties: %zu",
 			      machine->broken_count);
+	if (machine->visible_count && !machine->gpus[0]->memory_bytes)
+		topology_note(
+			scan->topology,
+			"the KFD tree has no mem_banks: a GPU that a CPU links to is taken to "
+			"have a large BAR");
 	if (machine->visible_count < machine->gpu_count)
 		topology_note(scan->topology, "ROCR_VISIBLE_DEVICES leaves out %zu of %zu AMD GPUs",
 			      machine->gpu_count - machine->visible_count, machine->gpu_count);

@@ -131,7 +131,7 @@ static int check_target(const struct kfd_gpu *gpu)
 	return 0;
 }
 
-int sdma_start(struct sdma_queue *queue)
+int kfd_sdma_start(struct sdma_queue *queue)
 {
 	int ret = kfd_check_gpu(queue->gpu);
 
@@ -139,19 +139,19 @@ int sdma_start(struct sdma_queue *queue)
 		return ret;
 	ret = check_target(queue->gpu);
 	if (!ret && !queue->ring)
-		ret = bo_alloc_control(queue->gpu, RING_SIZE, &queue->ring);
+		ret = kfd_bo_alloc_control(queue->gpu, RING_SIZE, &queue->ring);
 	if (!ret && !queue->control)
-		ret = bo_alloc_control(queue->gpu, page_size(), &queue->control);
+		ret = kfd_bo_alloc_control(queue->gpu, page_size(), &queue->control);
 	if (!ret && !queue->created)
 		ret = create_queue(queue);
 	if (!ret)
 		ret = map_doorbells(queue);
 	if (ret)
-		sdma_stop(queue);
+		kfd_sdma_stop(queue);
 	return ret;
 }
 
-void sdma_stop(struct sdma_queue *queue)
+void kfd_sdma_stop(struct sdma_queue *queue)
 {
 	struct kfd_ioctl_destroy_queue_args args = { .queue_id = queue->id };
 
@@ -159,8 +159,8 @@ void sdma_stop(struct sdma_queue *queue)
 		return;
 	if (queue->doorbells)
 		munmap(queue->doorbells, doorbell_slice());
-	bo_discard(queue->ring);
-	bo_discard(queue->control);
+	kfd_bo_discard(queue->ring);
+	kfd_bo_discard(queue->control);
 	*queue = (struct sdma_queue){ .gpu = queue->gpu, .type = queue->type };
 }
 
@@ -222,7 +222,7 @@ static int wait_for(struct sdma_queue *queue, uint32_t fence, uint64_t position)
 	}
 }
 
-int sdma_wait(struct sdma_queue *queue, uint32_t fence)
+int kfd_sdma_wait(struct sdma_queue *queue, uint32_t fence)
 {
 	return wait_for(queue, fence, 0);
 }
@@ -349,12 +349,12 @@ static int transfer(struct sdma_queue *queue, char *dst, const char *src, uint32
 	return ret;
 }
 
-int sdma_copy(struct sdma_queue *queue, void *dst, const void *src, size_t size)
+int kfd_sdma_copy(struct sdma_queue *queue, void *dst, const void *src, size_t size)
 {
 	return transfer(queue, dst, src, 0, size);
 }
 
-int sdma_fill(struct sdma_queue *queue, void *dst, uint8_t byte, size_t size)
+int kfd_sdma_fill(struct sdma_queue *queue, void *dst, uint8_t byte, size_t size)
 {
 	return transfer(queue, dst, NULL, byte * 0x01010101U, size);
 }

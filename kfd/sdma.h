@@ -21,16 +21,16 @@ struct sdma_queue {
 };
 
 /* Cheap once it runs. */
-int sdma_start(struct sdma_queue *queue);
+int kfd_sdma_start(struct sdma_queue *queue);
 /* The queue is idle. What the driver will not take back stays for the next call. */
-void sdma_stop(struct sdma_queue *queue);
+void kfd_sdma_stop(struct sdma_queue *queue);
 
 /*
  * These take GPU addresses, and fail only by timing out: -EIO, and the GPU is
  * hung. A fill is of whole, aligned dwords.
  */
-int sdma_copy(struct sdma_queue *queue, void *dst, const void *src, size_t size);
-int sdma_fill(struct sdma_queue *queue, void *dst, uint8_t byte, size_t size);
-int sdma_wait(struct sdma_queue *queue, uint32_t fence);
+int kfd_sdma_copy(struct sdma_queue *queue, void *dst, const void *src, size_t size);
+int kfd_sdma_fill(struct sdma_queue *queue, void *dst, uint8_t byte, size_t size);
+int kfd_sdma_wait(struct sdma_queue *queue, uint32_t fence);
 
 #endif

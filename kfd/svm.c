@@ -77,7 +77,7 @@ static int apply(const struct attrs *attrs, void *addr, size_t size)
 	return 0;
 }
 
-int svm_check(const struct kfd_gpu *gpu)
+int kfd_svm_check(const struct kfd_gpu *gpu)
 {
 	if (gpu->node->capability & HSA_CAP_SVMAPI_SUPPORTED)
 		return 0;
@@ -94,7 +94,7 @@ static int location_of(int node, uint32_t *location)
 		return 0;
 	}
 	*location = kfd_gpu(node)->id;
-	return svm_check(kfd_gpu(node));
+	return kfd_svm_check(kfd_gpu(node));
 }
 
 static int svm_unmap(struct mapping *mapping)
@@ -104,7 +104,7 @@ static int svm_unmap(struct mapping *mapping)
 
 	if (ret)
 		return ret;
-	nofork_del(&chunk->nofork);
+	kfd_nofork_del(&chunk->nofork);
 	for (size_t i = 0; i < kfd.machine->gpu_count; i++)
 		chunk->uses[i] = (struct svm_use){ false, false };
 	return 0;
@@ -123,13 +123,13 @@ static int svm_map(struct mapping *mapping)
 		add(&attrs, KFD_IOCTL_SVM_ATTR_SET_FLAGS, chunk->set_flags);
 	if (chunk->clear_flags)
 		add(&attrs, KFD_IOCTL_SVM_ATTR_CLR_FLAGS, chunk->clear_flags);
-	ret = nofork_add(&chunk->nofork, mapping->addr, mapping->size);
+	ret = kfd_nofork_add(&chunk->nofork, mapping->addr, mapping->size);
 	if (!ret)
 		ret = apply(&attrs, mapping->addr, mapping->size);
 	if (ret) {
 		error_save(&cause);
 		addresses_reset(mapping->addr, mapping->size);
-		nofork_del(&chunk->nofork);
+		kfd_nofork_del(&chunk->nofork);
 		error_restore(&cause);
 	}
 	return ret;
@@ -151,7 +151,7 @@ static int svm_set_access(struct mapping *mapping, const int *nodes, size_t coun
 			return kfd_refuse_read_only(nodes[i]);
 		if (node_is_cpu(nodes[i]) || chunk->uses[index].resident == resident)
 			continue;
-		ret = svm_check(kfd_gpu(nodes[i]));
+		ret = kfd_svm_check(kfd_gpu(nodes[i]));
 		if (ret)
 			return ret;
 		add_access(&attrs, index, resident);
@@ -188,7 +188,7 @@ static const struct buffer_ops svm_ops = {
 	.release = svm_release,
 };
 
-int svm_create(const struct memory_spec *spec, size_t size, struct buffer **buffer)
+int kfd_svm_create(const struct memory_spec *spec, size_t size, struct buffer **buffer)
 {
 	struct svm_chunk *chunk;
 	bool xnack;
@@ -217,7 +217,7 @@ int svm_create(const struct memory_spec *spec, size_t size, struct buffer **buff
 }
 
 /* The driver treats it as a hint: it reports success even if the pages stay where they are. */
-int svm_prefetch(struct mapping *mapping __maybe_unused, void *addr, size_t size, int node)
+int kfd_svm_prefetch(struct mapping *mapping __maybe_unused, void *addr, size_t size, int node)
 {
 	struct attrs attrs = { 0 };
 	uint32_t location;
@@ -231,7 +231,7 @@ int svm_prefetch(struct mapping *mapping __maybe_unused, void *addr, size_t size
 	return apply(&attrs, addr, size);
 }
 
-int svm_move(struct mapping *mapping, const struct memory_spec *spec)
+int kfd_svm_move(struct mapping *mapping, const struct memory_spec *spec)
 {
 	struct svm_chunk *chunk;
 	int ret;
@@ -239,7 +239,7 @@ int svm_move(struct mapping *mapping, const struct memory_spec *spec)
 	if (to_kfd_buffer(mapping->buffer)->ops != &svm_ops || node_is_cpu(spec->node) ||
 	    spec->memory != BERTH_MEMORY_SHARED)
 		return fail(-EXDEV, "only shared memory moves in place");
-	ret = svm_prefetch(mapping, mapping->addr, mapping->size, spec->node);
+	ret = kfd_svm_prefetch(mapping, mapping->addr, mapping->size, spec->node);
 	if (ret)
 		return ret;
 	chunk = to_svm_chunk(mapping->buffer);
@@ -257,7 +257,8 @@ static void add_no_advice(struct attrs *attrs, const struct svm_chunk *chunk)
 	}
 }
 
-int svm_advise(struct mapping *mapping, void *addr, size_t size, enum berth_advice advice, int node)
+int kfd_svm_advise(struct mapping *mapping, void *addr, size_t size, enum berth_advice advice,
+		   int node)
 {
 	struct svm_chunk *chunk = to_svm_chunk(mapping->buffer);
 	struct attrs attrs = { 0 };

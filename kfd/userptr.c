@@ -4,8 +4,8 @@
 
 #include "kfd/kfd.h"
 
-int userptr_register(const struct memory_spec *spec, void *addr, size_t size, unsigned int flags,
-		     struct registration **registration)
+int kfd_userptr_register(const struct memory_spec *spec, void *addr, size_t size,
+			 unsigned int flags, struct registration **registration)
 {
 	struct kfd_registration *new;
 	int ret = kfd_check_process();
@@ -21,11 +21,12 @@ int userptr_register(const struct memory_spec *spec, void *addr, size_t size, un
 	 * changing the pages of a live userptr can pause every queue.
 	 */
 	if (flags & REGISTER_SAME_ADDRESS)
-		ret = nofork_add(&new->nofork, addr, size);
+		ret = kfd_nofork_add(&new->nofork, addr, size);
 	if (!ret)
-		ret = bo_alloc(kfd_gpu(spec->node), addr, size, kfd_userptr_flags(spec), &new->bo);
+		ret = kfd_bo_alloc(kfd_gpu(spec->node), addr, size, kfd_userptr_flags(spec),
+				   &new->bo);
 	if (ret) {
-		nofork_undo(&new->nofork);
+		kfd_nofork_undo(&new->nofork);
 		free(new);
 		return ret;
 	}
@@ -36,16 +37,16 @@ int userptr_register(const struct memory_spec *spec, void *addr, size_t size, un
 	return 0;
 }
 
-int userptr_access(struct registration *registration, const int *nodes, size_t count,
-		   enum berth_access access)
+int kfd_userptr_access(struct registration *registration, const int *nodes, size_t count,
+		       enum berth_access access)
 {
 	int ret = kfd_check_process();
 
 	return ret ? ret :
-		     bo_set_access(to_kfd_registration(registration)->bo, nodes, count, access);
+		     kfd_bo_set_access(to_kfd_registration(registration)->bo, nodes, count, access);
 }
 
-int userptr_unregister(struct registration *registration)
+int kfd_userptr_unregister(struct registration *registration)
 {
 	struct kfd_registration *old = to_kfd_registration(registration);
 	struct saved_error cause;
@@ -55,15 +56,15 @@ int userptr_unregister(struct registration *registration)
 
 	if (ret)
 		return ret;
-	count = bo_wanted(old->bo, nodes);
-	ret = bo_free(old->bo);
+	count = kfd_bo_wanted(old->bo, nodes);
+	ret = kfd_bo_free(old->bo);
 	if (ret) {
 		error_save(&cause);
-		bo_set_access(old->bo, nodes, count, BERTH_ACCESS_READ_WRITE);
+		kfd_bo_set_access(old->bo, nodes, count, BERTH_ACCESS_READ_WRITE);
 		error_restore(&cause);
 		return ret;
 	}
-	nofork_undo(&old->nofork);
+	kfd_nofork_undo(&old->nofork);
 	free(old);
 	return 0;
 }

@@ -58,27 +58,27 @@ static int grant_alias(struct mapping *mapping, int node)
 	int fd, ret;
 
 	if (!view->alias) {
-		ret = bo_export(home, &fd);
+		ret = kfd_bo_export(home, &fd);
 		if (ret)
 			return ret;
-		ret = bo_import(home->gpu, fd, mapping->addr, home->size, home->flags,
-				&view->alias);
+		ret = kfd_bo_import(home->gpu, fd, mapping->addr, home->size, home->flags,
+				    &view->alias);
 		close(fd);
 		if (ret)
 			return ret;
 	}
-	return bo_set_access(view->alias, &node, 1, BERTH_ACCESS_READ_WRITE);
+	return kfd_bo_set_access(view->alias, &node, 1, BERTH_ACCESS_READ_WRITE);
 }
 
 /* Through libdrm, which counts the users of a GEM handle; the kernel does not. */
 static int import_gem(const struct kfd_bo *home, const struct kfd_gpu *gpu, amdgpu_bo_handle *gem)
 {
 	struct amdgpu_bo_import_result result;
-	int fd, ret = bo_export(home, &fd);
+	int fd, ret = kfd_bo_export(home, &fd);
 
 	if (ret)
 		return ret;
-	ret = libdrm.bo_import(gpu->device, amdgpu_bo_handle_type_dma_buf_fd, fd, &result);
+	ret = kfd_drm.bo_import(gpu->device, amdgpu_bo_handle_type_dma_buf_fd, fd, &result);
 	if (ret == -1)
 		ret = errno ? -errno : -EIO;
 	close(fd);
@@ -93,8 +93,8 @@ static int import_gem(const struct kfd_bo *home, const struct kfd_gpu *gpu, amdg
 static int gem_va(const struct mapping *mapping, const struct kfd_gpu *gpu, amdgpu_bo_handle gem,
 		  uint64_t flags, uint32_t op)
 {
-	int ret = libdrm.bo_va_op_raw(gpu->device, gem, mapping->offset, mapping->size,
-				      (uintptr_t)mapping->addr, flags, op);
+	int ret = kfd_drm.bo_va_op_raw(gpu->device, gem, mapping->offset, mapping->size,
+				       (uintptr_t)mapping->addr, flags, op);
 
 	if (ret)
 		return fail_driver(ret, "amd%u: cannot %s %s at %p", gpu->index,
@@ -118,7 +118,7 @@ static int grant_gem(struct mapping *mapping, const struct kfd_gpu *gpu, enum be
 		flags |= AMDGPU_VM_PAGE_EXECUTABLE;
 	ret = gem_va(mapping, gpu, gem, flags, AMDGPU_VA_OP_MAP);
 	if (ret)
-		libdrm.bo_free(gem);
+		kfd_drm.bo_free(gem);
 	else
 		view->gpus[gpu->index].gem = gem;
 	return ret;
@@ -133,11 +133,11 @@ static int revoke_gpu(struct mapping *mapping, int node)
 	if (own->gem)
 		ret = gem_va(mapping, kfd_gpu(node), own->gem, 0, AMDGPU_VA_OP_UNMAP);
 	else if (view->alias)
-		ret = bo_set_access(view->alias, &node, 1, BERTH_ACCESS_NONE);
+		ret = kfd_bo_set_access(view->alias, &node, 1, BERTH_ACCESS_NONE);
 	if (ret)
 		return ret;
 	if (own->gem)
-		libdrm.bo_free(own->gem);
+		kfd_drm.bo_free(own->gem);
 	*own = (struct gpu_view){ BERTH_ACCESS_NONE, NULL };
 	return 0;
 }
@@ -163,10 +163,10 @@ static int set_cpu(struct mapping *mapping, enum berth_access access)
 	int fd = -1, ret = 0;
 
 	if (view->cpu.access == BERTH_ACCESS_NONE)
-		ret = bo_export(home_of(mapping), &fd);
+		ret = kfd_bo_export(home_of(mapping), &fd);
 	if (!ret)
-		ret = cpu_map_set(&view->cpu, mapping->addr, mapping->size, fd, mapping->offset,
-				  access);
+		ret = kfd_cpu_map_set(&view->cpu, mapping->addr, mapping->size, fd, mapping->offset,
+				      access);
 	if (fd >= 0)
 		close(fd);
 	return ret;
@@ -193,8 +193,8 @@ static int check_one(const struct mapping *mapping, int node, enum berth_access 
 	if (access == BERTH_ACCESS_NONE)
 		return 0;
 	if (node_is_cpu(node))
-		return bo_check_cpu(home_of(mapping));
-	ret = bo_check_access(home_of(mapping), kfd_gpu(node));
+		return kfd_bo_check_cpu(home_of(mapping));
+	ret = kfd_bo_check_access(home_of(mapping), kfd_gpu(node));
 	if (ret || takes_alias(mapping, access))
 		return ret;
 	return kfd_require(KFD_MINOR_GEM_VA, "a read-only or partial mapping");
@@ -250,7 +250,7 @@ static int view_unmap(struct mapping *mapping)
 	ret = view_set_access(mapping, nodes, count, BERTH_ACCESS_NONE);
 	if (ret)
 		return ret;
-	bo_discard(view->alias);
+	kfd_bo_discard(view->alias);
 	free(view);
 	mapping->priv = NULL;
 	return 0;
@@ -258,7 +258,7 @@ static int view_unmap(struct mapping *mapping)
 
 static int view_release(struct buffer *buffer)
 {
-	int ret = bo_free(to_kfd_buffer(buffer)->bo);
+	int ret = kfd_bo_free(to_kfd_buffer(buffer)->bo);
 
 	if (!ret)
 		free(to_free_buffer(buffer));
@@ -279,7 +279,7 @@ static int wrap(struct kfd_bo *bo, size_t size, bool imported, struct buffer **b
 	struct free_buffer *new = calloc(1, sizeof(*new));
 
 	if (!new) {
-		bo_discard(bo);
+		kfd_bo_discard(bo);
 		return fail_no_metadata();
 	}
 	new->buffer.base = kfd_buffer_base(BERTH_AMD(bo->gpu->index),
@@ -291,7 +291,7 @@ static int wrap(struct kfd_bo *bo, size_t size, bool imported, struct buffer **b
 	return 0;
 }
 
-int view_create(const struct memory_spec *spec, size_t size, struct buffer **buffer)
+int kfd_view_create(const struct memory_spec *spec, size_t size, struct buffer **buffer)
 {
 	struct kfd_bo *bo;
 	int ret = kfd_require(KFD_MINOR_GEM_VA, "explicit virtual memory");
@@ -300,7 +300,7 @@ int view_create(const struct memory_spec *spec, size_t size, struct buffer **buf
 		return ret;
 	if (spec->memory == BERTH_MEMORY_SHARED)
 		return fail(-EOPNOTSUPP, "shared memory has no buffers of its own; use a pool");
-	ret = bo_alloc(kfd_gpu(spec->node), NULL, size, kfd_alloc_flags(spec), &bo);
+	ret = kfd_bo_alloc(kfd_gpu(spec->node), NULL, size, kfd_alloc_flags(spec), &bo);
 	return ret ? ret : wrap(bo, size, false, buffer);
 }
 
@@ -339,7 +339,7 @@ static const struct kfd_gpu *find_owner(const struct kfd_ioctl_get_dmabuf_info_a
 	return NULL;
 }
 
-int view_import(int node, int fd, size_t size, struct buffer **buffer)
+int kfd_view_import(int node, int fd, size_t size, struct buffer **buffer)
 {
 	struct kfd_ioctl_get_dmabuf_info_args info;
 	const struct kfd_gpu *owner;
@@ -356,13 +356,13 @@ int view_import(int node, int fd, size_t size, struct buffer **buffer)
 		node = BERTH_AMD(owner->index);
 	ret = kfd_open(node);
 	if (!ret)
-		ret = bo_import(kfd_gpu(node), fd, NULL, info.size, info.flags, &bo);
+		ret = kfd_bo_import(kfd_gpu(node), fd, NULL, info.size, info.flags, &bo);
 	if (ret)
 		return ret;
 	bo->owner = owner ? owner->node : NULL;
-	ret = bo_check_access(bo, bo->gpu);
+	ret = kfd_bo_check_access(bo, bo->gpu);
 	if (ret) {
-		bo_discard(bo);
+		kfd_bo_discard(bo);
 		return ret;
 	}
 	return wrap(bo, size ? size : info.size, true, buffer);

@@ -4,6 +4,7 @@
 #include <getopt.h>
 #include <limits.h>
 #include <string.h>
+#include <sys/statvfs.h>
 
 #include "selftests/models/launcher/launcher.h"
 
@@ -233,9 +234,21 @@ static int remove_entry(const char *path, const struct stat *info, int type, str
 	return 0;
 }
 
-int main(int argc, char **argv)
+/* A large machine is thousands of small files, which take seconds to make on a disk. */
+static const char *scratch_place(void)
 {
 	const char *tmp = getenv("TMPDIR");
+	struct statvfs memory;
+
+	if (!access("/dev/shm", W_OK) && !statvfs("/dev/shm", &memory) &&
+	    memory.f_bavail * memory.f_frsize >= 40 * MiB)
+		return "/dev/shm";
+	return tmp && *tmp ? tmp : "/tmp";
+}
+
+int main(int argc, char **argv)
+{
+	const char *tmp = scratch_place();
 	char pattern[PATH_MAX], folder[PATH_MAX];
 	static struct job job;
 	int status;
@@ -244,7 +257,6 @@ int main(int argc, char **argv)
 	choose_family(&job);
 	if (job.report_path)
 		job.report = strcmp(job.report_path, "-") ? create_output(job.report_path) : stderr;
-	tmp = tmp && *tmp ? tmp : "/tmp";
 	snprintf(pattern, sizeof(pattern), "%s/berth-model.XXXXXX", tmp);
 	if (!mkdtemp(pattern) || !realpath(pattern, folder)) {
 		model_say("cannot make a folder in %s: %s; set TMPDIR", tmp, strerror(errno));

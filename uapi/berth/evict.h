@@ -16,6 +16,115 @@ enum berth_tier {
 	BERTH_TIER_DISCARD, /* only the addresses; restore gives zeros */
 };
 
+/*
+ * Waits for queued work, saves the live blocks and gives the backing to its
+ * driver. Until restore they fault, and can be queried and freed. On failure
+ * the pool is resident and whole. -EBUSY: it is pinned or has live exports.
+ * Evicting an evicted pool does nothing.
+ */
+BERTH_API int berth_pool_evict(struct berth_pool *pool, enum berth_tier tier);
+/*
+ * Puts back contents, residency and access rights. On failure the pool is
+ * evicted and whole, and the call can be repeated. -EBADMSG: the spill file is
+ * damaged. Restoring a resident pool does nothing.
+ */
+BERTH_API int berth_pool_restore(struct berth_pool *pool);
+
+/* Restores the pool if need be, and refuses eviction and migration until unpinned. Pins nest. */
+BERTH_API int berth_pool_pin(struct berth_pool *pool);
+BERTH_API int berth_pool_unpin(struct berth_pool *pool);
+
+#define BERTH_EVICT_KEEP_BACKUP (1ULL << 0) /* keep the backup's RAM for the next eviction */
+#define BERTH_EVICT_AUTO (1ULL << 1) /* evict it when another needs room; use it only pinned */
+
+/* Callbacks run with the pool resident and no lock held, on the thread that does the work. */
+struct berth_evict_opts {
+	size_t sz;
+	uint64_t flags;		   /* BERTH_EVICT_* */
+	int priority;		   /* the lowest is evicted first, then the longest unpinned */
+	enum berth_tier auto_tier; /* of automatic evictions */
+	int backup_node;	   /* 0: the NUMA node nearest the pool */
+	uint32_t reserved;
+	uint64_t ram_limit; /* most RAM for the backup; 0: by what machine and cgroup have free */
+	/* Finishes the caller's own work on the pool. A negative errno refuses the eviction. */
+	int (*quiesce)(struct berth_pool *pool, void *data);
+	/* The pages are about to change, by eviction or migration: end registrations of them. */
+	void (*before_remap)(struct berth_pool *pool, void *data);
+	/* Follows each before_remap, once the pool is resident again or the attempt has failed. */
+	void (*after_remap)(struct berth_pool *pool, void *data);
+	void *data;
+};
+
+/* Replaces all of them; NULL gives the defaults. Waits for an eviction or restore to end. */
+BERTH_API int berth_pool_set_evict_opts(struct berth_pool *pool,
+					const struct berth_evict_opts *opts);
+
+enum berth_evict_state {
+	BERTH_STATE_RESIDENT,
+	BERTH_STATE_EVICTING,
+	BERTH_STATE_EVICTED,
+	BERTH_STATE_RESTORING,
+};
+
+/* How a spill file was written or read. A flag is missing where the system refused it. */
+#define BERTH_IO_URING (1ULL << 0)	/* else threads call pread() and pwrite() */
+#define BERTH_IO_DIRECT (1ULL << 1)	/* else through the page cache, which is then dropped */
+#define BERTH_IO_TMPFILE (1ULL << 2)	/* else the file was named, and unlinked at once */
+#define BERTH_IO_REGISTERED (1ULL << 3) /* the staging buffers were registered with the ring */
+
+struct berth_evict_info {
+	size_t sz;
+	enum berth_evict_state state;
+	int backup_node;     /* of the last backup in RAM, or 0 */
+	uint64_t pins;	     /* berth_pool_pin() */
+	uint64_t generation; /* grows whenever the blocks lose or change their pages */
+	uint64_t evictions;
+	/* The backup as it is now, or as it is kept. */
+	uint64_t ram_bytes;
+	uint64_t pinned_bytes; /* the part of @ram_bytes that a GPU driver has registered */
+	uint64_t disk_bytes;
+	/* Of the last eviction. */
+	uint64_t discarded_bytes; /* live bytes whose contents were lost */
+	uint64_t returned_bytes;  /* backing that the driver took back */
+	/* Of the last write or read of a spill file. */
+	uint64_t io; /* BERTH_IO_* */
+	uint64_t staging_bytes;
+};
+
+BERTH_API int berth_pool_evict_info(struct berth_pool *pool, struct berth_evict_info *info);
+
+/*
+ * The most that this process's pools may hold of a node's device or host
+ * memory; 0: no limit. Backups in RAM count on their NUMA node. What is held
+ * already stays.
+ */
+BERTH_API int berth_node_set_limit(int node, enum berth_memory memory, uint64_t limit);
+
+struct berth_usage_info {
+	size_t sz;
+	uint64_t limit;
+	uint64_t held_bytes;
+	uint64_t peak_held;
+	uint64_t backup_bytes; /* the part of @held_bytes that is backups */
+};
+
+BERTH_API int berth_node_usage(int node, enum berth_memory memory, struct berth_usage_info *info);
+
+/* Evict and restore on a thread of their own. Those of one pool run in the order of the calls. */
+struct berth_job;
+
+BERTH_API int berth_pool_evict_start(struct berth_pool *pool, enum berth_tier tier,
+				     struct berth_job **job);
+BERTH_API int berth_pool_restore_start(struct berth_pool *pool, struct berth_job **job);
+/* A descriptor that polls as readable once the job has ended. It is the job's to close. */
+BERTH_API int berth_job_fd(struct berth_job *job);
+/* In bytes. @total is 0 until it is known. */
+BERTH_API int berth_job_progress(struct berth_job *job, uint64_t *done, uint64_t *total);
+/* Asks it to stop. It then ends with -ECANCELED and the pool as it was, unless it is too late. */
+BERTH_API int berth_job_cancel(struct berth_job *job);
+/* Waits, frees the job, and gives its result and its berth_last_error(). Once for every job. */
+BERTH_API int berth_job_wait(struct berth_job *job);
+
 #ifdef __cplusplus
 }
 #endif

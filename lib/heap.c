@@ -4,6 +4,12 @@
 
 /* How many free extents are compared when the best fit would need new chunks. */
 #define GROWTH_CANDIDATES 64
+/* A pool with no limit holds 1/32 more than its blocks before it recycles chunks, */
+#define FAIR_SLACK 32
+/* and over its life recycles no more than this many times its peak. */
+#define RECYCLED_PEAKS 2
+/* By default a chunk is at most 16 MiB, or this share of a large pool, up to 256 MiB. */
+#define CHUNK_SHARE 512
 
 /* Cuts @extent after @size bytes. The second part is returned free, and in no bin. */
 static struct extent *split(struct berth_pool *pool, struct extent *extent, size_t size)
@@ -113,15 +119,41 @@ static struct extent *find_cheapest(struct berth_pool *pool, size_t size, size_t
 	return best;
 }
 
+/*
+ * Before a new peak that fragments alone account for, trades idle chunks for the
+ * new ones. An allowance bounds the trading, so a repeating load still settles
+ * into making no driver call.
+ */
+static void recycle_idle(struct berth_pool *pool, size_t bytes)
+{
+	size_t needed = max_size(pool->peak_live, pool->live + bytes);
+	size_t fair = max_size(pool->peak_held, needed + needed / FAIR_SLACK);
+	size_t held = pool->held;
+
+	if (held + bytes <= fair || pool->recycled >= RECYCLED_PEAKS * pool->peak_held)
+		return;
+	heap_release_idle(pool, min_size(held + bytes - fair, held));
+	pool->recycled += held - pool->held;
+}
+
 /* Releases idle chunks, if that is what it takes to hold @bytes more. */
 static int make_room(struct berth_pool *pool, size_t bytes)
 {
+	if (!pool->limit && !pool->islands)
+		recycle_idle(pool, bytes);
 	if (pool->limit && pool->held + bytes > pool->limit) {
 		backing_retry(pool);
 		if (bytes <= pool->limit && pool->held + bytes > pool->limit)
 			heap_release_idle(pool, pool->held + bytes - pool->limit);
 	}
 	return backing_check_limit(pool, bytes);
+}
+
+static size_t largest_chunk(const struct berth_pool *pool)
+{
+	size_t share = min_size(max_size(pool->held / CHUNK_SHARE, 16 * MiB), 256 * MiB);
+
+	return align_up(pool->chunk_size ? pool->chunk_size : share, pool->step);
 }
 
 /* Creates one chunk at *@at, for as much of the gap before @end as one may cover. */
@@ -131,7 +163,7 @@ static int fill_gap(struct berth_pool *pool, uintptr_t *at, uintptr_t end, struc
 	size_t size = pool->step;
 	int ret;
 
-	while (size < pool->chunk_max && *at + size < end && !index_chunk(*at + size))
+	while (size < largest_chunk(pool) && *at + size < end && !index_chunk(*at + size))
 		size += pool->step;
 	ret = chunk_add(pool, NULL, *at, size, &chunk);
 	if (ret)
@@ -183,7 +215,7 @@ static size_t island_size(const struct berth_pool *pool, size_t size)
 	if (pool->limit && pool->limit < pool->step)
 		return max_size(align_up(size, granule), align_down(pool->limit, granule));
 	least = align_up(size, pool->step);
-	roomy = min_size(align_down(pool->held / 8, pool->step), pool->chunk_max);
+	roomy = min_size(align_down(pool->held / 8, pool->step), largest_chunk(pool));
 	return pool->limit && pool->held + roomy > pool->limit ? least : max_size(least, roomy);
 }
 

@@ -10,7 +10,6 @@
 #include "lib/sized.h"
 #include "lib/trace.h"
 
-#define CHUNK_MAX_DEFAULT (16 * MiB)
 #define ALIGN_CPU 64
 #define ALIGN_GPU 256
 
@@ -98,8 +97,7 @@ static int pool_init(struct berth_pool *pool, const struct berth_pool_opts *opts
 	home_copy(&pool->space, home);
 	pool->limit = opts->limit;
 	pool->step = max_size(CHUNK_STEP, home->traits.granule);
-	pool->chunk_max =
-		align_up(opts->chunk_size ? opts->chunk_size : CHUNK_MAX_DEFAULT, pool->step);
+	pool->chunk_size = opts->chunk_size;
 	pool->islands = opts->flags & own_chunks || home->traits.whole_blocks;
 	pool->cached = !pool->dedicated && !trace_on();
 

@@ -61,7 +61,7 @@ struct berth_pool {
 	size_t peer_count;
 	size_t limit;
 	size_t step; /* of chunks: 2 MiB, or the granule if that is larger */
-	size_t chunk_max;
+	size_t chunk_size; /* the caller's; 0: by the pool's size */
 	bool islands; /* no block may cross a chunk's border */
 	bool cached;  /* threads may keep blocks */
 
@@ -74,6 +74,7 @@ struct berth_pool {
 	int64_t live, peak_live; /* less what threads' caches have not yet added */
 	size_t blocks_out;	 /* live, or in a thread's cache */
 	size_t held, peak_held;
+	size_t recycled; /* given back only to keep the peak down */
 	size_t nr_chunks;
 	uint64_t chunks_created, driver_calls;
 

@@ -106,7 +106,7 @@ struct berth_pool_opts {
 	const int *peers;      /* further nodes on which every block is resident */
 	size_t peer_count;
 	const struct berth_placement *placement; /* of host pages; NULL: on or near @node */
-	size_t chunk_size; /* largest driver buffer, a multiple of 2 MiB; 0: 16 MiB */
+	size_t chunk_size; /* largest driver buffer, a multiple of 2 MiB; 0: by pool size */
 	enum berth_grain grain;
 	uint32_t reserved;
 };

@@ -19,7 +19,7 @@ static const char help[] =
 	"  --memory KIND         on a GPU: device (default), host or shared\n"
 	"  --limit SIZE          most backing that the pool may hold\n"
 	"  --chunk-size SIZE     largest driver buffer, a multiple of 2M\n"
-	"  --verify              write patterns; check them at free and after each restore\n"
+	"  --verify              write patterns; check them at free and after restores\n"
 	"  --evict-every EVENTS  evict the pool and restore it this often\n"
 	"  --tier TIER           where to: auto (default), host, disk or discard\n"
 	"  --ram-limit SIZE      most RAM for the backup; auto spills the rest\n"

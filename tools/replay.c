@@ -96,7 +96,22 @@ static int verify_all(struct replay *replay, const char *when, bool discarded)
 
 static int evict_and_restore(struct replay *replay)
 {
-	return stop(replay, "evict", "this build cannot evict");
+	struct berth_evict_info info = { .sz = sizeof(info) };
+
+	if (berth_pool_evict(replay->pool, replay->tier) ||
+	    berth_pool_evict_info(replay->pool, &info))
+		return stop(replay, "evict", berth_last_error());
+	if (read_stats(replay))
+		return EXIT_FAILURE;
+	if (replay->plot)
+		plot_eviction(replay->plot, replay->stats.held_bytes);
+	replay->evictions++;
+	replay->evicted_to_ram += info.ram_bytes;
+	replay->evicted_to_disk += info.disk_bytes;
+	replay->discarded += info.discarded_bytes;
+	if (berth_pool_restore(replay->pool))
+		return stop(replay, "restore", berth_last_error());
+	return verify_all(replay, "after restore", replay->tier == BERTH_TIER_DISCARD);
 }
 
 static int play(struct replay *replay)
@@ -124,10 +139,12 @@ static int play(struct replay *replay)
 
 static int prepare_pool(struct replay *replay)
 {
+	struct berth_evict_opts evict = { .sz = sizeof(evict), .ram_limit = replay->ram_limit };
 	const char *cause = NULL;
 
 	replay->info.sz = sizeof(replay->info);
-	if (berth_pool_info(replay->pool, &replay->info))
+	if (berth_pool_info(replay->pool, &replay->info) ||
+	    (replay->ram_limit && berth_pool_set_evict_opts(replay->pool, &evict)))
 		return library_error();
 	if (has_cap(replay, BERTH_CAP_STREAMS))
 		cause = streams_start(&replay->streams);

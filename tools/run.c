@@ -11,7 +11,7 @@ static const char help[] =
 	"Usage: berth run OPTION... -- COMMAND [ARGUMENT]...\n"
 	"Run a command with its memory, and with --near its CPUs, placed.\n"
 	"\n"
-	"  --near NODE        CPUs and memory of the NUMA node nearest amd3, cuda0, cpu1...\n"
+	"  --near NODE        CPUs and memory of the NUMA node nearest amd3, cuda0...\n"
 	"  --near rank        the same for the GPU numbered like the local rank that\n"
 	"                     torchrun, Open MPI, MPICH or Slurm set; rank:amd, rank:cuda\n"
 	"                     or rank:cpu says which kind of node the ranks take\n"

@@ -9,6 +9,7 @@ static const struct command *const commands[] = {
 	&topo_command,
 	&run_command,
 	&where_command,
+	&doctor_command,
 };
 
 static void print_help(FILE *out)

@@ -1,0 +1,145 @@
+// SPDX-License-Identifier: MIT
+/* An array is enough: moving 40,000 pointers costs less than the driver call that goes with it. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "lib/error.h"
+#include "lib/fork.h"
+#include "lib/vm/area.h"
+
+#define FIRST_ROOM 8
+
+static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
+
+static void forget_waiters(void)
+{
+	pthread_cond_init(&changed, NULL);
+}
+
+DEFINE_GLOBAL_LOCK(lookup_lock, RANK_LEAF, .child = forget_waiters);
+
+void areas_lock(void)
+{
+	pthread_mutex_lock(&lookup_lock);
+}
+
+void areas_unlock(void)
+{
+	pthread_mutex_unlock(&lookup_lock);
+}
+
+void areas_wait(void)
+{
+	pthread_cond_wait(&changed, &lookup_lock);
+}
+
+/* The threads of a parent process are not here to finish their copies. */
+static unsigned int users_of(const struct area *area)
+{
+	return area->generation == process_generation() ? area->users : 0;
+}
+
+void area_get(struct area *area)
+{
+	area->users = users_of(area) + 1;
+	area->generation = process_generation();
+}
+
+void area_put(struct area *area)
+{
+	if (!--area->users)
+		pthread_cond_broadcast(&changed);
+}
+
+size_t areas_from(const struct areas *set, uintptr_t addr)
+{
+	size_t low = 0, high = set->count;
+
+	while (low < high) {
+		size_t middle = low + (high - low) / 2;
+
+		if (set->items[middle]->end > addr)
+			high = middle;
+		else
+			low = middle + 1;
+	}
+	return low;
+}
+
+struct area *areas_first(const struct areas *set, uintptr_t start, uintptr_t end)
+{
+	size_t i = areas_from(set, start);
+
+	return start < end && i < set->count && set->items[i]->start < end ? set->items[i] : NULL;
+}
+
+int areas_prepare(struct areas *set)
+{
+	size_t room = max_size(FIRST_ROOM, 2 * set->room);
+	struct area **items;
+
+	if (set->count < set->room)
+		return 0;
+	areas_lock();
+	items = reallocarray(set->items, room, sizeof(*items));
+	if (items) {
+		set->items = items;
+		set->room = room;
+	}
+	areas_unlock();
+	return items ? 0 : fail_no_metadata();
+}
+
+void areas_add(struct areas *set, struct area *area)
+{
+	size_t i = areas_from(set, area->start);
+
+	areas_lock();
+	memmove(set->items + i + 1, set->items + i, (set->count - i) * sizeof(*set->items));
+	set->items[i] = area;
+	set->count++;
+	areas_unlock();
+}
+
+void areas_remove(struct areas *set, struct area *area)
+{
+	size_t i = areas_from(set, area->start);
+
+	areas_lock();
+	set->count--;
+	memmove(set->items + i, set->items + i + 1, (set->count - i) * sizeof(*set->items));
+	pthread_cond_broadcast(&changed);
+	areas_unlock();
+}
+
+static bool in_use(const struct areas *set, uintptr_t start, uintptr_t end)
+{
+	for (size_t i = areas_from(set, start); i < set->count && set->items[i]->start < end; i++)
+		if (users_of(set->items[i]))
+			return true;
+	return false;
+}
+
+static void set_closed(struct areas *set, uintptr_t start, uintptr_t end, bool closed)
+{
+	for (size_t i = areas_from(set, start); i < set->count && set->items[i]->start < end; i++)
+		set->items[i]->closed = closed;
+}
+
+/* All at once: a copy holds one end while it looks for the other, and would wait for us. */
+void areas_close(struct areas *set, uintptr_t start, uintptr_t end)
+{
+	areas_lock();
+	while (in_use(set, start, end))
+		areas_wait();
+	set_closed(set, start, end, true);
+	areas_unlock();
+}
+
+void areas_open(struct areas *set, uintptr_t start, uintptr_t end)
+{
+	areas_lock();
+	set_closed(set, start, end, false);
+	pthread_cond_broadcast(&changed);
+	areas_unlock();
+}

@@ -1,0 +1,56 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Sorted sets of disjoint address ranges, which copies look into while they change.
+ *
+ * Each set has a lock of its owner's, held across driver calls, by whoever
+ * changes it; that thread reads it freely. Copies never take that lock, so a slow
+ * driver call does not stall them. They read under areas_lock(), which is brief.
+ */
+#ifndef LIB_VM_AREA_H
+#define LIB_VM_AREA_H
+
+#include "lib/compiler.h"
+
+struct area {
+	uintptr_t start, end;
+	unsigned int users;	 /* copies in progress */
+	unsigned int generation; /* of the process that counted them */
+	bool closed;		 /* it is being changed, so copies wait */
+};
+
+/* Starts zeroed. */
+struct areas {
+	struct area **items;
+	size_t count, room;
+};
+
+/* The index of the first area that ends after @addr, or set->count. */
+size_t areas_from(const struct areas *set, uintptr_t addr);
+/* The first area that overlaps [@start, @end), or NULL. */
+struct area *areas_first(const struct areas *set, uintptr_t start, uintptr_t end);
+
+static inline struct area *areas_at(const struct areas *set, uintptr_t addr)
+{
+	return areas_first(set, addr, addr + 1);
+}
+
+/* For the thread that changes the set. */
+
+/* Makes sure that the next areas_add() has room. */
+int areas_prepare(struct areas *set);
+void areas_add(struct areas *set, struct area *area);
+void areas_remove(struct areas *set, struct area *area);
+/* Waits until no copy uses an area in the range, and keeps new ones out until it is opened. */
+void areas_close(struct areas *set, uintptr_t start, uintptr_t end);
+void areas_open(struct areas *set, uintptr_t start, uintptr_t end);
+
+/* For copies. */
+
+void areas_lock(void);
+void areas_unlock(void);
+/* The calls below need areas_lock(). This one drops it until some area has changed. */
+void areas_wait(void);
+void area_get(struct area *area);
+void area_put(struct area *area);
+
+#endif

@@ -1,0 +1,160 @@
+// SPDX-License-Identifier: MIT
+/* Buffers by file descriptor, and imported blocks: each a reservation with one view. */
+#include <inttypes.h>
+
+#include "lib/node.h"
+#include "lib/sized.h"
+#include "lib/vm/vm.h"
+#include "numa/placement.h"
+
+int berth_buffer_export(struct berth_buffer *buffer, int *fd)
+{
+	int ret;
+
+	if (!fd)
+		return fail(-EINVAL, "berth_buffer_export needs a place for the descriptor");
+	vm_lock();
+	ret = buffer_check(buffer);
+	if (!ret && !buffer->exportable)
+		ret = fail(-EINVAL, "the buffer is private; create it with BERTH_POOL_EXPORTABLE");
+	if (!ret)
+		ret = buffer->buffer->backend->export_fd(buffer->buffer, fd);
+	vm_unlock();
+	return ret;
+}
+
+int berth_buffer_import(int node, int fd, size_t size, struct berth_buffer **buffer)
+{
+	int ret;
+
+	if (!buffer)
+		return fail(-EINVAL, "berth_buffer_import needs a place for the buffer");
+	vm_lock();
+	ret = buffer_import(node, fd, size, buffer);
+	vm_unlock();
+	return ret;
+}
+
+static int check_share(const struct berth_share *share)
+{
+	if (share->flags & ~BERTH_SHARE_HOST)
+		return fail(-EINVAL, "unknown flags %#x; pass the share as it was exported",
+			    share->flags & ~BERTH_SHARE_HOST);
+	if (!share->size || share->offset > share->buffer_size ||
+	    share->size > share->buffer_size - share->offset)
+		return fail(-EINVAL,
+			    "%" PRIu64 " bytes at offset %" PRIu64
+			    " are no block in a buffer of %" PRIu64
+			    "; pass the share as it was exported",
+			    share->size, share->offset, share->buffer_size);
+	return 0;
+}
+
+static int remove_import(struct reservation *reservation)
+{
+	int ret = views_unmap(reservation->area.start, reservation->area.end);
+
+	return ret ? ret : reservation_destroy(reservation);
+}
+
+static int map_import(struct berth_buffer *buffer, int node, struct reservation **result)
+{
+	size_t size = buffer->buffer->size;
+	/* Huge pages, and a block's own alignment, both divide the buffer's size. */
+	size_t align = min_size(size & -size, GiB);
+	bool on_host = buffer->buffer->memory == BERTH_MEMORY_HOST;
+	int nodes[] = { node, node };
+	struct reservation *reservation;
+	struct saved_error cause;
+	int ret = on_host ? host_local_node(&nodes[1]) : 0;
+
+	if (!ret)
+		ret = reservation_create(&buffer->home, size, align, NULL, &reservation);
+	if (ret)
+		return ret;
+	ret = views_map((void *)reservation->area.start, size, buffer, 0);
+	if (!ret)
+		ret = views_set_access(reservation->area.start, reservation->area.end, nodes,
+				       ARRAY_SIZE(nodes), BERTH_ACCESS_READ_WRITE);
+	if (ret) {
+		error_save(&cause);
+		remove_import(reservation);
+		error_restore(&cause);
+		return ret;
+	}
+	*result = reservation;
+	return 0;
+}
+
+static int import(const struct berth_share *share, int node, int owner, void **ptr)
+{
+	struct reservation *reservation;
+	struct berth_buffer *buffer;
+	int ret = buffer_import(owner, share->fd, share->buffer_size, &buffer);
+
+	if (ret)
+		return ret;
+	ret = map_import(buffer, node, &reservation);
+	buffer_disown(buffer);
+	if (ret)
+		return ret;
+	reservation->imported = (void *)(reservation->area.start + share->offset);
+	*ptr = reservation->imported;
+	return 0;
+}
+
+int berth_import(const struct berth_share *theirs, int node, void **ptr)
+{
+	struct berth_share share;
+	int owner = node;
+	int ret;
+
+	if (!theirs || !ptr)
+		return fail(-EINVAL, "berth_import needs a share and a place for the address");
+	ret = sized_in(&share, theirs);
+	if (!ret)
+		ret = check_share(&share);
+	if (!ret)
+		ret = nodes_open(&node, 1);
+	if (ret)
+		return ret;
+	if (share.flags & BERTH_SHARE_HOST)
+		ret = host_near_node(node, &owner);
+	else if (node_is_cpu(node))
+		ret = fail(-EINVAL, "a GPU's driver exported this block; import it on such a GPU");
+	if (ret)
+		return ret;
+	vm_lock();
+	ret = import(&share, node, owner, ptr);
+	vm_unlock();
+	return ret;
+}
+
+static int find_import(void *ptr, struct reservation **reservation)
+{
+	int ret = reservation_find(ptr, 1, reservation);
+
+	if (ret == -EINVAL || (!ret && (*reservation)->imported != ptr))
+		return fail(-EINVAL, "%p is not an imported block; pass what berth_import gave",
+			    ptr);
+	return ret;
+}
+
+int berth_unimport(void *ptr)
+{
+	struct reservation *reservation;
+	int ret;
+
+	if (!ptr)
+		return 0;
+	vm_lock();
+	ret = find_import(ptr, &reservation);
+	if (!ret)
+		ret = views_drain(reservation->area.start, reservation->area.end);
+	if (!ret)
+		ret = find_import(ptr, &reservation);
+	if (!ret)
+		ret = remove_import(reservation);
+	vm_unlock();
+	return ret;
+}

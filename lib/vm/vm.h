@@ -1,0 +1,101 @@
+/* SPDX-License-Identifier: MIT */
+/* Reservations, the buffers mapped in them, and who may use those. */
+#ifndef LIB_VM_VM_H
+#define LIB_VM_VM_H
+
+#include "lib/copy.h"
+#include "lib/vm/area.h"
+
+struct berth_buffer {
+	struct area handle; /* the byte at its own address, while the caller has it */
+	struct list link;   /* among those that the driver refused to take back */
+	struct buffer *buffer;
+	struct home home;
+	size_t refs; /* the handle and each mapping */
+	unsigned int generation;
+	bool exportable;
+};
+
+struct reservation {
+	struct area area;
+	const struct backend *backend; /* that reserved it */
+	struct memory_spec spec;
+	void *imported; /* the block that berth_import() made it for, or NULL */
+	unsigned int generation;
+};
+
+/* All CPU nodes share one. */
+struct grant {
+	int node;
+	enum berth_access access;
+	enum berth_access before; /* the call in progress */
+};
+
+/* A buffer at an address. Its fields change only while its area is closed. */
+struct view {
+	struct area area;
+	struct mapping map;
+	struct berth_buffer *owner;
+	bool mapped;
+	struct registration *pins[NR_NODE_KINDS]; /* of host pages, with GPU drivers */
+	struct grant *grants;
+	size_t nr_grants;
+};
+
+extern struct areas vm_reservations, vm_views;
+
+/* The first view that overlaps [@start, @end), or NULL. */
+static inline struct view *view_first(uintptr_t start, uintptr_t end)
+{
+	struct area *area = areas_first(&vm_views, start, end);
+
+	return area ? container_of(area, struct view, area) : NULL;
+}
+
+#define for_each_view(view, from, to) \
+	for (view = view_first(from, to); view; view = view_first(view->area.end, to))
+
+/* Held across driver calls by whoever changes any of the above, but never across a drain. */
+void vm_lock(void);
+void vm_unlock(void);
+
+/* -EINVAL unless @value, the caller's @what, is a multiple of @granule. */
+int vm_check_multiple(const char *what, size_t value, size_t granule);
+/* -EINVAL if the range is empty or wraps around. */
+int vm_check_range(const void *addr, size_t size);
+int vm_fail_forked(void);
+
+/* The calls below need vm_lock(). */
+
+/* A reservation for buffers of @home. */
+int reservation_create(const struct home *home, size_t size, size_t align, void *hint,
+		       struct reservation **reservation);
+int reservation_destroy(struct reservation *reservation);
+/* The one that holds all of the range. It may be called under areas_lock() instead. */
+int reservation_find(const void *addr, size_t size, struct reservation **reservation);
+
+/* -EINVAL unless the caller still holds @buffer. */
+int buffer_check(const struct berth_buffer *buffer);
+int buffer_import(int node, int fd, size_t size, struct berth_buffer **buffer);
+/* Drops the handle; what the driver refuses to take back waits for buffers_retry(). */
+void buffer_disown(struct berth_buffer *buffer);
+void buffer_put(struct berth_buffer *buffer);
+void buffers_retry(void);
+
+int views_map(void *addr, size_t size, struct berth_buffer *buffer, size_t offset);
+/* These three take a range that cuts no view. The first drops the lock while it waits. */
+int views_drain(uintptr_t start, uintptr_t end);
+int views_unmap(uintptr_t start, uintptr_t end);
+int views_set_access(uintptr_t start, uintptr_t end, const int *nodes, size_t count,
+		     enum berth_access access);
+/* -EINVAL if either end of the range lies inside a view. */
+int views_check_whole(uintptr_t start, uintptr_t end);
+
+enum berth_access view_access(const struct view *view, int node);
+/* For a closed view: notes each node's access; and returns to that, as far as the drivers let it. */
+void view_checkpoint(struct view *view);
+void view_roll_back(struct view *view);
+/* Takes away the access that GPUs have through registrations. */
+int view_unpin(struct view *view);
+
+#endif

@@ -2,10 +2,14 @@
 /* Buffers by file descriptor, and imported blocks: each a reservation with one view. */
 #include <inttypes.h>
 
+#include "lib/fork.h"
 #include "lib/node.h"
 #include "lib/sized.h"
 #include "lib/vm/vm.h"
 #include "numa/placement.h"
+
+/* Under vm_lock(). */
+static DEFINE_LIST(abandoned);
 
 int berth_buffer_export(struct berth_buffer *buffer, int *fd)
 {
@@ -57,6 +61,19 @@ static int remove_import(struct reservation *reservation)
 	return ret ? ret : reservation_destroy(reservation);
 }
 
+/* Leaves the last error alone. */
+static void remove_abandoned(void)
+{
+	struct reservation *reservation, *next;
+	struct saved_error cause;
+
+	error_save(&cause);
+	list_for_each_entry_safe(reservation, next, &abandoned, link)
+		if (reservation->generation == process_generation())
+			remove_import(reservation);
+	error_restore(&cause);
+}
+
 static int map_import(struct berth_buffer *buffer, int node, struct reservation **result)
 {
 	size_t size = buffer->buffer->size;
@@ -65,7 +82,6 @@ static int map_import(struct berth_buffer *buffer, int node, struct reservation 
 	bool on_host = buffer->buffer->memory == BERTH_MEMORY_HOST;
 	int nodes[] = { node, node };
 	struct reservation *reservation;
-	struct saved_error cause;
 	int ret = on_host ? host_local_node(&nodes[1]) : 0;
 
 	if (!ret)
@@ -76,14 +92,11 @@ static int map_import(struct berth_buffer *buffer, int node, struct reservation 
 	if (!ret)
 		ret = views_set_access(reservation->area.start, reservation->area.end, nodes,
 				       ARRAY_SIZE(nodes), BERTH_ACCESS_READ_WRITE);
-	if (ret) {
-		error_save(&cause);
-		remove_import(reservation);
-		error_restore(&cause);
-		return ret;
-	}
-	*result = reservation;
-	return 0;
+	if (ret)
+		list_add_tail(&reservation->link, &abandoned);
+	else
+		*result = reservation;
+	return ret;
 }
 
 static int import(const struct berth_share *share, int node, int owner, void **ptr)
@@ -96,6 +109,7 @@ static int import(const struct berth_share *share, int node, int owner, void **p
 		return ret;
 	ret = map_import(buffer, node, &reservation);
 	buffer_disown(buffer);
+	remove_abandoned();
 	if (ret)
 		return ret;
 	reservation->imported = (void *)(reservation->area.start + share->offset);

@@ -10,6 +10,8 @@
 #include "lib/vm/vm.h"
 
 static DEFINE_LIST(locks);
+/* Where pins do not match the locks, because a driver refused to undo a failed call. */
+static uintptr_t stale_start, stale_end;
 
 static void free_lock(struct host_lock *lock)
 {
@@ -102,14 +104,25 @@ static int update_all(uintptr_t *start, uintptr_t *end)
 	return ret;
 }
 
+static int update_stale(void)
+{
+	int ret = stale_end ? update_all(&stale_start, &stale_end) : 0;
+
+	if (!ret)
+		stale_end = 0;
+	return ret;
+}
+
 /* Gives @lock the nodes in @nodes, and takes its old ones in exchange; or changes nothing. */
 static int change_nodes(struct host_lock *lock, struct nodeset *nodes, void **device_ptr)
 {
 	uintptr_t start = lock->start, end = lock->end;
 	struct nodeset old = lock->nodes;
 	struct saved_error cause;
-	int ret;
+	int ret = update_stale();
 
+	if (ret)
+		return ret;
 	lock->nodes = *nodes;
 	ret = update_all(&start, &end);
 	if (!ret && device_ptr)
@@ -119,8 +132,10 @@ static int change_nodes(struct host_lock *lock, struct nodeset *nodes, void **de
 		return 0;
 	}
 	lock->nodes = old;
+	stale_start = start;
+	stale_end = end;
 	error_save(&cause);
-	update_all(&start, &end);
+	update_stale();
 	error_restore(&cause);
 	return ret;
 }

@@ -70,6 +70,7 @@ static void forget_inherited(const struct area *fresh)
 		while ((view = areas_first(&vm_views, old->start, old->end)))
 			areas_remove(&vm_views, view);
 		areas_remove(&vm_reservations, old);
+		list_del(&container_of(old, struct reservation, area)->link);
 		free(container_of(old, struct reservation, area));
 	}
 }
@@ -95,6 +96,7 @@ int reservation_create(const struct home *home, size_t size, size_t align, void 
 		return ret;
 	}
 	reservation->area = (struct area){ (uintptr_t)addr, (uintptr_t)addr + size };
+	list_init(&reservation->link);
 	forget_inherited(&reservation->area);
 	areas_add(&vm_reservations, &reservation->area);
 	*result = reservation;
@@ -125,6 +127,7 @@ int reservation_destroy(struct reservation *reservation)
 		areas_add(&vm_reservations, area);
 		return ret;
 	}
+	list_del(&reservation->link);
 	free(reservation);
 	buffers_retry();
 	if (!vm_reservations.count)

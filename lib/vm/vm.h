@@ -21,6 +21,7 @@ struct reservation {
 	const struct backend *backend; /* that reserved it */
 	struct memory_spec spec;
 	void *imported; /* the block that berth_import() made it for, or NULL */
+	struct list link; /* among failed imports that the driver refused to undo */
 	unsigned int generation;
 };
 

@@ -18,6 +18,35 @@ struct berth_fence {
 	void (*release)(void *data); /* once, when Berth is done with it; may be NULL */
 };
 
+/*
+ * Frees a block of any pool, and reuses its memory only once @fence has finished.
+ * Later calls on the pool poll it; trim, evict, migrate, destroy and an allocation
+ * that would otherwise fail wait for it. On failure the fence stays the caller's.
+ */
+BERTH_API int berth_free_after(void *ptr, const struct berth_fence *fence);
+
+/*
+ * These two need BERTH_CAP_STREAMS. @stream is a CUstream or hipStream_t; NULL
+ * is the legacy stream of the pool's GPU. A block freed on a stream is reused at
+ * once on that stream, and elsewhere after the work queued before the free.
+ *
+ * So a new block is for work queued on @stream, and any other use must be
+ * ordered behind that. Both are safe during graph capture, and a block allocated
+ * or freed in a capture is not reused before berth_pool_release_captured().
+ */
+BERTH_API int berth_alloc_on(struct berth_pool *pool, size_t size, size_t align, void *stream,
+			     void **ptr);
+BERTH_API int berth_free_on(void *ptr, void *stream);
+
+/* Says that no graph captured so far is running or will run again. */
+BERTH_API int berth_pool_release_captured(struct berth_pool *pool);
+
+/*
+ * Waits for all work queued on a cuda or hip node; -EBUSY during a capture. A CPU
+ * has none. -EOPNOTSUPP on an amd node, whose queues only their owner knows.
+ */
+BERTH_API int berth_node_drain(int node);
+
 #ifdef __cplusplus
 }
 #endif

@@ -1,0 +1,132 @@
+// SPDX-License-Identifier: MIT
+/* The records of deferred frees. */
+#include <stdlib.h>
+
+#include "lib/fork.h"
+#include "lib/hooks.h"
+#include "lib/stream/stream.h"
+
+/* Enough to keep malloc() out of a stream's steady state. */
+#define SPARE_MAX 64
+
+struct stream_state *state_get(struct berth_pool *pool)
+{
+	struct stream_state *state = pool->stream;
+
+	if (likely(state))
+		return state;
+	state = calloc(1, sizeof(*state));
+	if (!state)
+		return NULL;
+	list_init(&state->lanes);
+	list_init(&state->captured);
+	list_init(&state->spare);
+	lane_init(&state->unordered);
+	list_add(&state->unordered.link, &state->lanes);
+	store_release(&pool->stream, state);
+	return state;
+}
+
+/* Nothing is deferred any more. */
+void state_free(struct berth_pool *pool)
+{
+	struct stream_state *state = pool->stream;
+	struct deferred *deferred, *next;
+
+	lanes_prune(state);
+	list_for_each_entry_safe(deferred, next, &state->spare, link)
+		free(deferred);
+	store_release(&pool->stream, NULL);
+	free(state);
+}
+
+struct deferred *deferred_get(struct berth_pool *pool)
+{
+	struct stream_state *state = state_get(pool);
+	struct deferred *deferred;
+
+	if (!state)
+		return NULL;
+	if (state->nr_spare) {
+		deferred = list_first_entry(&state->spare, struct deferred, link);
+		list_del(&deferred->link);
+		state->nr_spare--;
+		return deferred;
+	}
+	deferred = calloc(1, sizeof(*deferred));
+	if (deferred) {
+		list_init(&deferred->link);
+		list_init(&deferred->bin);
+	}
+	return deferred;
+}
+
+void deferred_put(struct stream_state *state, struct deferred *deferred)
+{
+	list_del(&deferred->link);
+	list_del(&deferred->bin);
+	deferred->batch = NULL;
+	if (state->nr_spare == SPARE_MAX) {
+		free(deferred);
+		return;
+	}
+	list_add(&deferred->link, &state->spare);
+	state->nr_spare++;
+}
+
+bool deferred_release(struct berth_pool *pool, struct list *blocks)
+{
+	struct deferred *deferred, *next;
+	bool any = !list_empty(blocks);
+
+	list_for_each_entry_safe(deferred, next, blocks, link) {
+		block_release(&deferred->block);
+		deferred_put(pool->stream, deferred);
+	}
+	return any;
+}
+
+struct batch *batch_get(void)
+{
+	struct batch *batch = calloc(1, sizeof(*batch));
+
+	if (batch) {
+		list_init(&batch->blocks);
+		batch->generation = process_generation();
+	}
+	return batch;
+}
+
+void batch_queue(struct stream_state *state, struct batch *batch, struct lane *lane,
+		 struct list *blocks)
+{
+	struct deferred *deferred, *next;
+
+	list_for_each_entry_safe(deferred, next, blocks, link) {
+		list_del(&deferred->link);
+		list_add_tail(&deferred->link, &batch->blocks);
+		deferred->batch = batch;
+	}
+	batch->lane = lane;
+	batch->serial = ++state->serial;
+	list_add_tail(&batch->link, &lane->batches);
+	lane->nr_batches++;
+}
+
+void batch_free(struct batch *batch)
+{
+	list_del(&batch->link);
+	batch->lane->nr_batches--;
+	free(batch);
+}
+
+/* With no memory for a record, the block stays out of use until the pool is destroyed. */
+void stream_keep_captured(struct block *block)
+{
+	struct deferred *deferred = deferred_get(block->pool);
+
+	if (!deferred)
+		return;
+	deferred->block = *block;
+	list_add_tail(&deferred->link, &block->pool->stream->captured);
+}

@@ -1,0 +1,270 @@
+// SPDX-License-Identifier: MIT
+/* Allocating and freeing in the order of a stream or behind a fence. */
+#include "lib/hooks.h"
+#include "lib/node.h"
+#include "lib/sized.h"
+#include "lib/stream/stream.h"
+
+/* The most that a stream which falls idle can keep from the others. */
+#define LOOSE_MAX (256 * MiB)
+/* A stream that only frees asks its fences from here on, so that events do not pile up. */
+#define BATCHES_UNASKED 256
+/* More than each berth_free_after() adds. */
+#define FREE_PATIENCE 2
+
+static int identify(const struct berth_pool *pool, void *handle, struct stream *stream)
+{
+	const struct home *home = &pool->home;
+	int node = home->keeps ? home->keeps : home->spec.node;
+
+	*stream = (struct stream){ backend_of_kind(BERTH_NODE_KIND(node)), node, handle };
+	if (unlikely(!stream->backend->stream_info))
+		return fail(-EOPNOTSUPP, "%s has no streams; use berth_alloc and berth_free_after",
+			    node_text(node).s);
+	return stream->backend->stream_info(node, handle, &stream->id, &stream->capturing);
+}
+
+/* As lane_reuse(). What is wrong with the arguments is left for pool_alloc() to say. */
+static int reuse(struct berth_pool *pool, const struct stream *stream, size_t size, size_t align,
+		 void **ptr)
+{
+	struct batch *batch;
+	struct lane *lane;
+	int ret;
+
+	if (!pool->stream || stream->capturing || pool->state != POOL_RESIDENT)
+		return 0;
+	if (!ptr || !size || size > BLOCK_MAX || (align & (align - 1)))
+		return 0;
+	lane = lane_find(pool->stream, stream);
+	if (!lane)
+		return 0;
+	ret = lane_reuse(pool, lane, stream, size, max_size(align, pool->align_mask + 1), ptr);
+	if (ret)
+		return ret;
+	/* The stream has moved on to other sizes, so the pool should get its loose blocks back. */
+	lane->credit = 0;
+	if (list_empty(&lane->loose))
+		return 0;
+	ret = lane_fence(stream, &batch);
+	if (!ret)
+		lane_seal(pool->stream, lane, batch);
+	return ret;
+}
+
+static int mark_captured(void *ptr)
+{
+	struct block block;
+	struct note *note;
+	int ret = block_enter(ptr, "berth_alloc_on", &block);
+
+	if (ret)
+		return ret;
+	note = note_get(&block);
+	if (note) {
+		note->captured = true;
+	} else {
+		block_detach(&block, 0);
+		block_release(&block);
+	}
+	pool_unlock(block.pool);
+	return note ? 0 : fail_no_metadata();
+}
+
+int berth_alloc_on(struct berth_pool *pool, size_t size, size_t align, void *handle, void **ptr)
+{
+	struct stream stream;
+	void *fresh;
+	int ret = pool_enter(pool);
+
+	if (ret)
+		return ret;
+	ret = identify(pool, handle, &stream);
+	if (!ret)
+		ret = reuse(pool, &stream, size, align, ptr);
+	pool_unlock(pool);
+	if (likely(ret))
+		return ret < 0 ? ret : 0;
+	if (!ptr)
+		return fail(-EINVAL, "berth_alloc_on needs a place for the address");
+	ret = pool_alloc(pool, size, align, (uintptr_t)handle, &fresh, NULL);
+	if (!ret && fresh && stream.capturing)
+		ret = mark_captured(fresh);
+	if (!ret)
+		*ptr = fresh;
+	return ret;
+}
+
+static bool is_captured(const struct block *block)
+{
+	return block->noted && note_find(block)->captured;
+}
+
+/* Whether it is just what a new block of its pool would be. */
+static bool is_reusable(const struct block *block)
+{
+	const struct berth_pool *pool = block->pool;
+
+	if (block->noted || pool->state != POOL_RESIDENT)
+		return false;
+	if (!pool->dedicated)
+		return true;
+	return !(pool->home.spec.flags & BERTH_POOL_EXPORTABLE) &&
+	       index_chunk(block->addr)->where == pool->where;
+}
+
+/* Under a limit others will need the block, and a peer's stream is not drained with the pool's. */
+static bool may_stay_loose(const struct berth_pool *pool, const struct lane *lane, size_t capacity)
+{
+	return lane->credit >= capacity && lane->stream.id && !pool->limit && !pool->peer_count &&
+	       lane->loose_bytes + capacity <= LOOSE_MAX;
+}
+
+static void take_over(struct deferred *deferred, struct block *block, struct list *list,
+		      void *handle)
+{
+	block_detach(block, (uintptr_t)handle);
+	deferred->block = *block;
+	list_add_tail(&deferred->link, list);
+}
+
+static int free_on_lane(struct block *block, struct deferred *deferred, const struct stream *stream)
+{
+	struct berth_pool *pool = block->pool;
+	struct lane *lane = lane_get(pool->stream, stream);
+	size_t capacity = block_capacity(block);
+	bool reusable = is_reusable(block);
+	struct batch *batch = NULL;
+
+	if (!lane)
+		return fail_no_metadata();
+	if (reusable && may_stay_loose(pool, lane, capacity)) {
+		lane->credit -= capacity;
+		lane->loose_bytes += capacity;
+	} else {
+		int ret = lane_fence(stream, &batch);
+
+		if (ret)
+			return ret;
+	}
+	take_over(deferred, block, &lane->loose, stream->handle);
+	if (reusable)
+		lane_offer(lane, deferred);
+	if (batch)
+		lane_seal(pool->stream, lane, batch);
+	if (lane->nr_batches > BATCHES_UNASKED)
+		lane_poll(pool, lane, FREE_PATIENCE);
+	return 0;
+}
+
+static int free_on(struct block *block, void *handle)
+{
+	struct berth_pool *pool = block->pool;
+	struct deferred *deferred;
+	struct stream stream;
+	int ret = identify(pool, handle, &stream);
+
+	if (ret)
+		return ret;
+	deferred = deferred_get(pool);
+	if (!deferred)
+		return fail_no_metadata();
+	if (stream.capturing || is_captured(block)) {
+		take_over(deferred, block, &pool->stream->captured, handle);
+		return 0;
+	}
+	/* Eviction has waited for the work, and the backup should go now. */
+	if (pool->state == POOL_EVICTED) {
+		block_detach(block, (uintptr_t)handle);
+		block_release(block);
+	} else {
+		ret = free_on_lane(block, deferred, &stream);
+		if (!ret)
+			return 0;
+	}
+	deferred_put(pool->stream, deferred);
+	return ret;
+}
+
+int berth_free_on(void *ptr, void *stream)
+{
+	struct block block;
+	int ret;
+
+	if (!ptr)
+		return 0;
+	ret = block_enter(ptr, __func__, &block);
+	if (ret)
+		return ret;
+	ret = free_on(&block, stream);
+	pool_unlock(block.pool);
+	return ret;
+}
+
+static int free_after(struct block *block, const struct berth_fence *fence)
+{
+	struct berth_pool *pool = block->pool;
+	struct deferred *deferred = deferred_get(pool);
+	struct batch *batch = deferred ? batch_get() : NULL;
+	struct stream_state *state = pool->stream;
+	DEFINE_LIST(blocks);
+
+	if (!batch) {
+		if (deferred)
+			deferred_put(state, deferred);
+		return fail_no_metadata();
+	}
+	batch->fence = *fence;
+	take_over(deferred, block, is_captured(block) ? &state->captured : &blocks, NULL);
+	batch_queue(state, batch, &state->unordered, &blocks);
+	lane_poll(pool, &state->unordered, FREE_PATIENCE);
+	return 0;
+}
+
+int berth_free_after(void *ptr, const struct berth_fence *theirs)
+{
+	struct berth_fence fence;
+	struct block block;
+	int ret = sized_in(&fence, theirs);
+
+	if (ret)
+		return ret;
+	if (!fence.poll || !fence.wait)
+		return fail(-EINVAL, "berth_free_after needs a fence that has poll and wait");
+	if (!ptr) {
+		if (fence.release)
+			fence.release(fence.data);
+		return 0;
+	}
+	ret = block_enter(ptr, __func__, &block);
+	if (ret)
+		return ret;
+	ret = free_after(&block, &fence);
+	pool_unlock(block.pool);
+	return ret;
+}
+
+int berth_pool_release_captured(struct berth_pool *pool)
+{
+	int ret = pool_enter(pool);
+
+	if (ret)
+		return ret;
+	if (pool->stream)
+		deferred_release(pool, &pool->stream->captured);
+	pool_unlock(pool);
+	return 0;
+}
+
+int berth_node_drain(int node)
+{
+	const struct backend *backend;
+	int ret = node_open(node, &backend);
+
+	if (ret || node_is_cpu(node))
+		return ret;
+	if (!backend->drain)
+		return fail(-EOPNOTSUPP, "the queues of %s are the program's; wait on their signals",
+			    node_text(node).s);
+	return backend->drain(node);
+}

@@ -1,0 +1,248 @@
+// SPDX-License-Identifier: MIT
+/*
+ * Asking fences, and giving their blocks back. A fence is called without the
+ * lock, by the thread that has claimed its batch. A claimed batch stays, and
+ * so its lane and the pool's state do.
+ */
+#include "lib/error.h"
+#include "lib/fork.h"
+#include "lib/hooks.h"
+#include "lib/stream/stream.h"
+
+/* Pending fences of callers that one allocation asks, so that many do not slow it down. */
+#define UNORDERED_PATIENCE 8
+
+enum progress {
+	NOTHING_LEFT,
+	PROGRESS,
+};
+
+/* A parent's work cannot reach a child's memory, and its fences are not the child's to call. */
+static bool inherited(const struct batch *batch)
+{
+	return batch->generation != process_generation();
+}
+
+static bool is_claimed(const struct batch *batch)
+{
+	return batch->claimed && !inherited(batch);
+}
+
+/* 1: finished and released; 0: pending; or an errno. */
+static int call_fence(const struct berth_fence *fence, bool wait)
+{
+	int ret = wait ? fence->wait(fence->data) : fence->poll(fence->data);
+
+	if (ret < 0 || (!ret && !wait))
+		return ret;
+	if (fence->release)
+		fence->release(fence->data);
+	return 1;
+}
+
+/* As call_fence(). A finished batch is gone. */
+static int consult(struct berth_pool *pool, struct batch *batch, bool wait)
+{
+	int ret = 1;
+
+	if (!inherited(batch)) {
+		batch->claimed = true;
+		batch->claimer = pthread_self();
+		pool_unlock(pool);
+		ret = call_fence(&batch->fence, wait);
+		pool_lock(pool);
+		batch->claimed = false;
+		pthread_cond_broadcast(&pool->changed);
+	}
+	if (ret == 1) {
+		deferred_release(pool, &batch->blocks);
+		batch_free(batch);
+	}
+	return ret;
+}
+
+static struct batch *first_unclaimed(struct lane *lane)
+{
+	struct batch *batch;
+
+	list_for_each_entry(batch, &lane->batches, link)
+		if (!is_claimed(batch))
+			return batch;
+	return NULL;
+}
+
+bool lane_poll(struct berth_pool *pool, struct lane *lane, size_t patience)
+{
+	bool came_back = false;
+
+	for (size_t left = lane->nr_batches; left && patience; left--) {
+		struct batch *batch = first_unclaimed(lane);
+
+		if (!batch)
+			break;
+		if (consult(pool, batch, false) == 1) {
+			came_back = true;
+			continue;
+		}
+		if (lane->stream.id)
+			break;
+		/* With no order among them, each gets its turn. */
+		list_del(&batch->link);
+		list_add_tail(&batch->link, &lane->batches);
+		patience--;
+	}
+	return came_back;
+}
+
+static bool poll_lanes(struct berth_pool *pool, size_t patience)
+{
+	struct stream_state *state = pool->stream;
+	bool came_back = false;
+	struct lane *lane;
+
+	list_for_each_entry(lane, &state->lanes, link)
+		came_back |= lane_poll(pool, lane, patience);
+	lanes_prune(state);
+	return came_back;
+}
+
+/* The unclaimed batch with the lowest serial above @serial. */
+static struct batch *oldest_after(struct stream_state *state, uint64_t serial)
+{
+	struct batch *batch, *oldest = NULL;
+	struct lane *lane;
+
+	list_for_each_entry(lane, &state->lanes, link)
+		list_for_each_entry(batch, &lane->batches, link)
+			if (!is_claimed(batch) && batch->serial > serial &&
+			    (!oldest || batch->serial < oldest->serial))
+				oldest = batch;
+	return oldest;
+}
+
+/* Passes over fences that fail, and returns the last such error if all did. */
+static int wait_for_oldest(struct berth_pool *pool)
+{
+	struct batch *batch;
+	uint64_t serial = 0;
+	int ret = NOTHING_LEFT;
+
+	while (ret <= 0 && (batch = oldest_after(pool->stream, serial))) {
+		bool callers = batch->lane == &pool->stream->unordered;
+
+		serial = batch->serial;
+		ret = consult(pool, batch, true);
+		if (ret < 0 && callers)
+			error_set("a fence on freed memory of pool \"%s\" failed: %s; the memory is kept until it finishes",
+				  pool->name, errno_text(ret).s);
+	}
+	return ret;
+}
+
+/* A fence that allocates must not wait for itself, nor for a thread that may wait for it. */
+static bool should_wait_for_others(struct stream_state *state)
+{
+	struct batch *batch;
+	struct lane *lane;
+	bool others = false;
+
+	list_for_each_entry(lane, &state->lanes, link) {
+		list_for_each_entry(batch, &lane->batches, link) {
+			if (is_claimed(batch) && pthread_equal(batch->claimer, pthread_self()))
+				return false;
+			others |= is_claimed(batch);
+		}
+	}
+	return others;
+}
+
+static int never_known(void *data __maybe_unused)
+{
+	return 0;
+}
+
+static int drain_gpu(void *data)
+{
+	return berth_node_drain((int)(uintptr_t)data);
+}
+
+/* Takes one lane's loose blocks, and waits for them in the only way that is left. */
+static int wait_for_loose(struct berth_pool *pool)
+{
+	struct stream_state *state = pool->stream;
+	struct deferred *deferred;
+	struct batch *batch;
+	struct lane *lane;
+
+	list_for_each_entry(lane, &state->lanes, link) {
+		if (list_empty(&lane->loose))
+			continue;
+		batch = batch_get();
+		if (!batch)
+			return fail_no_metadata();
+		batch->fence = (struct berth_fence){ .data = (void *)(uintptr_t)lane->stream.node,
+						     .poll = never_known,
+						     .wait = drain_gpu };
+		list_for_each_entry(deferred, &lane->loose, link)
+			list_del(&deferred->bin);
+		batch_queue(state, batch, &state->unordered, &lane->loose);
+		lane->loose_bytes = 0;
+		return consult(pool, batch, true);
+	}
+	return NOTHING_LEFT;
+}
+
+/* An enum progress, or an errno. */
+static int wait_for_some(struct berth_pool *pool)
+{
+	int ret, loose;
+
+	if (poll_lanes(pool, SIZE_MAX))
+		return PROGRESS;
+	ret = wait_for_oldest(pool);
+	if (ret == PROGRESS)
+		return ret;
+	if (should_wait_for_others(pool->stream)) {
+		pthread_cond_wait(&pool->changed, &pool->lock);
+		return PROGRESS;
+	}
+	loose = wait_for_loose(pool);
+	return loose ? loose : ret;
+}
+
+bool stream_reclaim(struct berth_pool *pool, bool wait)
+{
+	bool came_back = false;
+
+	pool_lock(pool);
+	if (pool->stream)
+		came_back = wait ? wait_for_some(pool) == PROGRESS :
+				   poll_lanes(pool, UNORDERED_PATIENCE);
+	pool_unlock(pool);
+	return came_back;
+}
+
+/* With nothing left to wait for, any batch is one whose fence this thread is in. */
+static int finish(struct berth_pool *pool)
+{
+	if (pool->stream->unordered.nr_batches)
+		return fail(-EDEADLK, "a fence of pool \"%s\" cannot destroy it; do that afterwards",
+			    pool->name);
+	deferred_release(pool, &pool->stream->captured);
+	state_free(pool);
+	return 0;
+}
+
+int stream_destroy(struct berth_pool *pool)
+{
+	int ret = 0;
+
+	pool_lock(pool);
+	while (pool->stream && ret >= 0) {
+		ret = wait_for_some(pool);
+		if (ret == NOTHING_LEFT)
+			ret = finish(pool);
+	}
+	pool_unlock(pool);
+	return ret < 0 ? ret : 0;
+}

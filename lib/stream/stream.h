@@ -1,0 +1,107 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Blocks that are freed, but that queued work may still use.
+ *
+ * They wait in batches, each behind one fence, and a stream's batches form its
+ * lane. Until its fence has finished, a block can be reused only from its lane.
+ *
+ * Recording an event costs several times what the rest of a free does. So a
+ * stream that keeps reusing its own blocks leaves them loose, with no fence, and
+ * its next fence covers them. That needs a call that names the stream, since it
+ * may have been destroyed: whoever else wants loose blocks must drain the GPU.
+ *
+ * All is under the pool's lock.
+ */
+#ifndef LIB_STREAM_STREAM_H
+#define LIB_STREAM_STREAM_H
+
+#include "lib/block.h"
+
+#define NR_LANE_BINS 64
+
+/* A caller's stream, for the length of the call. */
+struct stream {
+	const struct backend *backend;
+	int node;
+	void *handle;
+	uint64_t id; /* 0: the driver cannot tell it from an earlier one with that handle */
+	bool capturing;
+};
+
+struct deferred {
+	struct list link; /* in a batch, or among loose, captured or spare ones */
+	struct list bin;  /* in its lane's bins, if it may be reused */
+	struct batch *batch;
+	struct block block;
+};
+
+struct batch {
+	struct list link; /* in lane->batches */
+	struct list blocks;
+	struct lane *lane;
+	struct berth_fence fence;
+	uint64_t serial;
+	unsigned int generation;
+	bool claimed; /* a thread is calling the fence, without the lock */
+	pthread_t claimer;
+};
+
+struct lane {
+	struct list link; /* in state->lanes */
+	struct stream stream;
+	struct list batches;
+	size_t nr_batches;
+	struct list loose;
+	size_t loose_bytes;
+	size_t credit; /* bytes reused since its last miss, less those left loose again */
+	struct list bins[NR_LANE_BINS];
+};
+
+struct stream_state {
+	struct list lanes;
+	struct lane *recent;
+	struct lane unordered; /* first of the lanes: callers' fences, which finish in any order */
+	struct list captured;
+	struct list spare;
+	size_t nr_spare;
+	uint64_t serial;
+};
+
+/* lib/stream/defer.c */
+
+/* Makes pool->stream if need be. NULL without memory, as for the next two. */
+struct stream_state *state_get(struct berth_pool *pool);
+struct deferred *deferred_get(struct berth_pool *pool);
+struct batch *batch_get(void);
+void deferred_put(struct stream_state *state, struct deferred *deferred);
+/* Gives the blocks on a list back to the pool. True if there were any. */
+bool deferred_release(struct berth_pool *pool, struct list *blocks);
+/* Queues @batch, whose fence is set, on @lane, and moves @blocks into it. */
+void batch_queue(struct stream_state *state, struct batch *batch, struct lane *lane,
+		 struct list *blocks);
+void batch_free(struct batch *batch);
+void state_free(struct berth_pool *pool);
+
+/* lib/stream/lane.c */
+
+void lane_init(struct lane *lane);
+struct lane *lane_find(struct stream_state *state, const struct stream *stream);
+/* Makes it if need be; NULL without memory. */
+struct lane *lane_get(struct stream_state *state, const struct stream *stream);
+/* Frees the lanes that hold nothing. */
+void lanes_prune(struct stream_state *state);
+/* Lets the lane's stream have the block again before its fence has finished. */
+void lane_offer(struct lane *lane, struct deferred *deferred);
+/* Revives an offered block that fits. 1: done; 0: there is none; or an errno. */
+int lane_reuse(struct berth_pool *pool, struct lane *lane, const struct stream *stream, size_t size,
+	       size_t align, void **ptr);
+/* A fence behind @stream's work, for lane_seal(), which puts the loose blocks behind it. */
+int lane_fence(const struct stream *stream, struct batch **batch);
+void lane_seal(struct stream_state *state, struct lane *lane, struct batch *batch);
+
+/* lib/stream/reclaim.c */
+
+/* Releases blocks until @patience fences of @lane were pending. Drops the lock meanwhile. */
+bool lane_poll(struct berth_pool *pool, struct lane *lane, size_t patience);
+
+#endif

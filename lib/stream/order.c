@@ -24,7 +24,7 @@ static int identify(const struct berth_pool *pool, void *handle, struct stream *
 	return stream->backend->stream_info(node, handle, &stream->id, &stream->capturing);
 }
 
-/* As lane_reuse(). What is wrong with the arguments is left for pool_alloc() to say. */
+/* As lane_reuse(). */
 static int reuse(struct berth_pool *pool, const struct stream *stream, size_t size, size_t align,
 		 void **ptr)
 {
@@ -32,9 +32,7 @@ static int reuse(struct berth_pool *pool, const struct stream *stream, size_t si
 	struct lane *lane;
 	int ret;
 
-	if (!pool->stream || stream->capturing || pool->state != POOL_RESIDENT)
-		return 0;
-	if (!ptr || !size || size > BLOCK_MAX || (align & (align - 1)))
+	if (!size || !pool->stream || stream->capturing || pool->state != POOL_RESIDENT)
 		return 0;
 	lane = lane_find(pool->stream, stream);
 	if (!lane)
@@ -75,8 +73,10 @@ int berth_alloc_on(struct berth_pool *pool, size_t size, size_t align, void *han
 {
 	struct stream stream;
 	void *fresh;
-	int ret = pool_enter(pool);
+	int ret = block_check_request(size, align, ptr);
 
+	if (!ret)
+		ret = pool_enter(pool);
 	if (ret)
 		return ret;
 	ret = identify(pool, handle, &stream);
@@ -85,8 +85,6 @@ int berth_alloc_on(struct berth_pool *pool, size_t size, size_t align, void *han
 	pool_unlock(pool);
 	if (likely(ret))
 		return ret < 0 ? ret : 0;
-	if (!ptr)
-		return fail(-EINVAL, "berth_alloc_on needs a place for the address");
 	ret = pool_alloc(pool, size, align, (uintptr_t)handle, &fresh, NULL);
 	if (!ret && fresh && stream.capturing)
 		ret = mark_captured(fresh);

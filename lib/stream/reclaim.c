@@ -233,16 +233,33 @@ static int finish(struct berth_pool *pool)
 	return 0;
 }
 
-int stream_destroy(struct berth_pool *pool)
+static int settle(struct berth_pool *pool)
 {
-	int ret = 0;
+	int ret = PROGRESS;
+
+	while (pool->stream && ret == PROGRESS)
+		ret = wait_for_some(pool);
+	return ret < 0 ? ret : 0;
+}
+
+int stream_settle(struct berth_pool *pool)
+{
+	int ret;
 
 	pool_lock(pool);
-	while (pool->stream && ret >= 0) {
-		ret = wait_for_some(pool);
-		if (ret == NOTHING_LEFT)
-			ret = finish(pool);
-	}
+	ret = settle(pool);
 	pool_unlock(pool);
-	return ret < 0 ? ret : 0;
+	return ret;
+}
+
+int stream_destroy(struct berth_pool *pool)
+{
+	int ret;
+
+	pool_lock(pool);
+	ret = settle(pool);
+	if (!ret && pool->stream)
+		ret = finish(pool);
+	pool_unlock(pool);
+	return ret;
 }

@@ -9,7 +9,7 @@
 /* Enough to keep malloc() out of a stream's steady state. */
 #define SPARE_MAX 64
 
-struct stream_state *state_get(struct berth_pool *pool)
+struct stream_state *stream_state_get(struct berth_pool *pool)
 {
 	struct stream_state *state = pool->stream;
 
@@ -21,28 +21,28 @@ struct stream_state *state_get(struct berth_pool *pool)
 	list_init(&state->lanes);
 	list_init(&state->captured);
 	list_init(&state->spare);
-	lane_init(&state->unordered);
+	stream_lane_init(&state->unordered);
 	list_add(&state->unordered.link, &state->lanes);
 	store_release(&pool->stream, state);
 	return state;
 }
 
 /* Nothing is deferred any more. */
-void state_free(struct berth_pool *pool)
+void stream_state_free(struct berth_pool *pool)
 {
 	struct stream_state *state = pool->stream;
 	struct deferred *deferred, *next;
 
-	lanes_prune(state);
+	stream_lanes_prune(state);
 	list_for_each_entry_safe(deferred, next, &state->spare, link)
 		free(deferred);
 	store_release(&pool->stream, NULL);
 	free(state);
 }
 
-struct deferred *deferred_get(struct berth_pool *pool)
+struct deferred *stream_deferred_get(struct berth_pool *pool)
 {
-	struct stream_state *state = state_get(pool);
+	struct stream_state *state = stream_state_get(pool);
 	struct deferred *deferred;
 
 	if (!state)
@@ -61,7 +61,7 @@ struct deferred *deferred_get(struct berth_pool *pool)
 	return deferred;
 }
 
-void deferred_put(struct stream_state *state, struct deferred *deferred)
+void stream_deferred_put(struct stream_state *state, struct deferred *deferred)
 {
 	list_del(&deferred->link);
 	list_del(&deferred->bin);
@@ -74,19 +74,19 @@ void deferred_put(struct stream_state *state, struct deferred *deferred)
 	state->nr_spare++;
 }
 
-bool deferred_release(struct berth_pool *pool, struct list *blocks)
+bool stream_deferred_release(struct berth_pool *pool, struct list *blocks)
 {
 	struct deferred *deferred, *next;
 	bool any = !list_empty(blocks);
 
 	list_for_each_entry_safe(deferred, next, blocks, link) {
 		block_release(&deferred->block);
-		deferred_put(pool->stream, deferred);
+		stream_deferred_put(pool->stream, deferred);
 	}
 	return any;
 }
 
-struct batch *batch_get(void)
+struct batch *stream_batch_get(void)
 {
 	struct batch *batch = calloc(1, sizeof(*batch));
 
@@ -97,8 +97,8 @@ struct batch *batch_get(void)
 	return batch;
 }
 
-void batch_queue(struct stream_state *state, struct batch *batch, struct lane *lane,
-		 struct list *blocks)
+void stream_batch_queue(struct stream_state *state, struct batch *batch, struct lane *lane,
+			struct list *blocks)
 {
 	struct deferred *deferred, *next;
 
@@ -113,7 +113,7 @@ void batch_queue(struct stream_state *state, struct batch *batch, struct lane *l
 	lane->nr_batches++;
 }
 
-void batch_free(struct batch *batch)
+void stream_batch_free(struct batch *batch)
 {
 	list_del(&batch->link);
 	batch->lane->nr_batches--;
@@ -123,7 +123,7 @@ void batch_free(struct batch *batch)
 /* With no memory for a record, the block stays out of use until the pool is destroyed. */
 void stream_keep_captured(struct block *block)
 {
-	struct deferred *deferred = deferred_get(block->pool);
+	struct deferred *deferred = stream_deferred_get(block->pool);
 
 	if (!deferred)
 		return;

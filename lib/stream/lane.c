@@ -9,7 +9,7 @@
 #define BIN_SHIFT 3
 #define PROBES_MAX 8
 
-void lane_init(struct lane *lane)
+void stream_lane_init(struct lane *lane)
 {
 	list_init(&lane->batches);
 	list_init(&lane->loose);
@@ -23,7 +23,7 @@ static bool lane_serves(const struct lane *lane, const struct stream *stream)
 	       (stream->id || lane->stream.handle == stream->handle);
 }
 
-struct lane *lane_find(struct stream_state *state, const struct stream *stream)
+struct lane *stream_lane_find(struct stream_state *state, const struct stream *stream)
 {
 	struct lane *lane;
 
@@ -35,22 +35,22 @@ struct lane *lane_find(struct stream_state *state, const struct stream *stream)
 	return NULL;
 }
 
-struct lane *lane_get(struct stream_state *state, const struct stream *stream)
+struct lane *stream_lane_get(struct stream_state *state, const struct stream *stream)
 {
-	struct lane *lane = lane_find(state, stream);
+	struct lane *lane = stream_lane_find(state, stream);
 
 	if (lane)
 		return lane;
 	lane = calloc(1, sizeof(*lane));
 	if (!lane)
 		return NULL;
-	lane_init(lane);
+	stream_lane_init(lane);
 	lane->stream = *stream;
 	list_add_tail(&lane->link, &state->lanes);
 	return state->recent = lane;
 }
 
-void lanes_prune(struct stream_state *state)
+void stream_lanes_prune(struct stream_state *state)
 {
 	struct lane *lane, *next;
 
@@ -71,7 +71,7 @@ static size_t bin_of(size_t capacity)
 	return ((size_t)shift << BIN_SHIFT) + (capacity >> shift);
 }
 
-void lane_offer(struct lane *lane, struct deferred *deferred)
+void stream_lane_offer(struct lane *lane, struct deferred *deferred)
 {
 	size_t bin = bin_of(block_capacity(&deferred->block));
 
@@ -116,8 +116,8 @@ static size_t least_capacity(const struct berth_pool *pool, size_t size, size_t 
 	return align_up(size, size <= SMALL_MAX && align <= SMALL_MAX ? align : EXTENT_STEP);
 }
 
-int lane_reuse(struct berth_pool *pool, struct lane *lane, const struct stream *stream, size_t size,
-	       size_t align, void **ptr)
+int stream_lane_reuse(struct berth_pool *pool, struct lane *lane, const struct stream *stream,
+		      size_t size, size_t align, void **ptr)
 {
 	struct deferred *deferred = find_fit(lane, least_capacity(pool, size, align), align);
 	struct batch *batch;
@@ -139,18 +139,18 @@ int lane_reuse(struct berth_pool *pool, struct lane *lane, const struct stream *
 		lane->loose_bytes -= capacity;
 	block_revive(&deferred->block, size, (uintptr_t)stream->handle);
 	*ptr = (void *)deferred->block.addr;
-	deferred_put(pool->stream, deferred);
+	stream_deferred_put(pool->stream, deferred);
 	if (batch && list_empty(&batch->blocks) && !batch->claimed) {
 		if (batch->fence.release)
 			batch->fence.release(batch->fence.data);
-		batch_free(batch);
+		stream_batch_free(batch);
 	}
 	return 1;
 }
 
-int lane_fence(const struct stream *stream, struct batch **result)
+int stream_lane_fence(const struct stream *stream, struct batch **result)
 {
-	struct batch *batch = batch_get();
+	struct batch *batch = stream_batch_get();
 	int ret;
 
 	if (!batch)
@@ -163,8 +163,8 @@ int lane_fence(const struct stream *stream, struct batch **result)
 	return ret;
 }
 
-void lane_seal(struct stream_state *state, struct lane *lane, struct batch *batch)
+void stream_lane_seal(struct stream_state *state, struct lane *lane, struct batch *batch)
 {
-	batch_queue(state, batch, lane, &lane->loose);
+	stream_batch_queue(state, batch, lane, &lane->loose);
 	lane->loose_bytes = 0;
 }

@@ -24,7 +24,7 @@ static int identify(const struct berth_pool *pool, void *handle, struct stream *
 	return stream->backend->stream_info(node, handle, &stream->id, &stream->capturing);
 }
 
-/* As lane_reuse(). */
+/* As stream_lane_reuse(). */
 static int reuse(struct berth_pool *pool, const struct stream *stream, size_t size, size_t align,
 		 void **ptr)
 {
@@ -34,19 +34,20 @@ static int reuse(struct berth_pool *pool, const struct stream *stream, size_t si
 
 	if (!size || !pool->stream || stream->capturing || pool->state != POOL_RESIDENT)
 		return 0;
-	lane = lane_find(pool->stream, stream);
+	lane = stream_lane_find(pool->stream, stream);
 	if (!lane)
 		return 0;
-	ret = lane_reuse(pool, lane, stream, size, max_size(align, pool->align_mask + 1), ptr);
+	ret = stream_lane_reuse(pool, lane, stream, size, max_size(align, pool->align_mask + 1),
+				ptr);
 	if (ret)
 		return ret;
 	/* The stream has moved on to other sizes, so the pool should get its loose blocks back. */
 	lane->credit = 0;
 	if (list_empty(&lane->loose))
 		return 0;
-	ret = lane_fence(stream, &batch);
+	ret = stream_lane_fence(stream, &batch);
 	if (!ret)
-		lane_seal(pool->stream, lane, batch);
+		stream_lane_seal(pool->stream, lane, batch);
 	return ret;
 }
 
@@ -129,7 +130,7 @@ static void take_over(struct deferred *deferred, struct block *block, struct lis
 static int free_on_lane(struct block *block, struct deferred *deferred, const struct stream *stream)
 {
 	struct berth_pool *pool = block->pool;
-	struct lane *lane = lane_get(pool->stream, stream);
+	struct lane *lane = stream_lane_get(pool->stream, stream);
 	size_t capacity = block_capacity(block);
 	bool reusable = is_reusable(block);
 	struct batch *batch = NULL;
@@ -140,18 +141,18 @@ static int free_on_lane(struct block *block, struct deferred *deferred, const st
 		lane->credit -= capacity;
 		lane->loose_bytes += capacity;
 	} else {
-		int ret = lane_fence(stream, &batch);
+		int ret = stream_lane_fence(stream, &batch);
 
 		if (ret)
 			return ret;
 	}
 	take_over(deferred, block, &lane->loose, stream->handle);
 	if (reusable)
-		lane_offer(lane, deferred);
+		stream_lane_offer(lane, deferred);
 	if (batch)
-		lane_seal(pool->stream, lane, batch);
+		stream_lane_seal(pool->stream, lane, batch);
 	if (lane->nr_batches > BATCHES_UNASKED)
-		lane_poll(pool, lane, FREE_PATIENCE);
+		stream_lane_poll(pool, lane, FREE_PATIENCE);
 	return 0;
 }
 
@@ -164,7 +165,7 @@ static int free_on(struct block *block, void *handle)
 
 	if (ret)
 		return ret;
-	deferred = deferred_get(pool);
+	deferred = stream_deferred_get(pool);
 	if (!deferred)
 		return fail_no_metadata();
 	if (stream.capturing || is_captured(block)) {
@@ -180,7 +181,7 @@ static int free_on(struct block *block, void *handle)
 		if (!ret)
 			return 0;
 	}
-	deferred_put(pool->stream, deferred);
+	stream_deferred_put(pool->stream, deferred);
 	return ret;
 }
 
@@ -202,20 +203,20 @@ int berth_free_on(void *ptr, void *stream)
 static int free_after(struct block *block, const struct berth_fence *fence)
 {
 	struct berth_pool *pool = block->pool;
-	struct deferred *deferred = deferred_get(pool);
-	struct batch *batch = deferred ? batch_get() : NULL;
+	struct deferred *deferred = stream_deferred_get(pool);
+	struct batch *batch = deferred ? stream_batch_get() : NULL;
 	struct stream_state *state = pool->stream;
 	DEFINE_LIST(blocks);
 
 	if (!batch) {
 		if (deferred)
-			deferred_put(state, deferred);
+			stream_deferred_put(state, deferred);
 		return fail_no_metadata();
 	}
 	batch->fence = *fence;
 	take_over(deferred, block, is_captured(block) ? &state->captured : &blocks, NULL);
-	batch_queue(state, batch, &state->unordered, &blocks);
-	lane_poll(pool, &state->unordered, FREE_PATIENCE);
+	stream_batch_queue(state, batch, &state->unordered, &blocks);
+	stream_lane_poll(pool, &state->unordered, FREE_PATIENCE);
 	return 0;
 }
 
@@ -249,7 +250,7 @@ int berth_pool_release_captured(struct berth_pool *pool)
 	if (ret)
 		return ret;
 	if (pool->stream)
-		deferred_release(pool, &pool->stream->captured);
+		stream_deferred_release(pool, &pool->stream->captured);
 	pool_unlock(pool);
 	return 0;
 }
@@ -262,7 +263,8 @@ int berth_node_drain(int node)
 	if (ret || node_is_cpu(node))
 		return ret;
 	if (!backend->drain)
-		return fail(-EOPNOTSUPP, "the queues of %s are the program's; wait on their signals",
+		return fail(-EOPNOTSUPP,
+			    "the queues of %s are the program's; wait on their signals",
 			    node_text(node).s);
 	return backend->drain(node);
 }

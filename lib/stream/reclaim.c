@@ -55,8 +55,8 @@ static int consult(struct berth_pool *pool, struct batch *batch, bool wait)
 		pthread_cond_broadcast(&pool->changed);
 	}
 	if (ret == 1) {
-		deferred_release(pool, &batch->blocks);
-		batch_free(batch);
+		stream_deferred_release(pool, &batch->blocks);
+		stream_batch_free(batch);
 	}
 	return ret;
 }
@@ -71,7 +71,7 @@ static struct batch *first_unclaimed(struct lane *lane)
 	return NULL;
 }
 
-bool lane_poll(struct berth_pool *pool, struct lane *lane, size_t patience)
+bool stream_lane_poll(struct berth_pool *pool, struct lane *lane, size_t patience)
 {
 	bool came_back = false;
 
@@ -101,8 +101,8 @@ static bool poll_lanes(struct berth_pool *pool, size_t patience)
 	struct lane *lane;
 
 	list_for_each_entry(lane, &state->lanes, link)
-		came_back |= lane_poll(pool, lane, patience);
-	lanes_prune(state);
+		came_back |= stream_lane_poll(pool, lane, patience);
+	stream_lanes_prune(state);
 	return came_back;
 }
 
@@ -133,8 +133,9 @@ static int wait_for_oldest(struct berth_pool *pool)
 		serial = batch->serial;
 		ret = consult(pool, batch, true);
 		if (ret < 0 && callers)
-			error_set("a fence on freed memory of pool \"%s\" failed: %s; the memory is kept until it finishes",
-				  pool->name, errno_text(ret).s);
+			error_set(
+				"a fence on freed memory of pool \"%s\" failed: %s; the memory is kept until it finishes",
+				pool->name, errno_text(ret).s);
 	}
 	return ret;
 }
@@ -177,7 +178,7 @@ static int wait_for_loose(struct berth_pool *pool)
 	list_for_each_entry(lane, &state->lanes, link) {
 		if (list_empty(&lane->loose))
 			continue;
-		batch = batch_get();
+		batch = stream_batch_get();
 		if (!batch)
 			return fail_no_metadata();
 		batch->fence = (struct berth_fence){ .data = (void *)(uintptr_t)lane->stream.node,
@@ -185,7 +186,7 @@ static int wait_for_loose(struct berth_pool *pool)
 						     .wait = drain_gpu };
 		list_for_each_entry(deferred, &lane->loose, link)
 			list_del(&deferred->bin);
-		batch_queue(state, batch, &state->unordered, &lane->loose);
+		stream_batch_queue(state, batch, &state->unordered, &lane->loose);
 		lane->loose_bytes = 0;
 		return consult(pool, batch, true);
 	}
@@ -226,10 +227,11 @@ bool stream_reclaim(struct berth_pool *pool, bool wait)
 static int finish(struct berth_pool *pool)
 {
 	if (pool->stream->unordered.nr_batches)
-		return fail(-EDEADLK, "a fence of pool \"%s\" cannot destroy it; do that afterwards",
+		return fail(-EDEADLK,
+			    "a fence of pool \"%s\" cannot destroy it; do that afterwards",
 			    pool->name);
-	deferred_release(pool, &pool->stream->captured);
-	state_free(pool);
+	stream_deferred_release(pool, &pool->stream->captured);
+	stream_state_free(pool);
 	return 0;
 }
 

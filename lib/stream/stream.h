@@ -70,39 +70,39 @@ struct stream_state {
 /* lib/stream/defer.c */
 
 /* Makes pool->stream if need be. NULL without memory, as for the next two. */
-struct stream_state *state_get(struct berth_pool *pool);
-struct deferred *deferred_get(struct berth_pool *pool);
-struct batch *batch_get(void);
-void deferred_put(struct stream_state *state, struct deferred *deferred);
+struct stream_state *stream_state_get(struct berth_pool *pool);
+struct deferred *stream_deferred_get(struct berth_pool *pool);
+struct batch *stream_batch_get(void);
+void stream_deferred_put(struct stream_state *state, struct deferred *deferred);
 /* Gives the blocks on a list back to the pool. True if there were any. */
-bool deferred_release(struct berth_pool *pool, struct list *blocks);
+bool stream_deferred_release(struct berth_pool *pool, struct list *blocks);
 /* Queues @batch, whose fence is set, on @lane, and moves @blocks into it. */
-void batch_queue(struct stream_state *state, struct batch *batch, struct lane *lane,
-		 struct list *blocks);
-void batch_free(struct batch *batch);
-void state_free(struct berth_pool *pool);
+void stream_batch_queue(struct stream_state *state, struct batch *batch, struct lane *lane,
+			struct list *blocks);
+void stream_batch_free(struct batch *batch);
+void stream_state_free(struct berth_pool *pool);
 
 /* lib/stream/lane.c */
 
-void lane_init(struct lane *lane);
-struct lane *lane_find(struct stream_state *state, const struct stream *stream);
+void stream_lane_init(struct lane *lane);
+struct lane *stream_lane_find(struct stream_state *state, const struct stream *stream);
 /* Makes it if need be; NULL without memory. */
-struct lane *lane_get(struct stream_state *state, const struct stream *stream);
+struct lane *stream_lane_get(struct stream_state *state, const struct stream *stream);
 /* Frees the lanes that hold nothing. */
-void lanes_prune(struct stream_state *state);
+void stream_lanes_prune(struct stream_state *state);
 /* Lets the lane's stream have the block again before its fence has finished. */
-void lane_offer(struct lane *lane, struct deferred *deferred);
+void stream_lane_offer(struct lane *lane, struct deferred *deferred);
 /* Revives an offered block that fits. 1: done; 0: there is none; or an errno. */
-int lane_reuse(struct berth_pool *pool, struct lane *lane, const struct stream *stream, size_t size,
-	       size_t align, void **ptr);
-/* A fence behind @stream's work, for lane_seal(), which puts the loose blocks behind it. */
-int lane_fence(const struct stream *stream, struct batch **batch);
-void lane_seal(struct stream_state *state, struct lane *lane, struct batch *batch);
+int stream_lane_reuse(struct berth_pool *pool, struct lane *lane, const struct stream *stream,
+		      size_t size, size_t align, void **ptr);
+/* A fence behind @stream's work, for stream_lane_seal(), which puts the loose blocks behind it. */
+int stream_lane_fence(const struct stream *stream, struct batch **batch);
+void stream_lane_seal(struct stream_state *state, struct lane *lane, struct batch *batch);
 
 /* lib/stream/reclaim.c */
 
 /* Releases blocks until @patience fences of @lane were pending. Drops the lock meanwhile. */
-bool lane_poll(struct berth_pool *pool, struct lane *lane, size_t patience);
+bool stream_lane_poll(struct berth_pool *pool, struct lane *lane, size_t patience);
 /* Unlocked. Waits for every deferred free but the captured, and releases its block. */
 int stream_settle(struct berth_pool *pool);
 

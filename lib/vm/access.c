@@ -16,7 +16,7 @@ static struct grant *find_grant(const struct view *view, int node)
 	return NULL;
 }
 
-enum berth_access view_access(const struct view *view, int node)
+enum berth_access vm_view_access(const struct view *view, int node)
 {
 	const struct grant *grant = find_grant(view, node);
 
@@ -59,7 +59,7 @@ static int unpin(struct view *view, int kind)
 	return 0;
 }
 
-int view_unpin(struct view *view)
+int vm_view_unpin(struct view *view)
 {
 	int ret = 0;
 
@@ -87,7 +87,7 @@ static int set_by_pin(struct view *view, const struct nodeset *gpus, enum berth_
 
 	if (!view->pins[kind] && access == BERTH_ACCESS_NONE)
 		return 0;
-	if (view_access(view, BERTH_CPU(0)) != BERTH_ACCESS_READ_WRITE)
+	if (vm_view_access(view, BERTH_CPU(0)) != BERTH_ACCESS_READ_WRITE)
 		return fail(
 			-EOPNOTSUPP,
 			"%s reaches a CPU node's buffer only while the CPU may write to it; grant that too, or create it on the GPU as BERTH_MEMORY_HOST",
@@ -155,7 +155,7 @@ static int set_for_view(struct view *view, const struct nodeset *set, enum berth
 	return ret ? ret : unpin_unused(view);
 }
 
-void view_checkpoint(struct view *view)
+void vm_view_checkpoint(struct view *view)
 {
 	for (size_t i = 0; i < view->nr_grants; i++)
 		view->grants[i].before = view->grants[i].access;
@@ -167,7 +167,7 @@ static void roll_back_grant(struct view *view, struct grant *grant)
 		set_for_kind(view, &(struct nodeset){ &grant->node, 1 }, grant->before);
 }
 
-void view_roll_back(struct view *view)
+void vm_view_roll_back(struct view *view)
 {
 	struct grant *cpu = find_grant(view, BERTH_CPU(0));
 
@@ -180,27 +180,27 @@ void view_roll_back(struct view *view)
 	roll_back_grant(view, cpu);
 }
 
-int views_set_access(uintptr_t start, uintptr_t end, const int *nodes, size_t count,
-		     enum berth_access access)
+int vm_views_set_access(uintptr_t start, uintptr_t end, const int *nodes, size_t count,
+			enum berth_access access)
 {
 	struct nodeset set = { 0 };
 	struct saved_error cause;
 	struct view *view;
 	int ret = nodeset_add_all(&set, nodes, count);
 
-	areas_close(&vm_views, start, end);
-	for_each_view(view, start, end) {
-		view_checkpoint(view);
+	vm_areas_close(&vm_views, start, end);
+	for_each_view(view, start, end)
+	{
+		vm_view_checkpoint(view);
 		if (!ret)
 			ret = set_for_view(view, &set, access);
 	}
 	if (ret) {
 		error_save(&cause);
-		for_each_view(view, start, end)
-			view_roll_back(view);
+		for_each_view(view, start, end) vm_view_roll_back(view);
 		error_restore(&cause);
 	}
-	areas_open(&vm_views, start, end);
+	vm_areas_open(&vm_views, start, end);
 	nodeset_clear(&set);
 	return ret;
 }
@@ -222,7 +222,7 @@ static int set_access(void *addr, size_t size, const int *nodes, size_t count,
 {
 	uintptr_t start = (uintptr_t)addr, end = start + size;
 	struct reservation *reservation;
-	int ret = reservation_find(addr, size, &reservation);
+	int ret = vm_reservation_find(addr, size, &reservation);
 
 	if (ret)
 		return ret;
@@ -232,8 +232,8 @@ static int set_access(void *addr, size_t size, const int *nodes, size_t count,
 	}
 	ret = check_no_hole(start, end);
 	if (!ret)
-		ret = views_check_whole(start, end);
-	return ret ? ret : views_set_access(start, end, nodes, count, access);
+		ret = vm_views_check_whole(start, end);
+	return ret ? ret : vm_views_set_access(start, end, nodes, count, access);
 }
 
 int berth_vm_set_access(void *addr, size_t size, const int *nodes, size_t count,
@@ -264,10 +264,10 @@ int berth_vm_get_access(const void *addr, int node, enum berth_access *access)
 	if (ret)
 		return ret;
 	vm_lock();
-	ret = reservation_find(addr, 1, &reservation);
+	ret = vm_reservation_find(addr, 1, &reservation);
 	if (!ret) {
 		view = view_first((uintptr_t)addr, (uintptr_t)addr + 1);
-		*access = view ? view_access(view, node) : BERTH_ACCESS_NONE;
+		*access = view ? vm_view_access(view, node) : BERTH_ACCESS_NONE;
 	}
 	vm_unlock();
 	return ret;

@@ -18,17 +18,17 @@ static void forget_waiters(void)
 
 DEFINE_GLOBAL_LOCK(lookup_lock, RANK_LEAF, .child = forget_waiters);
 
-void areas_lock(void)
+void vm_areas_lock(void)
 {
 	pthread_mutex_lock(&lookup_lock);
 }
 
-void areas_unlock(void)
+void vm_areas_unlock(void)
 {
 	pthread_mutex_unlock(&lookup_lock);
 }
 
-void areas_wait(void)
+void vm_areas_wait(void)
 {
 	pthread_cond_wait(&changed, &lookup_lock);
 }
@@ -39,19 +39,19 @@ static unsigned int users_of(const struct area *area)
 	return area->generation == process_generation() ? area->users : 0;
 }
 
-void area_get(struct area *area)
+void vm_area_get(struct area *area)
 {
 	area->users = users_of(area) + 1;
 	area->generation = process_generation();
 }
 
-void area_put(struct area *area)
+void vm_area_put(struct area *area)
 {
 	if (!--area->users)
 		pthread_cond_broadcast(&changed);
 }
 
-size_t areas_from(const struct areas *set, uintptr_t addr)
+size_t vm_areas_from(const struct areas *set, uintptr_t addr)
 {
 	size_t low = 0, high = set->count;
 
@@ -66,55 +66,56 @@ size_t areas_from(const struct areas *set, uintptr_t addr)
 	return low;
 }
 
-struct area *areas_first(const struct areas *set, uintptr_t start, uintptr_t end)
+struct area *vm_areas_first(const struct areas *set, uintptr_t start, uintptr_t end)
 {
-	size_t i = areas_from(set, start);
+	size_t i = vm_areas_from(set, start);
 
 	return start < end && i < set->count && set->items[i]->start < end ? set->items[i] : NULL;
 }
 
-int areas_prepare(struct areas *set)
+int vm_areas_prepare(struct areas *set)
 {
 	size_t room = max_size(FIRST_ROOM, 2 * set->room);
 	struct area **items;
 
 	if (set->count < set->room)
 		return 0;
-	areas_lock();
+	vm_areas_lock();
 	items = reallocarray(set->items, room, sizeof(*items));
 	if (items) {
 		set->items = items;
 		set->room = room;
 	}
-	areas_unlock();
+	vm_areas_unlock();
 	return items ? 0 : fail_no_metadata();
 }
 
-void areas_add(struct areas *set, struct area *area)
+void vm_areas_add(struct areas *set, struct area *area)
 {
-	size_t i = areas_from(set, area->start);
+	size_t i = vm_areas_from(set, area->start);
 
-	areas_lock();
+	vm_areas_lock();
 	memmove(set->items + i + 1, set->items + i, (set->count - i) * sizeof(*set->items));
 	set->items[i] = area;
 	set->count++;
-	areas_unlock();
+	vm_areas_unlock();
 }
 
-void areas_remove(struct areas *set, struct area *area)
+void vm_areas_remove(struct areas *set, struct area *area)
 {
-	size_t i = areas_from(set, area->start);
+	size_t i = vm_areas_from(set, area->start);
 
-	areas_lock();
+	vm_areas_lock();
 	set->count--;
 	memmove(set->items + i, set->items + i + 1, (set->count - i) * sizeof(*set->items));
 	pthread_cond_broadcast(&changed);
-	areas_unlock();
+	vm_areas_unlock();
 }
 
 static bool in_use(const struct areas *set, uintptr_t start, uintptr_t end)
 {
-	for (size_t i = areas_from(set, start); i < set->count && set->items[i]->start < end; i++)
+	for (size_t i = vm_areas_from(set, start); i < set->count && set->items[i]->start < end;
+	     i++)
 		if (users_of(set->items[i]))
 			return true;
 	return false;
@@ -122,24 +123,25 @@ static bool in_use(const struct areas *set, uintptr_t start, uintptr_t end)
 
 static void set_closed(struct areas *set, uintptr_t start, uintptr_t end, bool closed)
 {
-	for (size_t i = areas_from(set, start); i < set->count && set->items[i]->start < end; i++)
+	for (size_t i = vm_areas_from(set, start); i < set->count && set->items[i]->start < end;
+	     i++)
 		set->items[i]->closed = closed;
 }
 
 /* All at once: a copy holds one end while it looks for the other, and would wait for us. */
-void areas_close(struct areas *set, uintptr_t start, uintptr_t end)
+void vm_areas_close(struct areas *set, uintptr_t start, uintptr_t end)
 {
-	areas_lock();
+	vm_areas_lock();
 	while (in_use(set, start, end))
-		areas_wait();
+		vm_areas_wait();
 	set_closed(set, start, end, true);
-	areas_unlock();
+	vm_areas_unlock();
 }
 
-void areas_open(struct areas *set, uintptr_t start, uintptr_t end)
+void vm_areas_open(struct areas *set, uintptr_t start, uintptr_t end)
 {
-	areas_lock();
+	vm_areas_lock();
 	set_closed(set, start, end, false);
 	pthread_cond_broadcast(&changed);
-	areas_unlock();
+	vm_areas_unlock();
 }

@@ -4,7 +4,7 @@
  *
  * Each set has a lock of its owner's, held across driver calls, by whoever
  * changes it; that thread reads it freely. Copies never take that lock, so a slow
- * driver call does not stall them. They read under areas_lock(), which is brief.
+ * driver call does not stall them. They read under vm_areas_lock(), which is brief.
  */
 #ifndef LIB_VM_AREA_H
 #define LIB_VM_AREA_H
@@ -25,32 +25,32 @@ struct areas {
 };
 
 /* The index of the first area that ends after @addr, or set->count. */
-size_t areas_from(const struct areas *set, uintptr_t addr);
+size_t vm_areas_from(const struct areas *set, uintptr_t addr);
 /* The first area that overlaps [@start, @end), or NULL. */
-struct area *areas_first(const struct areas *set, uintptr_t start, uintptr_t end);
+struct area *vm_areas_first(const struct areas *set, uintptr_t start, uintptr_t end);
 
 static inline struct area *areas_at(const struct areas *set, uintptr_t addr)
 {
-	return areas_first(set, addr, addr + 1);
+	return vm_areas_first(set, addr, addr + 1);
 }
 
 /* For the thread that changes the set. */
 
-/* Makes sure that the next areas_add() has room. */
-int areas_prepare(struct areas *set);
-void areas_add(struct areas *set, struct area *area);
-void areas_remove(struct areas *set, struct area *area);
+/* Makes sure that the next vm_areas_add() has room. */
+int vm_areas_prepare(struct areas *set);
+void vm_areas_add(struct areas *set, struct area *area);
+void vm_areas_remove(struct areas *set, struct area *area);
 /* Waits until no copy uses an area in the range, and keeps new ones out until it is opened. */
-void areas_close(struct areas *set, uintptr_t start, uintptr_t end);
-void areas_open(struct areas *set, uintptr_t start, uintptr_t end);
+void vm_areas_close(struct areas *set, uintptr_t start, uintptr_t end);
+void vm_areas_open(struct areas *set, uintptr_t start, uintptr_t end);
 
 /* For copies. */
 
-void areas_lock(void);
-void areas_unlock(void);
-/* The calls below need areas_lock(). This one drops it until some area has changed. */
-void areas_wait(void);
-void area_get(struct area *area);
-void area_put(struct area *area);
+void vm_areas_lock(void);
+void vm_areas_unlock(void);
+/* The calls below need vm_areas_lock(). This one drops it until some area has changed. */
+void vm_areas_wait(void);
+void vm_area_get(struct area *area);
+void vm_area_put(struct area *area);
 
 #endif

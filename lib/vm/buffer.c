@@ -91,13 +91,13 @@ static int obtain(struct berth_buffer *buffer, size_t size, const int *fd)
 	const struct backend *backend = home->traits.backend;
 	int ret = check_home(home);
 
-	buffers_retry();
+	vm_buffers_retry();
 	if (!ret && !size)
 		ret = fail(-EINVAL, "a buffer of 0 bytes cannot be mapped; give its size");
 	if (!ret)
 		ret = vm_check_multiple("size", size, home->traits.granule);
 	if (!ret)
-		ret = areas_prepare(&handles);
+		ret = vm_areas_prepare(&handles);
 	if (!ret && fd)
 		ret = backend->import_fd(home->spec.node, *fd, size, &buffer->buffer);
 	else if (!ret)
@@ -105,7 +105,7 @@ static int obtain(struct berth_buffer *buffer, size_t size, const int *fd)
 	if (ret)
 		free_buffer(buffer);
 	else
-		areas_add(&handles, &buffer->handle);
+		vm_areas_add(&handles, &buffer->handle);
 	return ret;
 }
 
@@ -137,7 +137,7 @@ int berth_buffer_create(const struct berth_buffer_opts *opts, size_t size,
 	return ret;
 }
 
-int buffer_import(int node, int fd, size_t size, struct berth_buffer **result)
+int vm_buffer_import(int node, int fd, size_t size, struct berth_buffer **result)
 {
 	struct berth_buffer *buffer;
 	int ret = nodes_open(&node, 1);
@@ -161,7 +161,7 @@ int buffer_import(int node, int fd, size_t size, struct berth_buffer **result)
 	return ret;
 }
 
-int buffer_check(const struct berth_buffer *buffer)
+int vm_buffer_check(const struct berth_buffer *buffer)
 {
 	if (!areas_at(&handles, (uintptr_t)buffer))
 		return fail(-EINVAL,
@@ -176,7 +176,7 @@ static int give_back(struct berth_buffer *buffer)
 }
 
 /* Leaves the last error alone, since its callers succeed or fail for reasons of their own. */
-void buffers_retry(void)
+void vm_buffers_retry(void)
 {
 	struct berth_buffer *buffer, *next;
 	struct saved_error cause;
@@ -193,35 +193,35 @@ void buffers_retry(void)
 	error_restore(&cause);
 }
 
-void buffer_put(struct berth_buffer *buffer)
+void vm_buffer_put(struct berth_buffer *buffer)
 {
 	if (--buffer->refs)
 		return;
 	list_add_tail(&buffer->link, &refused);
-	buffers_retry();
+	vm_buffers_retry();
 }
 
-void buffer_disown(struct berth_buffer *buffer)
+void vm_buffer_disown(struct berth_buffer *buffer)
 {
-	areas_remove(&handles, &buffer->handle);
-	buffer_put(buffer);
+	vm_areas_remove(&handles, &buffer->handle);
+	vm_buffer_put(buffer);
 }
 
 static int release(struct berth_buffer *buffer)
 {
-	int ret = buffer_check(buffer);
+	int ret = vm_buffer_check(buffer);
 
 	if (ret)
 		return ret;
 	if (buffer->refs > 1) {
-		buffer_disown(buffer);
+		vm_buffer_disown(buffer);
 		return 0;
 	}
 	/* The caller is there to be told of a refusal, and keeps the handle to try again. */
 	ret = give_back(buffer);
 	if (ret)
 		return ret;
-	areas_remove(&handles, &buffer->handle);
+	vm_areas_remove(&handles, &buffer->handle);
 	free_buffer(buffer);
 	return 0;
 }
@@ -231,7 +231,7 @@ int berth_buffer_release(struct berth_buffer *buffer)
 	int ret;
 
 	vm_lock();
-	buffers_retry();
+	vm_buffers_retry();
 	ret = buffer ? release(buffer) : 0;
 	vm_unlock();
 	return ret;

@@ -18,7 +18,7 @@ int berth_buffer_export(struct berth_buffer *buffer, int *fd)
 	if (!fd)
 		return fail(-EINVAL, "berth_buffer_export needs a place for the descriptor");
 	vm_lock();
-	ret = buffer_check(buffer);
+	ret = vm_buffer_check(buffer);
 	if (!ret && !buffer->exportable)
 		ret = fail(-EINVAL, "the buffer is private; create it with BERTH_POOL_EXPORTABLE");
 	if (!ret)
@@ -34,7 +34,7 @@ int berth_buffer_import(int node, int fd, size_t size, struct berth_buffer **buf
 	if (!buffer)
 		return fail(-EINVAL, "berth_buffer_import needs a place for the buffer");
 	vm_lock();
-	ret = buffer_import(node, fd, size, buffer);
+	ret = vm_buffer_import(node, fd, size, buffer);
 	vm_unlock();
 	return ret;
 }
@@ -56,9 +56,9 @@ static int check_share(const struct berth_share *share)
 
 static int remove_import(struct reservation *reservation)
 {
-	int ret = views_unmap(reservation->area.start, reservation->area.end);
+	int ret = vm_views_unmap(reservation->area.start, reservation->area.end);
 
-	return ret ? ret : reservation_destroy(reservation);
+	return ret ? ret : vm_reservation_destroy(reservation);
 }
 
 /* Leaves the last error alone. */
@@ -85,13 +85,13 @@ static int map_import(struct berth_buffer *buffer, int node, struct reservation 
 	int ret = on_host ? host_local_node(&nodes[1]) : 0;
 
 	if (!ret)
-		ret = reservation_create(&buffer->home, size, align, NULL, &reservation);
+		ret = vm_reservation_create(&buffer->home, size, align, NULL, &reservation);
 	if (ret)
 		return ret;
-	ret = views_map((void *)reservation->area.start, size, buffer, 0);
+	ret = vm_views_map((void *)reservation->area.start, size, buffer, 0);
 	if (!ret)
-		ret = views_set_access(reservation->area.start, reservation->area.end, nodes,
-				       ARRAY_SIZE(nodes), BERTH_ACCESS_READ_WRITE);
+		ret = vm_views_set_access(reservation->area.start, reservation->area.end, nodes,
+					  ARRAY_SIZE(nodes), BERTH_ACCESS_READ_WRITE);
 	if (ret)
 		list_add_tail(&reservation->link, &abandoned);
 	else
@@ -103,12 +103,12 @@ static int import(const struct berth_share *share, int node, int owner, void **p
 {
 	struct reservation *reservation;
 	struct berth_buffer *buffer;
-	int ret = buffer_import(owner, share->fd, share->buffer_size, &buffer);
+	int ret = vm_buffer_import(owner, share->fd, share->buffer_size, &buffer);
 
 	if (ret)
 		return ret;
 	ret = map_import(buffer, node, &reservation);
-	buffer_disown(buffer);
+	vm_buffer_disown(buffer);
 	remove_abandoned();
 	if (ret)
 		return ret;
@@ -146,7 +146,7 @@ int berth_import(const struct berth_share *theirs, int node, void **ptr)
 
 static int find_import(void *ptr, struct reservation **reservation)
 {
-	int ret = reservation_find(ptr, 1, reservation);
+	int ret = vm_reservation_find(ptr, 1, reservation);
 
 	if (ret == -EINVAL || (!ret && (*reservation)->imported != ptr))
 		return fail(-EINVAL, "%p is not an imported block; pass what berth_import gave",
@@ -164,7 +164,7 @@ int berth_unimport(void *ptr)
 	vm_lock();
 	ret = find_import(ptr, &reservation);
 	if (!ret)
-		ret = views_drain(reservation->area.start, reservation->area.end);
+		ret = vm_views_drain(reservation->area.start, reservation->area.end);
 	if (!ret)
 		ret = find_import(ptr, &reservation);
 	if (!ret)

@@ -12,7 +12,7 @@
 static struct area *cut_at_border(struct place *place, const struct areas *set)
 {
 	uintptr_t addr = (uintptr_t)place->addr;
-	struct area *area = areas_first(set, addr, addr + place->size);
+	struct area *area = vm_areas_first(set, addr, addr + place->size);
 
 	if (!area)
 		return NULL;
@@ -29,18 +29,19 @@ static int locate_view(struct place *place, const struct reservation *reservatio
 	if (reservation->generation != process_generation())
 		return vm_fail_forked();
 	if (!area)
-		return fail(-EFAULT, "%p is reserved, but nothing is mapped there; call berth_vm_map",
+		return fail(-EFAULT,
+			    "%p is reserved, but nothing is mapped there; call berth_vm_map",
 			    place->addr);
 	if (area->closed)
 		return CLOSED;
 	view = container_of(area, struct view, area);
 	place->mapping = &view->map;
-	place->on_device = view_access(view, BERTH_CPU(0)) < needed ||
+	place->on_device = vm_view_access(view, BERTH_CPU(0)) < needed ||
 			   (view->map.buffer->memory != BERTH_MEMORY_HOST &&
 			    !node_is_cpu(view->map.buffer->node));
 	for (int kind = 0; kind < NR_NODE_KINDS; kind++)
 		place->pins[kind] = view->pins[kind];
-	area_get(area);
+	vm_area_get(area);
 	return 1;
 }
 
@@ -50,7 +51,7 @@ static int locate_pins(struct place *place)
 	int found = 0;
 
 	for (int kind = BERTH_KIND_CPU + 1; kind < NR_NODE_KINDS; kind++) {
-		areas[kind] = cut_at_border(place, &host_pins[kind]);
+		areas[kind] = cut_at_border(place, &vm_host_pins[kind]);
 		if (areas[kind] && areas[kind]->closed)
 			return CLOSED;
 	}
@@ -58,7 +59,7 @@ static int locate_pins(struct place *place)
 		if (!areas[kind])
 			continue;
 		place->pins[kind] = container_of(areas[kind], struct pin, area)->registration;
-		area_get(areas[kind]);
+		vm_area_get(areas[kind]);
 		found = 1;
 	}
 	return found;
@@ -77,20 +78,21 @@ int vm_locate(struct place *place, bool write)
 {
 	int ret;
 
-	areas_lock();
+	vm_areas_lock();
 	while ((ret = locate(place, write)) == CLOSED)
-		areas_wait();
-	areas_unlock();
+		vm_areas_wait();
+	vm_areas_unlock();
 	return ret;
 }
 
 void vm_unlocate(const struct place *place)
 {
-	areas_lock();
+	vm_areas_lock();
 	if (place->mapping)
-		area_put(&container_of(place->mapping, struct view, map)->area);
+		vm_area_put(&container_of(place->mapping, struct view, map)->area);
 	for (int kind = 0; kind < NR_NODE_KINDS && !place->mapping; kind++)
 		if (place->pins[kind])
-			area_put(areas_at(&host_pins[kind], (uintptr_t)place->pins[kind]->addr));
-	areas_unlock();
+			vm_area_put(
+				areas_at(&vm_host_pins[kind], (uintptr_t)place->pins[kind]->addr));
+	vm_areas_unlock();
 }

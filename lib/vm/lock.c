@@ -26,7 +26,7 @@ static void forget_locks(void)
 
 	list_for_each_entry_safe(lock, next, &locks, link)
 		free_lock(lock);
-	pins_forget();
+	vm_pins_forget();
 }
 
 DEFINE_GLOBAL_LOCK(list_lock, RANK_OUTER, .child = forget_locks);
@@ -45,9 +45,9 @@ static bool is_berths(uintptr_t start, uintptr_t end)
 {
 	bool found;
 
-	areas_lock();
-	found = areas_first(&vm_reservations, start, end);
-	areas_unlock();
+	vm_areas_lock();
+	found = vm_areas_first(&vm_reservations, start, end);
+	vm_areas_unlock();
 	for (start = align_down(start, INDEX_CELL); !found && start < end; start += INDEX_CELL)
 		found = index_chunk(start);
 	return found;
@@ -79,7 +79,8 @@ static int device_address(const struct host_lock *lock, const struct nodeset *no
 	for (int kind = BERTH_KIND_CPU + 1; kind < NR_NODE_KINDS; kind++) {
 		if (!nodeset_of_kind(nodes, kind).count)
 			continue;
-		for_each_pin(pin, kind, lock->start, lock->end) {
+		for_each_pin(pin, kind, lock->start, lock->end)
+		{
 			uintptr_t own = (uintptr_t)pin->registration->device_addr - pin->area.start;
 
 			if (known && own != shift)
@@ -100,7 +101,7 @@ static int update_all(uintptr_t *start, uintptr_t *end)
 	int ret = 0;
 
 	for (int kind = BERTH_KIND_CPU; kind < NR_NODE_KINDS && !ret; kind++)
-		ret = pins_update(kind, &locks, start, end);
+		ret = vm_pins_update(kind, &locks, start, end);
 	return ret;
 }
 
@@ -203,9 +204,10 @@ static int unlock_range(void *ptr, size_t size)
 	int ret;
 
 	if (!lock)
-		return fail(-EINVAL,
-			    "the %zu bytes at %p are not locked; give the range of a berth_host_lock",
-			    size, ptr);
+		return fail(
+			-EINVAL,
+			"the %zu bytes at %p are not locked; give the range of a berth_host_lock",
+			size, ptr);
 	if (lock->count > 1) {
 		lock->count--;
 		return 0;

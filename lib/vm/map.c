@@ -6,10 +6,10 @@
 #include "lib/vm/nodeset.h"
 #include "lib/vm/vm.h"
 
-int views_map(void *addr, size_t size, struct berth_buffer *buffer, size_t offset)
+int vm_views_map(void *addr, size_t size, struct berth_buffer *buffer, size_t offset)
 {
 	struct view *view;
-	int ret = areas_prepare(&vm_views);
+	int ret = vm_areas_prepare(&vm_views);
 
 	if (ret)
 		return ret;
@@ -28,13 +28,13 @@ int views_map(void *addr, size_t size, struct berth_buffer *buffer, size_t offse
 		return ret;
 	}
 	buffer->refs++;
-	areas_add(&vm_views, &view->area);
+	vm_areas_add(&vm_views, &view->area);
 	return 0;
 }
 
 static int find_own_reservation(const void *addr, size_t size, struct reservation **reservation)
 {
-	int ret = reservation_find(addr, size, reservation);
+	int ret = vm_reservation_find(addr, size, reservation);
 
 	if (!ret && (*reservation)->imported)
 		return fail(-EINVAL, "%p was imported; use berth_unimport", addr);
@@ -66,10 +66,11 @@ static int check_place(void *addr, size_t size, const struct berth_buffer *buffe
 	if (ret)
 		return ret;
 	if (backend != reservation->backend && (backend->reserve || reservation->backend->reserve))
-		return fail(-EINVAL,
-			    "%p was reserved for %s, so cannot take a buffer of %s; reserve for that",
-			    addr, node_text(reservation->spec.node).s,
-			    node_text(buffer->home.spec.node).s);
+		return fail(
+			-EINVAL,
+			"%p was reserved for %s, so cannot take a buffer of %s; reserve for that",
+			addr, node_text(reservation->spec.node).s,
+			node_text(buffer->home.spec.node).s);
 	view = view_first((uintptr_t)addr, (uintptr_t)addr + size);
 	if (view)
 		return fail(-EEXIST, "%s are already mapped at %p; unmap them first",
@@ -79,7 +80,7 @@ static int check_place(void *addr, size_t size, const struct berth_buffer *buffe
 
 static int map(void *addr, size_t size, struct berth_buffer *buffer, size_t offset)
 {
-	int ret = buffer_check(buffer);
+	int ret = vm_buffer_check(buffer);
 
 	if (!ret)
 		ret = vm_check_multiple("address", (uintptr_t)addr, buffer->home.traits.granule);
@@ -91,7 +92,7 @@ static int map(void *addr, size_t size, struct berth_buffer *buffer, size_t offs
 		ret = check_place(addr, size, buffer);
 	if (!ret)
 		ret = check_part(buffer, size, offset);
-	return ret ? ret : views_map(addr, size, buffer, offset);
+	return ret ? ret : vm_views_map(addr, size, buffer, offset);
 }
 
 int berth_vm_map(void *addr, size_t size, struct berth_buffer *buffer, size_t offset)
@@ -104,7 +105,7 @@ int berth_vm_map(void *addr, size_t size, struct berth_buffer *buffer, size_t of
 	return ret;
 }
 
-int views_check_whole(uintptr_t start, uintptr_t end)
+int vm_views_check_whole(uintptr_t start, uintptr_t end)
 {
 	struct view *cut = view_first(start, start + 1);
 
@@ -118,13 +119,14 @@ int views_check_whole(uintptr_t start, uintptr_t end)
 		    cut->map.addr);
 }
 
-int views_drain(uintptr_t start, uintptr_t end)
+int vm_views_drain(uintptr_t start, uintptr_t end)
 {
 	struct nodeset users = { 0 };
 	struct view *view;
 	int ret = 0;
 
-	for_each_view(view, start, end) {
+	for_each_view(view, start, end)
+	{
 		for (size_t i = 0; i < view->nr_grants && !ret; i++)
 			if (view->grants[i].access != BERTH_ACCESS_NONE)
 				ret = nodeset_add(&users, view->grants[i].node);
@@ -140,7 +142,7 @@ int views_drain(uintptr_t start, uintptr_t end)
 
 static int unmap_view(struct view *view)
 {
-	int ret = view_unpin(view);
+	int ret = vm_view_unpin(view);
 
 	if (!ret)
 		ret = view->map.buffer->backend->unmap(&view->map);
@@ -159,11 +161,12 @@ static void map_again(uintptr_t start, uintptr_t end)
 	struct view *view;
 
 	error_save(&cause);
-	for_each_view(view, start, end) {
+	for_each_view(view, start, end)
+	{
 		if (!view->mapped)
 			view->mapped = !view->map.buffer->backend->map(&view->map);
 		if (view->mapped)
-			view_roll_back(view);
+			vm_view_roll_back(view);
 	}
 	error_restore(&cause);
 }
@@ -176,29 +179,30 @@ static void drop_unmapped(uintptr_t start, uintptr_t end)
 		start = view->area.end;
 		if (view->mapped)
 			continue;
-		areas_remove(&vm_views, &view->area);
-		buffer_put(view->owner);
+		vm_areas_remove(&vm_views, &view->area);
+		vm_buffer_put(view->owner);
 		free(view->grants);
 		free(view);
 	}
 }
 
 /* One at a time: HIP mishandles an unmap that spans several mappings. */
-int views_unmap(uintptr_t start, uintptr_t end)
+int vm_views_unmap(uintptr_t start, uintptr_t end)
 {
 	struct view *view;
 	int ret = 0;
 
-	areas_close(&vm_views, start, end);
-	for_each_view(view, start, end) {
-		view_checkpoint(view);
+	vm_areas_close(&vm_views, start, end);
+	for_each_view(view, start, end)
+	{
+		vm_view_checkpoint(view);
 		if (!ret)
 			ret = unmap_view(view);
 	}
 	if (ret)
 		map_again(start, end);
 	drop_unmapped(start, end);
-	areas_open(&vm_views, start, end);
+	vm_areas_open(&vm_views, start, end);
 	return ret;
 }
 
@@ -212,7 +216,7 @@ static int check_unmap(void *addr, size_t size)
 	if (!view_first((uintptr_t)addr, (uintptr_t)addr + size))
 		return fail(-EINVAL, "nothing is mapped in the %s at %p; was it unmapped before?",
 			    size_text(size).s, addr);
-	return views_check_whole((uintptr_t)addr, (uintptr_t)addr + size);
+	return vm_views_check_whole((uintptr_t)addr, (uintptr_t)addr + size);
 }
 
 int berth_vm_unmap(void *addr, size_t size)
@@ -223,11 +227,11 @@ int berth_vm_unmap(void *addr, size_t size)
 	vm_lock();
 	ret = check_unmap(addr, size);
 	if (!ret)
-		ret = views_drain(start, start + size);
+		ret = vm_views_drain(start, start + size);
 	if (!ret)
 		ret = check_unmap(addr, size);
 	if (!ret)
-		ret = views_unmap(start, start + size);
+		ret = vm_views_unmap(start, start + size);
 	vm_unlock();
 	return ret;
 }

@@ -14,7 +14,7 @@
 #include "lib/addresses.h"
 #include "lib/vm/pin.h"
 
-struct areas host_pins[NR_NODE_KINDS];
+struct areas vm_host_pins[NR_NODE_KINDS];
 
 static int cpu_register(const struct memory_spec *spec __maybe_unused, void *addr, size_t size,
 			unsigned int flags __maybe_unused, struct registration **result)
@@ -94,16 +94,16 @@ static void free_pin(struct pin *pin)
 
 static int remove_pin(int kind, struct pin *pin)
 {
-	struct areas *set = &host_pins[kind];
+	struct areas *set = &vm_host_pins[kind];
 	int ret;
 
-	areas_close(set, pin->area.start, pin->area.end);
+	vm_areas_close(set, pin->area.start, pin->area.end);
 	ret = driver_of(kind)->unregister_host(pin->registration);
 	if (ret) {
-		areas_open(set, pin->area.start, pin->area.end);
+		vm_areas_open(set, pin->area.start, pin->area.end);
 		return ret;
 	}
-	areas_remove(set, &pin->area);
+	vm_areas_remove(set, &pin->area);
 	free_pin(pin);
 	return 0;
 }
@@ -138,7 +138,7 @@ static int add_pin(int node, uintptr_t start, size_t size)
 	struct memory_spec spec = { .node = node, .memory = BERTH_MEMORY_HOST };
 	int kind = BERTH_NODE_KIND(node);
 	struct pin *pin;
-	int ret = areas_prepare(&host_pins[kind]);
+	int ret = vm_areas_prepare(&vm_host_pins[kind]);
 
 	if (ret)
 		return ret;
@@ -150,7 +150,7 @@ static int add_pin(int node, uintptr_t start, size_t size)
 	if (ret)
 		free(pin);
 	else
-		areas_add(&host_pins[kind], &pin->area);
+		vm_areas_add(&vm_host_pins[kind], &pin->area);
 	return ret;
 }
 
@@ -234,7 +234,7 @@ static int update_access(int kind, const struct list *locks, struct pin *pin)
 	return ret;
 }
 
-int pins_update(int kind, const struct list *locks, uintptr_t *start, uintptr_t *end)
+int vm_pins_update(int kind, const struct list *locks, uintptr_t *start, uintptr_t *end)
 {
 	const struct host_lock *lock;
 	struct pin *pin;
@@ -243,19 +243,17 @@ int pins_update(int kind, const struct list *locks, uintptr_t *start, uintptr_t 
 	list_for_each_entry(lock, locks, link)
 		if (!ret && lock_needs(lock, kind, *start, *end))
 			ret = cover_lock(kind, lock);
-	for_each_pin(pin, kind, *start, *end)
-		if (!ret)
-			ret = update_access(kind, locks, pin);
+	for_each_pin(pin, kind, *start, *end) if (!ret) ret = update_access(kind, locks, pin);
 	return ret;
 }
 
-void pins_forget(void)
+void vm_pins_forget(void)
 {
 	for (int kind = 0; kind < NR_NODE_KINDS; kind++) {
 		struct pin *pin;
 
 		while ((pin = pin_first(kind, 0, UINTPTR_MAX))) {
-			areas_remove(&host_pins[kind], &pin->area);
+			vm_areas_remove(&vm_host_pins[kind], &pin->area);
 			if (kind == BERTH_KIND_CPU)
 				free(pin->registration);
 			free_pin(pin);

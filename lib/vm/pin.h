@@ -27,11 +27,11 @@ struct pin {
 };
 
 /* By enum berth_node_kind. */
-extern struct areas host_pins[NR_NODE_KINDS];
+extern struct areas vm_host_pins[NR_NODE_KINDS];
 
 static inline struct pin *pin_first(int kind, uintptr_t start, uintptr_t end)
 {
-	struct area *area = areas_first(&host_pins[kind], start, end);
+	struct area *area = vm_areas_first(&vm_host_pins[kind], start, end);
 
 	return area ? container_of(area, struct pin, area) : NULL;
 }
@@ -43,9 +43,9 @@ static inline struct pin *pin_first(int kind, uintptr_t start, uintptr_t end)
  * Makes the pins of @kind in a range, which it may widen, what @locks need. A failure
  * leaves the work part done, and another call goes on from there.
  */
-int pins_update(int kind, const struct list *locks, uintptr_t *start, uintptr_t *end);
+int vm_pins_update(int kind, const struct list *locks, uintptr_t *start, uintptr_t *end);
 
 /* In the child of a fork(), whose copy of the memory is known to no driver. */
-void pins_forget(void);
+void vm_pins_forget(void);
 
 #endif

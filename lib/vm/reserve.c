@@ -44,7 +44,7 @@ int vm_fail_forked(void)
 		"this memory belongs to the process that forked this one; share it with berth_buffer_export");
 }
 
-int reservation_find(const void *addr, size_t size, struct reservation **reservation)
+int vm_reservation_find(const void *addr, size_t size, struct reservation **reservation)
 {
 	struct area *area = areas_at(&vm_reservations, (uintptr_t)addr);
 	int ret = vm_check_range(addr, size);
@@ -66,21 +66,21 @@ static void forget_inherited(const struct area *fresh)
 {
 	struct area *old, *view;
 
-	while ((old = areas_first(&vm_reservations, fresh->start, fresh->end))) {
-		while ((view = areas_first(&vm_views, old->start, old->end)))
-			areas_remove(&vm_views, view);
-		areas_remove(&vm_reservations, old);
+	while ((old = vm_areas_first(&vm_reservations, fresh->start, fresh->end))) {
+		while ((view = vm_areas_first(&vm_views, old->start, old->end)))
+			vm_areas_remove(&vm_views, view);
+		vm_areas_remove(&vm_reservations, old);
 		list_del(&container_of(old, struct reservation, area)->link);
 		free(container_of(old, struct reservation, area));
 	}
 }
 
-int reservation_create(const struct home *home, size_t size, size_t align, void *hint,
-		       struct reservation **result)
+int vm_reservation_create(const struct home *home, size_t size, size_t align, void *hint,
+			  struct reservation **result)
 {
 	struct reservation *reservation;
 	void *addr;
-	int ret = areas_prepare(&vm_reservations);
+	int ret = vm_areas_prepare(&vm_reservations);
 
 	if (ret)
 		return ret;
@@ -98,7 +98,7 @@ int reservation_create(const struct home *home, size_t size, size_t align, void 
 	reservation->area = (struct area){ (uintptr_t)addr, (uintptr_t)addr + size };
 	list_init(&reservation->link);
 	forget_inherited(&reservation->area);
-	areas_add(&vm_reservations, &reservation->area);
+	vm_areas_add(&vm_reservations, &reservation->area);
 	*result = reservation;
 	return 0;
 }
@@ -114,22 +114,22 @@ static void trim_backends(void)
 	}
 }
 
-int reservation_destroy(struct reservation *reservation)
+int vm_reservation_destroy(struct reservation *reservation)
 {
 	struct area *area = &reservation->area;
 	int ret;
 
 	/* Unlisted first, as the addresses may be anyone's the moment they are free. */
-	areas_remove(&vm_reservations, area);
+	vm_areas_remove(&vm_reservations, area);
 	ret = backend_unreserve(reservation->backend, &reservation->spec, (void *)area->start,
 				area->end - area->start);
 	if (ret) {
-		areas_add(&vm_reservations, area);
+		vm_areas_add(&vm_reservations, area);
 		return ret;
 	}
 	list_del(&reservation->link);
 	free(reservation);
-	buffers_retry();
+	vm_buffers_retry();
 	if (!vm_reservations.count)
 		trim_backends();
 	return 0;
@@ -165,7 +165,7 @@ int berth_vm_reserve(int node, size_t size, size_t align, void *hint, void **add
 	ret = vm_check_multiple("size", size, home.traits.granule);
 	if (!ret) {
 		vm_lock();
-		ret = reservation_create(&home, size, align, hint, &reservation);
+		ret = vm_reservation_create(&home, size, align, hint, &reservation);
 		if (!ret)
 			*addr = (void *)reservation->area.start;
 		vm_unlock();
@@ -179,7 +179,7 @@ static int free_reservation(void *addr, size_t size)
 	struct reservation *reservation;
 	const struct area *area;
 	struct view *view;
-	int ret = reservation_find(addr, size, &reservation);
+	int ret = vm_reservation_find(addr, size, &reservation);
 
 	if (ret)
 		return ret;
@@ -193,7 +193,7 @@ static int free_reservation(void *addr, size_t size)
 	if (view)
 		return fail(-EBUSY, "%s are still mapped at %p; call berth_vm_unmap first",
 			    size_text(view->map.size).s, view->map.addr);
-	return reservation_destroy(reservation);
+	return vm_reservation_destroy(reservation);
 }
 
 int berth_vm_free(void *addr, size_t size)

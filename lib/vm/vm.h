@@ -20,7 +20,7 @@ struct reservation {
 	struct area area;
 	const struct backend *backend; /* that reserved it */
 	struct memory_spec spec;
-	void *imported; /* the block that berth_import() made it for, or NULL */
+	void *imported;	  /* the block that berth_import() made it for, or NULL */
 	struct list link; /* among failed imports that the driver refused to undo */
 	unsigned int generation;
 };
@@ -48,7 +48,7 @@ extern struct areas vm_reservations, vm_views;
 /* The first view that overlaps [@start, @end), or NULL. */
 static inline struct view *view_first(uintptr_t start, uintptr_t end)
 {
-	struct area *area = areas_first(&vm_views, start, end);
+	struct area *area = vm_areas_first(&vm_views, start, end);
 
 	return area ? container_of(area, struct view, area) : NULL;
 }
@@ -69,34 +69,34 @@ int vm_fail_forked(void);
 /* The calls below need vm_lock(). */
 
 /* A reservation for buffers of @home. */
-int reservation_create(const struct home *home, size_t size, size_t align, void *hint,
-		       struct reservation **reservation);
-int reservation_destroy(struct reservation *reservation);
-/* The one that holds all of the range. It may be called under areas_lock() instead. */
-int reservation_find(const void *addr, size_t size, struct reservation **reservation);
+int vm_reservation_create(const struct home *home, size_t size, size_t align, void *hint,
+			  struct reservation **reservation);
+int vm_reservation_destroy(struct reservation *reservation);
+/* The one that holds all of the range. It may be called under vm_areas_lock() instead. */
+int vm_reservation_find(const void *addr, size_t size, struct reservation **reservation);
 
 /* -EINVAL unless the caller still holds @buffer. */
-int buffer_check(const struct berth_buffer *buffer);
-int buffer_import(int node, int fd, size_t size, struct berth_buffer **buffer);
-/* Drops the handle; what the driver refuses to take back waits for buffers_retry(). */
-void buffer_disown(struct berth_buffer *buffer);
-void buffer_put(struct berth_buffer *buffer);
-void buffers_retry(void);
+int vm_buffer_check(const struct berth_buffer *buffer);
+int vm_buffer_import(int node, int fd, size_t size, struct berth_buffer **buffer);
+/* Drops the handle; what the driver refuses to take back waits for vm_buffers_retry(). */
+void vm_buffer_disown(struct berth_buffer *buffer);
+void vm_buffer_put(struct berth_buffer *buffer);
+void vm_buffers_retry(void);
 
-int views_map(void *addr, size_t size, struct berth_buffer *buffer, size_t offset);
+int vm_views_map(void *addr, size_t size, struct berth_buffer *buffer, size_t offset);
 /* These three take a range that cuts no view. The first drops the lock while it waits. */
-int views_drain(uintptr_t start, uintptr_t end);
-int views_unmap(uintptr_t start, uintptr_t end);
-int views_set_access(uintptr_t start, uintptr_t end, const int *nodes, size_t count,
-		     enum berth_access access);
+int vm_views_drain(uintptr_t start, uintptr_t end);
+int vm_views_unmap(uintptr_t start, uintptr_t end);
+int vm_views_set_access(uintptr_t start, uintptr_t end, const int *nodes, size_t count,
+			enum berth_access access);
 /* -EINVAL if either end of the range lies inside a view. */
-int views_check_whole(uintptr_t start, uintptr_t end);
+int vm_views_check_whole(uintptr_t start, uintptr_t end);
 
-enum berth_access view_access(const struct view *view, int node);
+enum berth_access vm_view_access(const struct view *view, int node);
 /* For a closed view: notes each node's access; and returns to that, as far as the drivers let it. */
-void view_checkpoint(struct view *view);
-void view_roll_back(struct view *view);
+void vm_view_checkpoint(struct view *view);
+void vm_view_roll_back(struct view *view);
 /* Takes away the access that GPUs have through registrations. */
-int view_unpin(struct view *view);
+int vm_view_unpin(struct view *view);
 
 #endif

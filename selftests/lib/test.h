@@ -25,6 +25,9 @@ int bytes_check(const void *ptr, size_t size, unsigned char byte);
 /* Whether the CPU faults on reading, or on writing, the byte at @ptr. */
 bool cpu_faults(void *ptr, bool write);
 
+/* From now on system call @number gives @err; if @third is not -1, only with that third argument. */
+int refuse_call(int number, long third, int err);
+
 /* Aborts if the pool gives none. */
 struct berth_pool_stats pool_stats(struct berth_pool *pool);
 

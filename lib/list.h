@@ -13,16 +13,18 @@ struct list {
 
 #define list_first_entry(head, type, member) container_of((head)->next, type, member)
 
-#define list_for_each_entry(pos, head, member)                                                   \
-	for (pos = container_of((head)->next, __typeof__(*pos), member); &pos->member != (head); \
-	     pos = container_of(pos->member.next, __typeof__(*pos), member))
+/* The object of @link, or NULL if that is the head, which lies in none. */
+#define list_entry_unless(link, head, pos, member) \
+	((link) == (head) ? NULL : container_of(link, __typeof__(*pos), member))
+
+#define list_for_each_entry(pos, head, member)                              \
+	for (pos = list_entry_unless((head)->next, head, pos, member); pos; \
+	     pos = list_entry_unless(pos->member.next, head, pos, member))
 
 /* The body may unlink and free @pos. */
-#define list_for_each_entry_safe(pos, tmp, head, member)                          \
-	for (pos = container_of((head)->next, __typeof__(*pos), member);          \
-	     &pos->member != (head) &&                                            \
-	     (tmp = container_of(pos->member.next, __typeof__(*pos), member), 1); \
-	     pos = tmp)
+#define list_for_each_entry_safe(pos, tmp, head, member)               \
+	for (pos = list_entry_unless((head)->next, head, pos, member); \
+	     pos && (tmp = list_entry_unless(pos->member.next, head, pos, member), 1); pos = tmp)
 
 static inline void list_init(struct list *head)
 {

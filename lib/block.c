@@ -194,7 +194,7 @@ static void give_up_slack(struct berth_pool *pool)
 }
 
 /* What takes waiting or other pools, and so drops the lock. True if anything came back. */
-static bool wait_for_room(struct berth_pool *pool, size_t size)
+static bool wait_for_room(struct berth_pool *pool, size_t size, int *evictions)
 {
 	bool deferred = pool->stream, own_limit = pool->limit_hit, freed;
 	struct saved_error cause;
@@ -202,7 +202,7 @@ static bool wait_for_room(struct berth_pool *pool, size_t size)
 	error_save(&cause);
 	pool_unlock(pool);
 	freed = (deferred && stream_reclaim(pool, true)) ||
-		(!own_limit && evict_make_room(pool, size));
+		(!own_limit && ++*evictions < ROOM_TRIES && evict_make_room(pool, size));
 	pool_lock(pool);
 	error_restore(&cause);
 	return freed;
@@ -211,13 +211,13 @@ static bool wait_for_room(struct berth_pool *pool, size_t size)
 static __cold int alloc_harder(struct berth_pool *pool, size_t size, size_t align, uint64_t stream,
 			       void **ptr, struct zeroed *zeroed)
 {
-	int ret, tries = 0;
+	int ret, evictions = 0;
 
 	do {
 		if (pool->state == POOL_RESIDENT)
 			give_up_slack(pool);
 		ret = try_alloc(pool, size, align, stream, ptr, zeroed);
-	} while (ret == -ENOMEM && ++tries < ROOM_TRIES && wait_for_room(pool, size));
+	} while (ret == -ENOMEM && wait_for_room(pool, size, &evictions));
 	return ret;
 }
 

@@ -31,6 +31,8 @@ bool evict_pinned(struct berth_pool *pool);
 
 /* Unlocked. Releases blocks whose fences are done, or waits for some. True if any came back. */
 bool stream_reclaim(struct berth_pool *pool, bool wait);
+/* Unlocked. Waits for every deferred free but the captured, and releases its block. */
+int stream_settle(struct berth_pool *pool);
 /* Unlocked. Waits for all fences, releases their blocks and drops pool->stream. */
 int stream_destroy(struct berth_pool *pool);
 /* Locked. Takes over a detached block whose note says that it is captured. */

@@ -272,7 +272,7 @@ int berth_pool_destroy(struct berth_pool *pool)
 	return 0;
 }
 
-/* Locks the pool, with no change under way and its caches and finished frees taken back. */
+/* Locks the pool, with no change under way and its caches and deferred frees taken back. */
 static int enter_drained(struct berth_pool *pool)
 {
 	int ret = pool_enter(pool);
@@ -281,7 +281,8 @@ static int enter_drained(struct berth_pool *pool)
 		return ret;
 	if (pool->stream) {
 		pool_unlock(pool);
-		stream_reclaim(pool, false);
+		/* A fence that fails keeps its own block, and no other. */
+		stream_settle(pool);
 		pool_lock(pool);
 	}
 	if (pool->state != POOL_EVICTED)

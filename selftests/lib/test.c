@@ -51,6 +51,24 @@ int node_usable(int node)
 	return ret ? ret : berth_pool_destroy(pool);
 }
 
+int find_peer(int node, enum berth_memory memory)
+{
+	struct berth_link_info link = { .sz = sizeof(link) };
+	struct berth_topology *topology;
+	int peer = 0;
+
+	if (BERTH_NODE_KIND(node) == BERTH_KIND_CPU)
+		return 0;
+	if (berth_topology_open(NULL, &topology))
+		abort();
+	for (int gpu = node + 1; !peer && !berth_topology_link(topology, gpu, node, 0, &link);
+	     gpu++)
+		if (memory != BERTH_MEMORY_DEVICE || link.reach != BERTH_REACH_NEVER)
+			peer = gpu;
+	berth_topology_close(topology);
+	return peer;
+}
+
 #define WINDOW (1 * MiB)
 
 static void pattern_make(uint64_t *words, size_t offset, size_t size, uint64_t seed)

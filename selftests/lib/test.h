@@ -13,6 +13,9 @@
 /* 0 if a pool can be made on @node; else why not, with berth_last_error() set. */
 int node_usable(int node);
 
+/* Another GPU that the topology says can reach @memory of the GPU @node, or 0. */
+int find_peer(int node, enum berth_memory memory);
+
 /*
  * Write and check a pattern that depends on @seed and on each byte's offset.
  * They go through berth_copy(), so they work on any memory. 0, or an errno:

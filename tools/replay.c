@@ -35,7 +35,7 @@ static const char *alloc_block(struct replay *replay, struct id_record *block)
 		return berth_alloc(replay->pool, block->size, 0, &block->ptr) ? berth_last_error() :
 										NULL;
 	cause = streams_get(&replay->streams, block->stream, &stream);
-	if (!cause && berth_alloc(replay->pool, block->size, 0, &block->ptr))
+	if (!cause && berth_alloc_on(replay->pool, block->size, 0, stream, &block->ptr))
 		cause = berth_last_error();
 	return cause;
 }
@@ -48,7 +48,7 @@ static const char *free_block(struct replay *replay, void *ptr, uint64_t stream_
 	if (!has_cap(replay, BERTH_CAP_STREAMS))
 		return berth_free(ptr) ? berth_last_error() : NULL;
 	cause = streams_get(&replay->streams, stream_id, &stream);
-	if (!cause && berth_free(ptr))
+	if (!cause && berth_free_on(ptr, stream))
 		cause = berth_last_error();
 	return cause;
 }

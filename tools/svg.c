@@ -96,5 +96,5 @@ double svg_key(FILE *out, double x, double y, const char *fill, const char *text
 {
 	svg_rect(out, x, y - 11, 12, 12, fill, NULL, NULL);
 	svg_text(out, x + 18, y, "", text);
-	return x + 18 + TEXT_ADVANCE * (double)strlen(text) + 16;
+	return x + 18 + TEXT_ADVANCE * (double)strlen(text) + 24;
 }

@@ -11,6 +11,14 @@
  */
 char *printable(const char *text);
 
+/* UTF-8, spelled in bytes because sparse reads no universal character names. */
+#define NO_BREAK_SPACE "\xc2\xa0"
+#define NARROW_NO_BREAK_SPACE "\xe2\x80\xaf"
+#define ZERO_WIDTH_SPACE "\xe2\x80\x8b"
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
+#define CURLY_APOSTROPHE "\xe2\x80\x99"
+#define TIMES_SIGN "\xc3\x97"
+
 /* These live to the end of the statement: human_size(n).s is "1.25 GiB". */
 struct label {
 	char s[64];

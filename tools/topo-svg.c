@@ -19,6 +19,8 @@
 #define CELL_MIN 17
 #define CELL_MAX 34
 #define WIDTH_MIN 740
+#define OPACITY_MIN 0.3
+#define COPY_ONLY_MARK TIMES_SIGN
 
 static const struct {
 	const char *fill, *name;
@@ -36,9 +38,10 @@ struct page {
 	FILE *out; /* NULL while measuring */
 	size_t width, cell;
 	size_t y; /* where the next part goes */
-	/* The lowest weight of each type of link, which is drawn strongest; and whether it occurs. */
-	uint64_t lightest[ARRAY_SIZE(link_styles)];
+	/* For each type of link: the range of its known weights, and whether it occurs. */
+	uint64_t lightest[ARRAY_SIZE(link_styles)], heaviest[ARRAY_SIZE(link_styles)];
 	bool occurs[ARRAY_SIZE(link_styles)];
+	bool any_copy_only;
 };
 
 static struct label tile_detail(const struct machine *machine, size_t index)
@@ -147,6 +150,11 @@ static void draw_nodes(struct page *page)
 	page->y += (alone + columns - 1) / columns * (TILE_HEIGHT + GAP);
 }
 
+static bool is_copy_only(struct berth_link_info link)
+{
+	return link.type != BERTH_LINK_NONE && link.reach == BERTH_REACH_NEVER;
+}
+
 static void survey_links(struct page *page)
 {
 	for (size_t from = 0; from < page->machine->count; from++) {
@@ -155,27 +163,44 @@ static void survey_links(struct page *page)
 
 			if (!page->occurs[link.type] || link.weight < page->lightest[link.type])
 				page->lightest[link.type] = link.weight;
+			if (link.weight != BERTH_UNKNOWN && link.weight > page->heaviest[link.type])
+				page->heaviest[link.type] = link.weight;
 			page->occurs[link.type] = true;
+			page->any_copy_only |= is_copy_only(link);
 		}
 	}
+}
+
+/* From 1 for the nearest links of a type down to OPACITY_MIN for its farthest. */
+static double opacity_of(const struct page *page, struct berth_link_info link)
+{
+	uint64_t least = page->lightest[link.type], most = page->heaviest[link.type];
+
+	if (link.type == BERTH_LINK_LOCAL || link.weight == BERTH_UNKNOWN || least >= most)
+		return 1;
+	return 1 - (1 - OPACITY_MIN) * (double)(link.weight - least) / (double)(most - least);
 }
 
 static void draw_cell(const struct page *page, size_t from, size_t to, double x, double y)
 {
 	struct berth_link_info link = machine_link(page->machine, from, to, 0);
-	double size = (double)page->cell;
-	bool far = link.weight != page->lightest[link.type];
+	double size = (double)page->cell, opacity = opacity_of(page, link);
+	struct label mark = { "" };
 	struct label tooltip = format_label("%s to %s: %s, reach %s",
 					    node_label(page->machine->nodes[from].node).s,
 					    node_label(page->machine->nodes[to].node).s,
 					    link_name(link.type), reach_name(link.reach));
 
-	fputs(far ? "<g fill-opacity=\".45\">" : "", page->out);
+	if (opacity < 1)
+		fprintf(page->out, "<g fill-opacity=\"%.2f\">", opacity);
 	svg_rect(page->out, x, y, size - 1, size - 1, link_styles[link.type].fill, NULL, tooltip.s);
-	fputs(far ? "</g>" : "", page->out);
-	if (link.type != BERTH_LINK_NONE && link.weight && link.weight < 1000)
-		svg_text(page->out, x + (size - 1) / 2, y + size / 2 + 3, "",
-			 number_label(link.weight).s);
+	fputs(opacity < 1 ? "</g>" : "", page->out);
+	if (is_copy_only(link))
+		mark = (struct label){ COPY_ONLY_MARK };
+	else if (link.type != BERTH_LINK_NONE && link.weight && link.weight < 1000)
+		mark = number_label(link.weight);
+	if (*mark.s)
+		svg_text(page->out, x + (size - 1) / 2, y + size / 2 + 3, "", mark.s);
 }
 
 static void draw_matrix(const struct page *page, size_t top)
@@ -214,6 +239,8 @@ static void draw_links(struct page *page)
 			if (page->occurs[type])
 				x = svg_key(page->out, x, page->y + 50, link_styles[type].fill,
 					    link_styles[type].name);
+		if (page->any_copy_only)
+			svg_text(page->out, x, page->y + 50, "", COPY_ONLY_MARK " copies only");
 		draw_matrix(page, top);
 	}
 	page->y = top + page->machine->count * page->cell;

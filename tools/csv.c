@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "tools/csv.h"
+#include "tools/text.h"
 
 #define DOS_END_OF_FILE 0x1a
 #define STRINGIFY(x) #x
@@ -27,7 +28,7 @@ static const char *foreign_format(const char *start)
 		{ "PK\x03\x04", "this is a workbook or a zip archive; save the sheet as CSV" },
 		{ "\xd0\xcf\x11\xe0", "this is a workbook; save the sheet as CSV" },
 		{ "\x80",
-		  "this looks like a pickle; Berth's Python package converts PyTorch snapshots" },
+		  "this looks like a pickle; convert a PyTorch snapshot with \"python3 -m berth.snapshot\"" },
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(formats); i++)
@@ -127,8 +128,10 @@ void csv_set_row(struct csv *csv, const char *text)
 	csv->cursor = csv->row;
 }
 
-/* Blanks, no-break and zero-width spaces, and byte order marks, which cat(1) leaves anywhere. */
-static const char *const paddings[] = { " ", "\t", "\u00a0", "\u200b", "\ufeff", "\xa0" };
+/* cat(1) leaves byte order marks anywhere. The last is Latin-1's no-break space. */
+static const char *const paddings[] = {
+	" ", "\t", NO_BREAK_SPACE, ZERO_WIDTH_SPACE, BYTE_ORDER_MARK, "\xa0"
+};
 
 static char *skip_padding(char *text, char delimiter)
 {

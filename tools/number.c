@@ -6,8 +6,8 @@
 #include <strings.h>
 
 #include "tools/number.h"
+#include "tools/text.h"
 
-#define DIGITS "0123456789"
 #define NUMBER_MAX 96
 
 static const char too_large[] = "does not fit in 64 bits";
@@ -41,7 +41,7 @@ static const char *parse_hex(const char *digits, uint64_t *value)
 static size_t mark_length(const char *text)
 {
 	static const char *const marks[] = {
-		",", ".", " ", "'", "_", "\u00a0", "\u202f", "\u2019"
+		",", ".", " ", "'", "_", NO_BREAK_SPACE, NARROW_NO_BREAK_SPACE, CURLY_APOSTROPHE
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(marks); i++)

@@ -8,6 +8,8 @@
 
 #include "lib/compiler.h"
 
+#define DIGITS "0123456789"
+
 /* What is known of how one source writes numbers. It decides what 4.096 and 512,000 are. */
 struct notation {
 	bool decimal_comma; /* it may write fractions with a comma */

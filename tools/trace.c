@@ -133,6 +133,18 @@ void trace_close(struct trace *trace)
 	idmap_free(&trace->live);
 }
 
+/* A spreadsheet's errors begin with # too, and their rows must not vanish. */
+static bool starts_comment(const char *field)
+{
+	static const char *const errors[] = { "#N/A",  "#DIV/0!", "#NAME?", "#NULL!",
+					      "#NUM!", "#REF!",	  "#VALUE!" };
+
+	for (size_t i = 0; *field == '#' && i < ARRAY_SIZE(errors); i++)
+		if (!strcmp(field, errors[i]))
+			return false;
+	return *field == '#';
+}
+
 /* Cuts the row into @cells. 1, or 0 for one that holds no event. */
 static int read_cells(struct trace *trace, const char **cells)
 {
@@ -144,7 +156,7 @@ static int read_cells(struct trace *trace, const char **cells)
 	for (int column = 0; column < COLUMN_COUNT; column++)
 		cells[column] = "";
 	while ((ret = csv_next_field(&trace->csv, trace->delimiter, true, &field)) > 0) {
-		if (!count++ && *field == '#')
+		if (!count++ && starts_comment(field))
 			return 0;
 		if (*field && count > trace->width)
 			return refuse(trace,
@@ -254,6 +266,8 @@ static int read_event(struct trace *trace, const char **cells, struct trace_even
 	uint64_t id = 0;
 
 	trace->line = trace->csv.line;
+	if (!*cells[COLUMN_OP])
+		return refuse(trace, "the op is missing; each row is an alloc or a free");
 	if (!alloc && strcasecmp(cells[COLUMN_OP], "free"))
 		return refuse(trace, "op \"%s\" is neither alloc nor free",
 			      excerpt(cells[COLUMN_OP]).s);

@@ -256,7 +256,7 @@ static int run(int argc, char **argv)
 		return status;
 	if (argc - optind != 1)
 		return usage_error("where takes one process id");
-	if (argv[optind][strspn(argv[optind], "0123456789")] ||
+	if (argv[optind][strspn(argv[optind], DIGITS)] ||
 	    parse_whole(argv[optind], &(struct notation){ 0 }, &where.pid) || !where.pid)
 		return usage_error("\"%s\" is not a process id; pgrep finds one by name",
 				   excerpt(argv[optind]).s);

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "tools/doctor.h"
+#include "tools/number.h"
 
 static const struct vendor {
 	enum berth_node_kind kind;
@@ -31,51 +32,90 @@ static void explain_absence(struct doctor *doctor, const struct vendor *vendor)
 		ret ? berth_last_error() : "the driver starts, but lists no GPU");
 }
 
-static void report_working(struct doctor *doctor, const struct vendor *vendor, const bool *working,
-			   uint64_t common_caps)
+/* What became of one vendor's GPUs. The arrays follow the machine's nodes. */
+struct outcome {
+	bool *working;
+	uint64_t common_caps;
+	bool *failing; /* those not yet reported, which fail like @cause */
+	char cause[KiB];
+};
+
+/* One fault, such as a missing group, fails each GPU in the same words but for its numbers. */
+static bool fail_alike(const char *a, const char *b)
 {
-	char *list = machine_node_list(&doctor->machine, working);
+	for (;; a++, b++) {
+		a += strspn(a, DIGITS);
+		b += strspn(b, DIGITS);
+		if (*a != *b || !*a)
+			return *a == *b;
+	}
+}
+
+static void report_failing(struct doctor *doctor, const struct vendor *vendor,
+			   struct outcome *outcome)
+{
+	char *list = machine_node_list(&doctor->machine, outcome->failing);
+
+	if (*list)
+		finding(doctor, vendor->check, VERDICT_PROBLEM, vendor->remedy, "%s: %s", list,
+			outcome->cause);
+	memset(outcome->failing, 0, doctor->machine.count * sizeof(*outcome->failing));
+	free(list);
+}
+
+static void report_working(struct doctor *doctor, const struct vendor *vendor,
+			   const struct outcome *outcome)
+{
+	char *list = machine_node_list(&doctor->machine, outcome->working);
 
 	if (*list)
 		finding(doctor, vendor->check, VERDICT_OK, NULL,
 			"%s: allocated, written and read back", list);
-	if (!(common_caps & BERTH_CAP_EXPORT))
+	if (!(outcome->common_caps & BERTH_CAP_EXPORT))
 		finding(doctor, vendor->check, VERDICT_WARNING, vendor->upgrade,
 			"this driver cannot share GPU memory with other processes");
 	free(list);
 }
 
+static void try_gpu(struct doctor *doctor, const struct vendor *vendor, size_t index,
+		    struct outcome *outcome)
+{
+	struct berth_pool_opts opts = { .node = doctor->machine.nodes[index].node };
+	struct trial trial;
+	const char *cause = try_pool(&opts, false, &trial);
+
+	if (!cause) {
+		outcome->working[index] = true;
+		outcome->common_caps &= trial.caps;
+		return;
+	}
+	if (!fail_alike(cause, outcome->cause)) {
+		report_failing(doctor, vendor, outcome);
+		snprintf(outcome->cause, sizeof(outcome->cause), "%s", cause);
+	}
+	outcome->failing[index] = true;
+}
+
 static void check_vendor(struct doctor *doctor, const struct vendor *vendor)
 {
 	const struct machine *machine = &doctor->machine;
-	bool *working = must_have(calloc(machine->count + 1, sizeof(*working)));
-	uint64_t common_caps = UINT64_MAX;
-	char last_cause[KiB] = "";
-	size_t listed = 0;
+	struct outcome outcome = { .working = machine_new_marks(machine),
+				   .common_caps = UINT64_MAX,
+				   .failing = machine_new_marks(machine) };
+	bool listed = false;
 
 	for (size_t i = 0; i < machine->count; i++) {
-		struct berth_pool_opts opts = { .node = machine->nodes[i].node };
-		uint64_t caps = UINT64_MAX;
-		const char *cause;
-
-		if (BERTH_NODE_KIND(opts.node) != (int)vendor->kind)
+		if (BERTH_NODE_KIND(machine->nodes[i].node) != (int)vendor->kind)
 			continue;
-		listed++;
-		cause = try_pool(&opts, false, &caps);
-		working[i] = !cause;
-		common_caps &= caps;
-		/* A driver that does not start fails every GPU in the same words. */
-		if (cause && strcmp(cause, last_cause)) {
-			finding(doctor, vendor->check, VERDICT_PROBLEM, vendor->remedy, "%s",
-				cause);
-			snprintf(last_cause, sizeof(last_cause), "%s", cause);
-		}
+		listed = true;
+		try_gpu(doctor, vendor, i, &outcome);
 	}
-	if (listed)
-		report_working(doctor, vendor, working, common_caps);
-	else
+	report_failing(doctor, vendor, &outcome);
+	report_working(doctor, vendor, &outcome);
+	if (!listed)
 		explain_absence(doctor, vendor);
-	free(working);
+	free(outcome.working);
+	free(outcome.failing);
 }
 
 void check_gpus(struct doctor *doctor)

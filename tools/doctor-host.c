@@ -25,8 +25,8 @@ static bool read_line(const char *path, char *line, int size)
 
 static void check_pool(struct doctor *doctor)
 {
-	uint64_t caps;
-	const char *cause = try_pool(&(struct berth_pool_opts){ 0 }, false, &caps);
+	struct trial trial;
+	const char *cause = try_pool(&(struct berth_pool_opts){ 0 }, false, &trial);
 
 	if (cause)
 		finding(doctor, "host", VERDICT_PROBLEM,
@@ -39,8 +39,7 @@ static void check_pool(struct doctor *doctor)
 static void check_nodes(struct doctor *doctor)
 {
 	const struct machine *machine = &doctor->machine;
-	bool *usable = must_have(calloc(machine->count + 1, 2 * sizeof(*usable)));
-	bool *barred = usable + machine->count;
+	bool *usable = machine_new_marks(machine), *barred = machine_new_marks(machine);
 	const char *note;
 	char *list;
 
@@ -60,6 +59,7 @@ static void check_nodes(struct doctor *doctor)
 			"the cpuset forbids the memory of %s", list);
 	free(list);
 	free(usable);
+	free(barred);
 	for (size_t i = 0; (note = berth_topology_note(machine->topology, i)); i++)
 		finding(doctor, "topology", VERDICT_OK, NULL, "note: %s", note);
 }

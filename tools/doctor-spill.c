@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: MIT
 #include <errno.h>
-#include <fcntl.h>
 #include <linux/io_uring.h>
 #include <linux/magic.h>
 #include <string.h>
@@ -27,39 +26,31 @@ static void check_io_uring(struct doctor *doctor)
 	finding(doctor, "io_uring", VERDICT_OK, NULL, "a ring can be set up");
 }
 
-/* Where unnamed files are refused too, there is no telling without leaving one behind. */
-static bool refuses_direct_io(const char *dir)
-{
-	int fd = open(dir, O_TMPFILE | O_RDWR | O_DIRECT | O_CLOEXEC, 0600);
-
-	if (fd >= 0)
-		close(fd);
-	return fd < 0 && errno == EINVAL;
-}
-
 static void check_folder(struct doctor *doctor)
 {
 	const char *dir = doctor->spill_dir, *cause;
 	struct statfs info;
-	uint64_t caps;
+	struct trial trial;
 
 	if (statfs(dir, &info)) {
 		finding(doctor, "spill", VERDICT_PROBLEM, CHOOSE_ANOTHER, "%s: %s", dir,
 			strerror(errno));
 		return;
 	}
-	cause = try_pool(&(struct berth_pool_opts){ .spill_dir = dir }, true, &caps);
+	cause = try_pool(&(struct berth_pool_opts){ .spill_dir = dir }, true, &trial);
 	if (cause)
 		finding(doctor, "spill", VERDICT_PROBLEM, CHOOSE_ANOTHER, "%s", cause);
 	else if (info.f_type == TMPFS_MAGIC || info.f_type == RAMFS_MAGIC)
 		finding(doctor, "spill", VERDICT_WARNING, CHOOSE_ANOTHER,
 			"%s is on %s, so a spill there frees no RAM", dir,
 			info.f_type == TMPFS_MAGIC ? "tmpfs" : "ramfs");
-	else if (refuses_direct_io(dir))
+	else if (!(trial.io & BERTH_IO_DIRECT))
 		finding(doctor, "spill", VERDICT_WARNING, CHOOSE_ANOTHER,
 			"%s refuses O_DIRECT, so spills pass through the page cache", dir);
 	else
-		finding(doctor, "spill", VERDICT_OK, NULL, "%s: spilled and restored; %s free", dir,
+		finding(doctor, "spill", VERDICT_OK, NULL,
+			"%s: spilled and restored by %s; %s free", dir,
+			trial.io & BERTH_IO_URING ? "io_uring" : "plain I/O",
 			human_size((uint64_t)info.f_bavail * info.f_frsize).s);
 }
 

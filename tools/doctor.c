@@ -61,23 +61,26 @@ void finding(struct doctor *doctor, const char *check, enum verdict verdict, con
 	free(shown);
 }
 
-static const char *try_block(struct berth_pool *pool, bool spill, uint64_t *caps)
+static const char *try_block(struct berth_pool *pool, bool spill, struct trial *trial)
 {
 	struct berth_pool_info info = { .sz = sizeof(info) };
+	struct berth_evict_info evict = { .sz = sizeof(evict) };
 	struct id_record block = { .line = 1, .size = 16 * KiB };
 	const char *cause;
 
 	if (berth_pool_info(pool, &info) || berth_alloc(pool, block.size, 0, &block.ptr))
 		return berth_last_error();
-	*caps = info.caps;
+	trial->caps = info.caps;
 	cause = verify_write(&block, false);
 	if (!cause && spill &&
-	    (berth_pool_evict(pool, BERTH_TIER_DISK) || berth_pool_restore(pool)))
+	    (berth_pool_evict(pool, BERTH_TIER_DISK) || berth_pool_restore(pool) ||
+	     berth_pool_evict_info(pool, &evict)))
 		cause = berth_last_error();
+	trial->io = evict.io;
 	return cause ?: verify_pattern(&block, false);
 }
 
-const char *try_pool(struct berth_pool_opts *opts, bool spill, uint64_t *caps)
+const char *try_pool(struct berth_pool_opts *opts, bool spill, struct trial *trial)
 {
 	struct berth_pool *pool = NULL;
 	static char kept[KiB];
@@ -85,7 +88,7 @@ const char *try_pool(struct berth_pool_opts *opts, bool spill, uint64_t *caps)
 
 	opts->sz = sizeof(*opts);
 	opts->name = "doctor";
-	cause = berth_pool_create(opts, &pool) ? berth_last_error() : try_block(pool, spill, caps);
+	cause = berth_pool_create(opts, &pool) ? berth_last_error() : try_block(pool, spill, trial);
 	if (cause)
 		snprintf(kept, sizeof(kept), "%s", cause);
 	if (berth_pool_destroy(pool) && !cause)

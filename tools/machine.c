@@ -52,6 +52,11 @@ struct berth_link_info machine_link(const struct machine *machine, size_t from, 
 	return link;
 }
 
+bool *machine_new_marks(const struct machine *machine)
+{
+	return must_have(calloc(machine->count + 1, sizeof(bool)));
+}
+
 char *machine_node_list(const struct machine *machine, const bool *chosen)
 {
 	char *list = must_have(calloc(machine->count + 1, BERTH_NODE_NAME_MAX + 2)), *end = list;

@@ -27,6 +27,8 @@ static inline bool is_cpu(const struct berth_node_info *node)
 	return BERTH_NODE_KIND(node->node) == BERTH_KIND_CPU;
 }
 
+/* A flag for each node, all clear. The caller frees them. */
+bool *machine_new_marks(const struct machine *machine);
 /* "cpu0, amd0-3, amd6" for the nodes that @chosen marks. The caller frees it. */
 char *machine_node_list(const struct machine *machine, const bool *chosen);
 /* From 1, in order of appearance; 0 for a node in no hive. */

@@ -69,11 +69,6 @@ static size_t next_group(const struct machine *machine, alike_fn *alike, size_t 
 	return first;
 }
 
-static bool *new_marks(const struct machine *machine)
-{
-	return must_have(calloc(machine->count + 1, sizeof(bool)));
-}
-
 static void add_node_list(struct table *table, const struct machine *machine, const bool *chosen)
 {
 	char *list = machine_node_list(machine, chosen);
@@ -133,7 +128,7 @@ static void print_regions(const struct machine *machine)
 {
 	static const char *const headings[] = { "REGIONS OF",  "HEAP",	">SIZE", ">GRANULE",
 						"POOL MEMORY", "GRAIN", NULL };
-	bool *done = new_marks(machine), *group = new_marks(machine);
+	bool *done = machine_new_marks(machine), *group = machine_new_marks(machine);
 	struct table table = { headings };
 	size_t node;
 
@@ -181,7 +176,7 @@ static bool are_twins(const struct machine *machine, size_t from __maybe_unused,
 static void add_links(struct table *table, const struct machine *machine, size_t from,
 		      const bool *twins)
 {
-	bool *done = new_marks(machine), *group = new_marks(machine);
+	bool *done = machine_new_marks(machine), *group = machine_new_marks(machine);
 	size_t to, rows = 0;
 
 	done[from] = true;
@@ -213,7 +208,7 @@ static void print_links(const struct machine *machine)
 	static const char *const headings[] = { "LINKS FROM",	    "TYPE",	  ">HOPS",
 						">WEIGHT",	    ">BANDWIDTH", "REACH",
 						"TO THE MEMORY OF", NULL };
-	bool *done = new_marks(machine), *twins = new_marks(machine);
+	bool *done = machine_new_marks(machine), *twins = machine_new_marks(machine);
 	struct table table = { headings };
 	size_t from;
 

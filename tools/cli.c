@@ -98,6 +98,19 @@ int option_node(const char *text, int *node)
 	return 0;
 }
 
+int option_svg_path(const char *text, const char **path)
+{
+	static const char *const others[] = { ".png", ".jpg", ".jpeg", ".gif", ".pdf", ".csv" };
+	const char *suffix = strrchr(text, '.');
+
+	for (size_t i = 0; suffix && i < ARRAY_SIZE(others); i++)
+		if (!strcasecmp(suffix, others[i]))
+			return usage_error("--%s writes SVG, not %s; name a .svg file",
+					   current_option, suffix);
+	*path = text;
+	return 0;
+}
+
 int option_choice(const char *text, const char *const *choices, int *index)
 {
 	struct label list = { "" };

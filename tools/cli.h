@@ -54,6 +54,7 @@ int parse_options(int argc, char **argv, const struct option *options, bool in_o
 int option_size(const char *text, uint64_t *bytes);  /* more than 0 */
 int option_count(const char *text, uint64_t *count); /* likewise */
 int option_node(const char *text, int *node);
+int option_svg_path(const char *text, const char **path);
 /* @choices ends with NULL. */
 int option_choice(const char *text, const char *const *choices, int *index);
 

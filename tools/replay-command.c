@@ -71,6 +71,7 @@ struct args {
 	struct replay replay;
 	struct plot plot;
 	const char *plot_path;
+	const char *eviction_option; /* one that needs --evict-every */
 	bool json;
 };
 
@@ -80,6 +81,8 @@ static int take_option(void *data, int option, const char *value)
 	struct replay *replay = &args->replay;
 	int choice = 0, ret = 0;
 
+	if (option == OPTION_TIER || option == OPTION_RAM_LIMIT || option == OPTION_SPILL_DIR)
+		args->eviction_option = options[option - OPTION_FIRST].name;
 	switch (option) {
 	case OPTION_NODE:
 		return option_node(value, &replay->opts.node);
@@ -109,9 +112,8 @@ static int take_option(void *data, int option, const char *value)
 		replay->opts.spill_dir = value;
 		break;
 	case OPTION_PLOT:
-		args->plot_path = value;
 		replay->plot = &args->plot;
-		break;
+		return option_svg_path(value, &args->plot_path);
 	case OPTION_JSON:
 		args->json = true;
 		break;
@@ -265,6 +267,8 @@ static int run(int argc, char **argv)
 		return usage_error("replay needs a trace file, or \"-\" for standard input");
 	if (optind + 1 < argc)
 		return usage_error("replay takes one trace; \"%s\" is a second", argv[optind + 1]);
+	if (args.eviction_option && !args.replay.evict_every)
+		report("warning: --%s does nothing without --evict-every", args.eviction_option);
 	if (!strcmp(argv[optind], "-")) {
 		args.replay.name = "<stdin>";
 		return replay_file(&args, stdin);

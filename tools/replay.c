@@ -178,8 +178,10 @@ int replay_run(struct replay *replay, FILE *file)
 	if (trace_open(&replay->trace, file)) {
 		status = stop(replay, "", replay->trace.error);
 	} else {
-		streams_load(&replay->streams, replay->opts.node);
-		status = play_in_new_pool(replay);
+		const char *cause = streams_load(&replay->streams, replay->opts.node);
+
+		status = cause ? job_error("%s: %s", node_label(replay->opts.node).s, cause) :
+				 play_in_new_pool(replay);
 		streams_close(&replay->streams);
 	}
 	trace_close(&replay->trace);

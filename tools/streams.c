@@ -30,11 +30,15 @@ static void *load_hip(void)
 	return library;
 }
 
-void streams_load(struct streams *streams, int node)
+const char *streams_load(struct streams *streams, int node)
 {
 	*streams = (struct streams){ .node = node };
-	if (BERTH_NODE_KIND(node) == BERTH_KIND_HIP)
-		streams->library = load_hip();
+	if (BERTH_NODE_KIND(node) != BERTH_KIND_HIP)
+		return NULL;
+	streams->library = load_hip();
+	if (!streams->library)
+		return "cannot load libamdhip64.so; add its folder to LD_LIBRARY_PATH, or use amdN, which needs no HIP";
+	return NULL;
 }
 
 static const char *start_hip(struct streams *streams)
@@ -76,7 +80,7 @@ static const char *start_cuda(struct streams *streams)
 const char *streams_start(struct streams *streams)
 {
 	if (BERTH_NODE_KIND(streams->node) == BERTH_KIND_HIP)
-		return streams->library ? start_hip(streams) : "cannot load libamdhip64.so";
+		return start_hip(streams);
 	streams->library = dlopen("libcuda.so.1", RTLD_NOW);
 	return streams->library ? start_cuda(streams) : dlerror();
 }

@@ -18,10 +18,13 @@ struct streams {
 	struct idmap by_id;
 };
 
-/* Loads the runtime of a HIP node, which Berth expects to find in the process. */
-void streams_load(struct streams *streams, int node);
+/*
+ * Loads the runtime of a HIP node, which Berth expects to find in the process.
+ * This and the next two return NULL, or the cause of their failure.
+ */
+const char *streams_load(struct streams *streams, int node);
 
-/* Once the node is known to work. These return NULL, or the cause of their failure. */
+/* Once the node is known to work. */
 const char *streams_start(struct streams *streams);
 const char *streams_get(struct streams *streams, uint64_t id, void **stream);
 

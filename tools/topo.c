@@ -39,7 +39,7 @@ static int take_option(void *data, int option, const char *value)
 	if (option == OPTION_JSON)
 		args->json = true;
 	else if (option == OPTION_SVG)
-		args->svg_path = value;
+		return option_svg_path(value, &args->svg_path);
 	else if (*value)
 		args->root = value;
 	else

@@ -22,7 +22,10 @@ seed() {
 	local target=$1 text count=0
 	shift
 	mkdir -p "$target"
-	for text; do printf '%b' "$text" >"$target/$((count++))"; done
+	for text; do
+		printf '%b' "$text" >"$target/$count"
+		count=$((count + 1))
+	done
 }
 
 # The sizes and ids that matter are too long to come by chance.

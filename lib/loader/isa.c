@@ -2,9 +2,8 @@
 /* AMD GPU target names, and which GPUs run code built for them. */
 #include <string.h>
 
-#include <berth/loader.h>
-
-#include "lib/error.h"
+#include "lib/loader/loader.h"
+#include "lib/node.h"
 #include "lib/sized.h"
 
 #define TRIPLE "amdgcn-amd-amdhsa--"
@@ -116,4 +115,57 @@ int berth_isa_parse(const char *name, struct berth_isa *isa)
 	if (ret)
 		return fail_in(ret, "ISA \"%.80s\"", name);
 	return sized_out(isa, &parsed);
+}
+
+static bool runs_on(const char *processor, const char *target)
+{
+	const struct family *family = family_of(target, strlen(target));
+
+	return !strcmp(processor, target) ||
+	       (family && family->generic && !strcmp(processor, family->generic));
+}
+
+static int check_feature(const char *name, enum berth_isa_feature wanted, int node, bool on)
+{
+	if (wanted != (on ? BERTH_ISA_OFF : BERTH_ISA_ON))
+		return 0;
+	return fail(-ENOEXEC, "the code needs %s%c, but %s has %s%c; build it for that or for both",
+		    name, on ? '-' : '+', node_text(node).s, name, on ? '+' : '-');
+}
+
+static int check_node(const struct berth_isa *isa, const struct berth_node_info *info)
+{
+	int ret;
+
+	if (!info->target || !runs_on(isa->processor, info->target))
+		return fail(-ENOEXEC, "the code is for %s, but %s is %s; load code built for it",
+			    isa->processor, node_text(info->node).s,
+			    info->target ? info->target : "not a known GPU");
+	ret = check_feature("sramecc", isa->sramecc, info->node, info->flags & BERTH_NODE_SRAMECC);
+	if (ret)
+		return ret;
+	return check_feature("xnack", isa->xnack, info->node, info->flags & BERTH_NODE_XNACK);
+}
+
+int berth_isa_supported(const struct berth_isa *isa, int node)
+{
+	struct berth_topology *topology;
+	struct berth_node_info info;
+	struct berth_isa ours;
+	int ret;
+
+	ret = sized_in(&ours, isa);
+	if (ret)
+		return ret;
+	if (!family_of(ours.processor, strnlen(ours.processor, sizeof(ours.processor))) ||
+	    (ours.flags & ~BERTH_ISA_GENERIC) || (unsigned int)ours.sramecc > BERTH_ISA_ON ||
+	    (unsigned int)ours.xnack > BERTH_ISA_ON)
+		return fail(-EINVAL, "isa is not a known ISA; fill it in with berth_isa_parse()");
+
+	ret = loader_describe_node(node, &topology, &info);
+	if (ret)
+		return ret;
+	ret = check_node(&ours, &info);
+	berth_topology_close(topology);
+	return ret;
 }

@@ -1,0 +1,44 @@
+/* SPDX-License-Identifier: MIT */
+/* A loader: the pools behind one node's segments, and the runtime's operations. */
+#ifndef LIB_LOADER_LOADER_H
+#define LIB_LOADER_LOADER_H
+
+#include <pthread.h>
+
+#include <berth/loader.h>
+
+#include "lib/list.h"
+
+/* Where a segment lives. Each has a pool, made for its first segment. */
+enum segment_home {
+	HOME_PROGRAM,
+	HOME_HOST_DATA,
+	HOME_HOST_CODE,
+	HOME_DEVICE_DATA,
+	HOME_DEVICE_CODE,
+	NR_HOMES,
+};
+
+struct berth_loader {
+	struct berth_loader_opts opts;
+	bool full_profile;
+	int *peers; /* the other GPUs of the node's kind */
+	size_t peer_count;
+
+	/* Guards what follows, and each segment's state. Never held across an operation. */
+	pthread_mutex_t lock;
+	struct berth_pool *pools[NR_HOMES];
+	struct list segments;
+};
+
+/* @info's strings live until the caller closes @topology. Starts no other kind's driver. */
+int loader_describe_node(int node, struct berth_topology **topology, struct berth_node_info *info);
+
+int loader_pool(struct berth_loader *loader, enum segment_home home, struct berth_pool **pool);
+
+/* Turns the result of the runtime's operation @name into ours. */
+int loader_operation_result(const struct berth_loader *loader, const char *name, int ret);
+
+int loader_free_segments(struct berth_loader *loader);
+
+#endif

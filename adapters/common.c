@@ -1,0 +1,52 @@
+// SPDX-License-Identifier: MIT
+#include "adapters/common.h"
+#include "lib/pool.h"
+
+uint64_t pool_ticket(const struct berth_pool *pool)
+{
+	return pool->id;
+}
+
+struct berth_pool *ticket_pool(uint64_t ticket)
+{
+	return ticket ? pool_find(ticket) : NULL;
+}
+
+int pool_serves(struct berth_pool *pool, int node)
+{
+	struct berth_pool_info info = { .sz = sizeof(info) };
+	char home[BERTH_NODE_NAME_MAX], wanted[BERTH_NODE_NAME_MAX];
+	int ret = berth_pool_info(pool, &info);
+
+	if (ret || (node == BERTH_HOST ? info.caps & BERTH_CAP_CPU_ACCESS : info.node == node))
+		return ret;
+	berth_node_name(info.node, home, sizeof(home));
+	if (node == BERTH_HOST)
+		return fail(-EINVAL,
+			    "the CPU cannot reach pool \"%s\" on %s; use a pool of host memory",
+			    info.name, home);
+	berth_node_name(node, wanted, sizeof(wanted));
+	return fail(-EINVAL, "pool \"%s\" is on %s, not %s; use a pool on that GPU", info.name,
+		    home, wanted);
+}
+
+int device_node(enum berth_node_kind kind, int device, int *node)
+{
+	if (device != BERTH_NODE_INDEX(device))
+		return fail(-EINVAL, "%d is not a device number; they count from 0", device);
+	*node = BERTH_NODE(kind, device);
+	return 0;
+}
+
+void free_after_or_wait(void *ptr, const struct berth_fence *fence)
+{
+	int ret = berth_free_after(ptr, fence);
+
+	if (!ret)
+		return;
+	/* With no room to remember the fence, the block can still be freed the slow way. */
+	if (ret == -ENOMEM && !fence->wait(fence->data))
+		berth_free(ptr);
+	if (fence->release)
+		fence->release(fence->data);
+}

@@ -1,0 +1,24 @@
+/* SPDX-License-Identifier: MIT */
+/* What the adapters share. */
+#ifndef ADAPTERS_COMMON_H
+#define ADAPTERS_COMMON_H
+
+#include <berth/adapters.h>
+
+#include "lib/error.h"
+
+/* A name for a pool that may be destroyed meanwhile. It is never 0, and never reused. */
+uint64_t pool_ticket(const struct berth_pool *pool);
+/* NULL once the pool is gone. Sets no error. */
+struct berth_pool *ticket_pool(uint64_t ticket);
+
+/* Whether memory from @pool can be handed to @node: a GPU, or BERTH_HOST. */
+int pool_serves(struct berth_pool *pool, int node);
+
+/* The node behind a framework's device number. */
+int device_node(enum berth_node_kind kind, int device, int *node);
+
+/* berth_free_after() for callers that cannot report failure. It always releases @fence. */
+void free_after_or_wait(void *ptr, const struct berth_fence *fence);
+
+#endif

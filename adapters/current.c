@@ -1,0 +1,218 @@
+// SPDX-License-Identifier: MIT
+/*
+ * The current pool. Stacks and defaults hold tickets, not pointers, so
+ * destroying a pool needs no word to the threads that have it pushed.
+ */
+#include <stdlib.h>
+
+#include "adapters/common.h"
+#include "lib/fork.h"
+
+struct pushed {
+	struct pushed *below;
+	int node;
+	uint64_t ticket;
+};
+
+/* Never freed, so readers need no lock. */
+struct device {
+	struct device *next;
+	int node;
+	uint64_t chosen;   /* by berth_current_set_default() */
+	uint64_t built_in; /* "default" */
+};
+
+/* For those who add a device or make its built-in pool. */
+DEFINE_GLOBAL_LOCK(devices_lock, RANK_OUTER);
+static struct device *devices;
+
+static __thread struct pushed *top;
+static pthread_once_t exit_once = PTHREAD_ONCE_INIT;
+static pthread_key_t exit_key;
+static int exit_key_error;
+
+/* All CPU nodes are one device. */
+static int to_device(int *node)
+{
+	char name[BERTH_NODE_NAME_MAX];
+
+	if (*node == BERTH_HOST || BERTH_NODE_KIND(*node) == BERTH_KIND_CPU) {
+		*node = BERTH_HOST;
+		return 0;
+	}
+	return berth_node_name(*node, name, sizeof(name));
+}
+
+static void thread_exit(void *unused __maybe_unused)
+{
+	while (top) {
+		struct pushed *below = top->below;
+
+		free(top);
+		top = below;
+	}
+}
+
+static void create_exit_key(void)
+{
+	exit_key_error = pthread_key_create(&exit_key, thread_exit);
+}
+
+static int watch_thread_exit(void)
+{
+	int err;
+
+	pthread_once(&exit_once, create_exit_key);
+	err = exit_key_error ? exit_key_error : pthread_setspecific(exit_key, &top);
+	if (err)
+		return fail(-ENOMEM, "no thread-specific data for the current pool: %s; free some",
+			    errno_text(err).s);
+	return 0;
+}
+
+int berth_current_push(int node, struct berth_pool *pool)
+{
+	struct pushed *pushed;
+	int ret;
+
+	ret = to_device(&node);
+	if (!ret)
+		ret = pool_serves(pool, node);
+	if (!ret)
+		ret = watch_thread_exit();
+	if (ret)
+		return ret;
+	pushed = malloc(sizeof(*pushed));
+	if (!pushed)
+		return fail_no_metadata();
+	*pushed = (struct pushed){ top, node, pool_ticket(pool) };
+	top = pushed;
+	return 0;
+}
+
+int berth_current_pop(int node)
+{
+	int ret = to_device(&node);
+
+	if (ret)
+		return ret;
+	for (struct pushed **link = &top; *link; link = &(*link)->below) {
+		struct pushed *pushed = *link;
+
+		if (pushed->node == node) {
+			*link = pushed->below;
+			free(pushed);
+			return 0;
+		}
+	}
+	return fail(-ENOENT, "this thread has no pool pushed for that node; pop once for each push");
+}
+
+static struct device *find_device(int node)
+{
+	struct device *device = load_acquire(&devices);
+
+	while (device && device->node != node)
+		device = device->next;
+	return device;
+}
+
+/* Under devices_lock. */
+static struct device *find_or_add_device(int node)
+{
+	struct device *device = find_device(node);
+
+	if (device)
+		return device;
+	device = malloc(sizeof(*device));
+	if (device) {
+		*device = (struct device){ .next = devices, .node = node };
+		store_release(&devices, device);
+	}
+	return device;
+}
+
+int berth_current_set_default(int node, struct berth_pool *pool)
+{
+	struct device *device;
+	int ret;
+
+	ret = to_device(&node);
+	if (!ret && pool)
+		ret = pool_serves(pool, node);
+	if (ret)
+		return ret;
+
+	pthread_mutex_lock(&devices_lock);
+	device = find_or_add_device(node);
+	if (device)
+		store_release(&device->chosen, pool ? pool_ticket(pool) : 0);
+	pthread_mutex_unlock(&devices_lock);
+	return device ? 0 : fail_no_metadata();
+}
+
+static struct berth_pool *pushed_pool(int node)
+{
+	struct berth_pool *pool = NULL;
+
+	for (struct pushed *pushed = top; pushed && !pool; pushed = pushed->below)
+		if (pushed->node == node)
+			pool = ticket_pool(pushed->ticket);
+	return pool;
+}
+
+static struct berth_pool *default_pool(int node)
+{
+	struct device *device = find_device(node);
+	struct berth_pool *pool;
+
+	if (!device)
+		return NULL;
+	pool = ticket_pool(load_acquire(&device->chosen));
+	return pool ? pool : ticket_pool(load_acquire(&device->built_in));
+}
+
+/* Under devices_lock. */
+static int make_default_pool(int node, struct berth_pool **pool)
+{
+	struct berth_pool_opts opts = { .sz = sizeof(opts), .name = "default", .node = node };
+	struct device *device = find_or_add_device(node);
+	int ret;
+
+	if (!device)
+		return fail_no_metadata();
+	*pool = default_pool(node);
+	if (*pool)
+		return 0;
+	ret = berth_pool_create(&opts, pool);
+	if (!ret)
+		store_release(&device->built_in, pool_ticket(*pool));
+	return ret;
+}
+
+int berth_current_get(int node, struct berth_pool **result)
+{
+	struct berth_pool *pool;
+	int ret;
+
+	if (!result)
+		return fail(-EINVAL, "pool is NULL; pass a place for the result");
+	ret = to_device(&node);
+	if (ret)
+		return ret;
+
+	pool = pushed_pool(node);
+	if (!pool)
+		pool = default_pool(node);
+	if (!pool) {
+		pthread_mutex_lock(&devices_lock);
+		ret = make_default_pool(node, &pool);
+		pthread_mutex_unlock(&devices_lock);
+	}
+	/* It may have migrated since it was chosen. */
+	if (!ret)
+		ret = pool_serves(pool, node);
+	if (!ret)
+		*result = pool;
+	return ret;
+}

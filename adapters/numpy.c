@@ -1,0 +1,144 @@
+// SPDX-License-Identifier: MIT
+/*
+ * NumPy's data handler. Each array holds the capsule that allocated it, and the
+ * capsule holds the pool's owner, so Python cannot drop a pool under an array.
+ */
+#include <dlfcn.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "adapters/common.h"
+#include "adapters/numpy_abi.h"
+
+struct handler {
+	struct numpy_handler numpy;
+	uint64_t ticket;
+	void *owner;
+};
+
+/* Of the interpreter that has loaded us, and part of its stable ABI. Guarded by the GIL. */
+static struct {
+	void *(*capsule_new)(void *pointer, const char *name, void (*destructor)(void *capsule));
+	void *(*capsule_pointer)(void *capsule, const char *name);
+	void (*incref)(void *object);
+	void (*decref)(void *object);
+	void (*clear_error)(void);
+} python;
+
+static bool find_python(void)
+{
+	python.capsule_new = dlsym(RTLD_DEFAULT, "PyCapsule_New");
+	python.capsule_pointer = dlsym(RTLD_DEFAULT, "PyCapsule_GetPointer");
+	python.incref = dlsym(RTLD_DEFAULT, "Py_IncRef");
+	python.decref = dlsym(RTLD_DEFAULT, "Py_DecRef");
+	python.clear_error = dlsym(RTLD_DEFAULT, "PyErr_Clear");
+	return python.capsule_new && python.capsule_pointer && python.incref && python.decref &&
+	       python.clear_error;
+}
+
+static int handler_pool(const struct handler *handler, struct berth_pool **pool)
+{
+	*pool = ticket_pool(handler->ticket);
+	if (!*pool)
+		return fail(-ENOENT, "the pool of NumPy's handler %s is destroyed; set another",
+			    handler->numpy.name);
+	return pool_serves(*pool, BERTH_HOST);
+}
+
+/* NumPy takes NULL for failure whatever the size, so an empty request gets a byte. */
+static void *numpy_malloc(void *ctx, size_t size)
+{
+	struct berth_pool *pool;
+	void *ptr;
+
+	if (handler_pool(ctx, &pool) || berth_alloc(pool, max_size(size, 1), 0, &ptr))
+		return NULL;
+	return ptr;
+}
+
+static void *numpy_calloc(void *ctx, size_t count, size_t size)
+{
+	struct berth_pool *pool;
+	void *ptr;
+
+	if (!count || !size)
+		return numpy_malloc(ctx, 0);
+	if (handler_pool(ctx, &pool) || berth_calloc(pool, count, size, 0, &ptr))
+		return NULL;
+	return ptr;
+}
+
+static void *numpy_realloc(void *ctx, void *ptr, size_t size)
+{
+	struct berth_pool *pool;
+
+	if (handler_pool(ctx, &pool) || berth_realloc(pool, max_size(size, 1), 0, &ptr))
+		return NULL;
+	return ptr;
+}
+
+static void numpy_free(void *ctx, void *ptr, size_t size __maybe_unused)
+{
+	const struct handler *handler = ctx;
+
+	/* If the pool has gone, the address may be another's by now. */
+	if (ticket_pool(handler->ticket))
+		berth_free(ptr);
+}
+
+static void destroy_capsule(void *capsule)
+{
+	struct handler *handler = python.capsule_pointer(capsule, NUMPY_CAPSULE_NAME);
+	void *owner = handler->owner;
+
+	free(handler);
+	python.decref(owner);
+}
+
+static struct handler *new_handler(struct berth_pool *pool, void *owner)
+{
+	struct berth_pool_info info = { .sz = sizeof(info), .name = "" };
+	struct handler *handler = malloc(sizeof(*handler));
+
+	if (!handler)
+		return NULL;
+	*handler = (struct handler){
+		.numpy.version = 1,
+		.numpy.allocator = { handler, numpy_malloc, numpy_calloc, numpy_realloc,
+				     numpy_free },
+		.ticket = pool_ticket(pool),
+		.owner = owner,
+	};
+	berth_pool_info(pool, &info);
+	snprintf(handler->numpy.name, sizeof(handler->numpy.name), "berth:%s", info.name);
+	return handler;
+}
+
+int berth_numpy_handler(struct berth_pool *pool, void *owner, void **result)
+{
+	struct handler *handler;
+	void *capsule;
+	int ret;
+
+	if (!result)
+		return fail(-EINVAL, "capsule is NULL; pass a place for the result");
+	ret = pool_serves(pool, BERTH_HOST);
+	if (ret)
+		return ret;
+	if (!python.clear_error && !find_python())
+		return fail(-EOPNOTSUPP,
+			    "this process has no Python; load libpython with RTLD_GLOBAL first");
+
+	handler = new_handler(pool, owner);
+	if (!handler)
+		return fail_no_metadata();
+	capsule = python.capsule_new(handler, NUMPY_CAPSULE_NAME, destroy_capsule);
+	if (!capsule) {
+		python.clear_error();
+		free(handler);
+		return fail_no_metadata();
+	}
+	python.incref(owner);
+	*result = capsule;
+	return 0;
+}

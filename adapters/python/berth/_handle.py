@@ -1,0 +1,71 @@
+# SPDX-License-Identifier: MIT
+"""The life of a C pool. It is destroyed only when nothing can use its memory any more."""
+
+from __future__ import annotations
+
+import gc
+import threading
+import weakref
+from typing import Any
+
+from . import _abi, _torch, _values, errors
+from ._library import lib
+
+# Pools without a handle, in which C code (PyTorch, oneDNN) still has blocks.
+_lingering: list[int] = []
+_reaping = threading.Lock()
+
+
+class Handle:
+    """Held by a Pool and by each of its blocks, NumPy and CuPy arrays, and jobs."""
+
+    def __init__(self, pointer: int) -> None:
+        self.pointer = pointer
+        self._as_parameter_ = pointer
+        on_collection(self, _let_go, pointer)
+
+
+def on_collection(thing: object, action: Any, *arguments: object) -> weakref.finalize:
+    """Not at exit: other threads and exit handlers may still use the memory."""
+    finalizer = weakref.finalize(thing, action, *arguments)
+    finalizer.atexit = False
+    return finalizer
+
+
+def _let_go(pointer: int) -> None:
+    _torch.release(pointer)
+    _lingering.append(pointer)
+    reap()
+
+
+def _destroy_if_empty(pointer: int) -> bool:
+    try:
+        if _values.ask(_abi.PoolStats, lib.pool_stats, pointer).live_blocks:
+            return False
+        lib.pool_destroy(pointer)
+    except errors.NoDeviceError:
+        pass  # It belongs to the parent of a fork.
+    except errors.Error:
+        return False  # The driver refused, so try again later.
+    return True
+
+
+def _after_collection(phase: str, info: dict[str, int]) -> None:
+    if phase == "stop" and info["generation"] == 2:
+        reap()
+
+
+def reap() -> None:
+    """Destroys the lingering pools that have become empty."""
+    # A collection can begin inside this function, so it must not wait for itself.
+    if not _reaping.acquire(blocking=False):
+        return
+    try:
+        for pointer in list(_lingering):
+            if _destroy_if_empty(pointer):
+                _lingering.remove(pointer)
+    finally:
+        _reaping.release()
+
+
+gc.callbacks.append(_after_collection)

@@ -1,0 +1,97 @@
+# SPDX-License-Identifier: MIT
+"""Where host pages should go, and where they are."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from . import _abi, _values, errors
+from ._library import lib
+from ._values import Nodes
+from .block import Block
+
+Policy = Literal["default", "bind", "preferred", "interleave", "local", "bandwidth", "capacity"]
+
+
+@dataclass(frozen=True)
+class Placement:
+    """`nodes` is a sequence of names, or a list in numactl's syntax such as "0-3" or "all"."""
+
+    policy: Policy = "default"
+    nodes: Nodes = ()
+    weights: Sequence[int] | None = None
+    pages: Literal["transparent", "base", "2m", "1g"] = "transparent"
+    populate: bool = False
+    lock: bool = False
+
+
+@dataclass(frozen=True)
+class PlacementInfo:
+    """struct berth_placement_info. `shortfalls` is empty if all is as asked."""
+
+    policy: str
+    pages: str
+    shortfalls: frozenset[str]
+    reason: str
+    node: str | None
+    page_size: int
+    placed_bytes: int
+    stray_bytes: int
+    absent_bytes: int
+    huge_bytes: int
+
+
+@dataclass(frozen=True)
+class Pages:
+    """So many bytes are on `node` in pages of this size. None and 0: not in memory."""
+
+    node: str | None
+    page_size: int
+    bytes: int
+
+
+def to_struct(placement: Placement) -> _abi.Placement:
+    nodes = _values.nodes(placement.nodes)
+    struct = _abi.Placement(
+        policy=_values.enum("POLICY", placement.policy),
+        pages=_values.enum("PAGES", placement.pages),
+        flags=_values.flags("PLACE", populate=placement.populate, lock=placement.lock),
+        nodes=nodes,
+        node_count=len(nodes),
+    )
+    if placement.weights is not None:
+        weights = [_values.integer(each, "a weight", 0, 2**32 - 1) for each in placement.weights]
+        if len(weights) != len(nodes):
+            raise errors.invalid(f"{len(weights)} weights for {len(nodes)} nodes; give one each")
+        struct.weights = (ctypes.c_uint * len(weights))(*weights)
+    return struct
+
+
+def list_pages(call: Any, *arguments: object) -> list[Pages]:
+    return [
+        _values.record(Pages, entry, node=_values.optional_node_name(entry.node))
+        for entry in _values.listed(_abi.PagesInfo, call, *arguments)
+    ]
+
+
+def _span(array: Any) -> tuple[int, int]:
+    """From an array's lowest byte to its highest. Its contents are not touched."""
+    if not array.size:
+        return 0, 0
+    steps = [(length - 1) * stride for length, stride in zip(array.shape, array.strides)]
+    start = array.__array_interface__["data"][0] + sum(step for step in steps if step < 0)
+    return start, sum(map(abs, steps)) + array.itemsize
+
+
+def where(memory: Any) -> list[Pages]:
+    """Where the pages of a Block or of any NumPy array are now. It faults none in."""
+    if isinstance(memory, Block):
+        start, size = memory.address, memory.size
+    elif hasattr(memory, "__array_interface__"):
+        start, size = _span(memory)
+    else:
+        raise TypeError(f"where() takes a Block or a NumPy array, not {type(memory).__name__}")
+    return list_pages(lib.where, start, size) if size else []

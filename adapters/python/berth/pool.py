@@ -1,0 +1,281 @@
+# SPDX-License-Identifier: MIT
+"""Pools."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import errno
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from . import _abi, _handle, _routing, _torch, _values, errors
+from ._library import lib, text
+from ._routing import Framework
+from ._values import Grain, Memory, Nodes, Size, Tier
+from .block import Block
+from .eviction import EvictInfo, Job
+from .placement import Pages, Placement, PlacementInfo, list_pages, to_struct
+
+
+@dataclass(frozen=True)
+class Stats:
+    """struct berth_pool_stats. Live bytes are as requested; held ones came from the driver."""
+
+    live_bytes: int
+    live_blocks: int
+    peak_live: int
+    held_bytes: int
+    peak_held: int
+    chunks: int
+    chunks_created: int
+    driver_calls: int
+
+
+class Pool:
+    """Memory on one node, with a budget, that can sleep and wake at the same addresses.
+
+    `node` is a name such as "cpu1", "cuda0" or "hip0"; None is the nearest NUMA node. On a GPU,
+    `memory` chooses its own, pinned host memory near it, or memory that migrates. Every block is
+    also resident on `peers`. The other options are those of struct berth_pool_opts.
+    """
+
+    def __init__(
+        self,
+        name: str | None = None,
+        node: str | None = None,
+        *,
+        memory: Memory = "device",
+        limit: Size | None = None,
+        placement: Placement | None = None,
+        peers: Nodes = (),
+        spill_dir: str | os.PathLike[str] | None = None,
+        chunk_size: Size | None = None,
+        grain: Grain = "default",
+        strict: bool = False,
+        dedicated: bool = False,
+        exportable: bool = False,
+        rdma: bool = False,
+    ) -> None:
+        self._handle: _handle.Handle | None = None
+        peer_nodes = _values.nodes(peers)
+        opts = _abi.PoolOpts(
+            name=_values.string(name),
+            node=_values.node(node),
+            memory=_values.enum("MEMORY", memory),
+            flags=_values.flags(
+                "POOL", strict=strict, dedicated=dedicated, exportable=exportable, rdma=rdma
+            ),
+            limit=_values.size(limit, "the limit"),
+            spill_dir=_values.string(spill_dir),
+            peers=peer_nodes,
+            peer_count=len(peer_nodes),
+            placement=ctypes.pointer(to_struct(placement)) if placement else None,
+            chunk_size=_values.size(chunk_size, "chunk_size"),
+            grain=_values.enum("GRAIN", grain),
+        )
+        _handle.reap()
+        pointer = _values.ask(ctypes.c_void_p, lib.pool_create, ctypes.byref(opts))
+        self._handle = _handle.Handle(pointer.value)
+
+    def _live(self) -> _handle.Handle:
+        handle = self._handle
+        if handle is None:
+            raise errors.invalid("the pool is closed; create another")
+        return handle
+
+    def _info(self) -> Any:
+        return _values.ask(_abi.PoolInfo, lib.pool_info, self._live())
+
+    @property
+    def name(self) -> str:
+        return text(self._info().name) or ""
+
+    @property
+    def node(self) -> str:
+        return _values.node_name(self._info().node)
+
+    @property
+    def memory(self) -> str:
+        return _values.enum_name("MEMORY", self._info().memory)
+
+    @property
+    def capabilities(self) -> frozenset[str]:
+        """BERTH_CAP_* in lower case: "cpu_access", "evict", "migrate" and so on."""
+        return _values.flag_names("CAP", self._info().caps)
+
+    @property
+    def pointer(self) -> int:
+        """The struct berth_pool *, for C code. It is valid while the pool is open."""
+        return self._live().pointer
+
+    @property
+    def limit(self) -> int | None:
+        """The most backing that the pool may hold."""
+        return int(self._info().limit) or None
+
+    def set_limit(self, limit: Size | None) -> None:
+        lib.pool_set_limit(self._live(), _values.size(limit, "the limit"))
+
+    def stats(self) -> Stats:
+        return _values.record(Stats, _values.ask(_abi.PoolStats, lib.pool_stats, self._live()))
+
+    def placement(self) -> PlacementInfo:
+        """What the pool's host memory has really got."""
+        info = _values.ask(_abi.PlacementInfo, lib.pool_placement, self._live())
+        return _values.record(
+            PlacementInfo,
+            info,
+            policy=_values.enum_name("POLICY", info.policy),
+            pages=_values.enum_name("PAGES", info.pages),
+            shortfalls=_values.flag_names("PLACED", info.flags),
+            node=_values.optional_node_name(info.node),
+        )
+
+    def where(self) -> list[Pages]:
+        """Where the pages of the pool's host memory are now."""
+        return list_pages(lib.pool_where, self._live())
+
+    def alloc(self, size: Size, *, align: int = 0, zero: bool = False) -> Block:
+        handle, count = self._live(), _values.size(size, "the size")
+        align = _values.integer(align, "the alignment")
+        if zero:
+            address = _values.ask(ctypes.c_void_p, lib.calloc, handle, 1, count, align)
+        else:
+            address = _values.ask(ctypes.c_void_p, lib.alloc, handle, count, align)
+        return Block(handle, address.value or 0, count)
+
+    def __contains__(self, thing: Any) -> bool:
+        """Whether an address, a Block, an array or a tensor is in this pool, evicted or not."""
+        address = _values.integer(_address_of(thing), "the address")
+        try:
+            return bool(_values.ask(_abi.PtrInfo, lib.query, address).pool == self.pointer)
+        except errors.Error as error:
+            if error.errno != errno.ENOENT:
+                raise
+            return False
+
+    @contextlib.contextmanager
+    def use(self, *frameworks: Framework) -> Iterator[Pool]:
+        """Inside the `with`, this thread's new arrays and tensors come from the pool.
+
+        By default a pool of host memory serves NumPy, and any other serves PyTorch and CuPy if
+        they have been imported.
+        """
+        # PyTorch would hand out evicted memory from its cache without asking.
+        if self.evicted:
+            raise errors.from_errno(errno.EBUSY, f'pool "{self.name}" is evicted; restore it')
+        with _routing.use(self._live(), frameworks):
+            yield self
+
+    def trim(self) -> None:
+        """Gives back what holds no block, including PyTorch's cache of this pool."""
+        _torch.release(self.pointer)
+        lib.pool_trim(self._live())
+
+    def migrate(self, node: str) -> None:
+        """Moves all blocks to `node`, at the same addresses."""
+        lib.pool_migrate(self._live(), _values.node(node))
+
+    def evict(self, tier: Tier = "auto") -> None:
+        """Gives the backing to its driver. Until restore(), touching the memory is a crash."""
+        lib.pool_evict(self._live(), _values.enum("TIER", tier))
+
+    def restore(self) -> None:
+        """Brings it back. After a failure the pool is still evicted and whole."""
+        lib.pool_restore(self._live())
+
+    def start_evict(self, tier: Tier = "auto") -> Job:
+        handle, number = self._live(), _values.enum("TIER", tier)
+        return Job(handle, _values.ask(ctypes.c_void_p, lib.pool_evict_start, handle, number).value)
+
+    def start_restore(self) -> Job:
+        handle = self._live()
+        return Job(handle, _values.ask(ctypes.c_void_p, lib.pool_restore_start, handle).value)
+
+    def pin(self) -> None:
+        """Restores the pool if need be, and refuses eviction until unpin(). Pins nest."""
+        lib.pool_pin(self._live())
+
+    def unpin(self) -> None:
+        lib.pool_unpin(self._live())
+
+    @contextlib.contextmanager
+    def pinned(self) -> Iterator[Pool]:
+        handle = self._live()
+        lib.pool_pin(handle)
+        try:
+            yield self
+        finally:
+            lib.pool_unpin(handle)
+
+    def set_evict_options(
+        self,
+        *,
+        keep_backup: bool = False,
+        auto: bool = False,
+        auto_tier: Tier = "auto",
+        priority: int = 0,
+        backup_node: str | None = None,
+        ram_limit: Size | None = None,
+    ) -> None:
+        """Replaces all of them. With `auto`, others may evict the pool: use it only pinned."""
+        opts = _abi.EvictOpts(
+            flags=_values.flags("EVICT", keep_backup=keep_backup, auto=auto),
+            priority=_values.integer(priority, "the priority", -(2**31), 2**31 - 1),
+            auto_tier=_values.enum("TIER", auto_tier),
+            backup_node=_values.node(backup_node),
+            ram_limit=_values.size(ram_limit, "ram_limit"),
+        )
+        lib.pool_set_evict_opts(self._live(), ctypes.byref(opts))
+
+    def evict_info(self) -> EvictInfo:
+        info = _values.ask(_abi.EvictInfo, lib.pool_evict_info, self._live())
+        return _values.record(
+            EvictInfo,
+            info,
+            state=_values.enum_name("STATE", info.state),
+            backup_node=_values.optional_node_name(info.backup_node),
+            io=_values.flag_names("IO", info.io),
+        )
+
+    @property
+    def evicted(self) -> bool:
+        """True from the start of an eviction to the end of the restore."""
+        return self.evict_info().state != "resident"
+
+    @property
+    def closed(self) -> bool:
+        return self._handle is None
+
+    def close(self) -> None:
+        """Lets go of the pool. It is destroyed once its blocks, arrays and tensors have gone."""
+        self._handle = None
+
+    def __enter__(self) -> Pool:
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        self.close()
+
+    def __reduce__(self) -> Any:
+        raise TypeError("a Pool belongs to its process, and cannot be pickled or copied")
+
+    def __repr__(self) -> str:
+        try:
+            return f"<berth.Pool {self.name!r} on {self.node}, {self.evict_info().state}>"
+        except errors.Error:
+            return "<berth.Pool, closed>"
+
+
+def _address_of(thing: Any) -> Any:
+    if isinstance(thing, Block):
+        return thing.address
+    if hasattr(thing, "data_ptr"):
+        return thing.data_ptr()
+    for name in ("__cuda_array_interface__", "__array_interface__"):
+        if hasattr(thing, name):
+            return getattr(thing, name)["data"][0]
+    return thing

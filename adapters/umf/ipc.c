@@ -36,6 +36,7 @@ int ipc_export(const struct berth_ptr_info *block, const void *ptr, size_t size,
 		.offset = share.offset + offset,
 		.size = size,
 		.buffer_size = share.buffer_size,
+		.flags = share.flags,
 		.block = (uintptr_t)block->base,
 	};
 	return 0;
@@ -128,6 +129,7 @@ int ipc_import(const struct ipc_handle *handle, int node, void **ptr)
 		.offset = handle->offset,
 		.size = handle->size,
 		.buffer_size = handle->buffer_size,
+		.flags = handle->flags,
 	};
 	int ret;
 

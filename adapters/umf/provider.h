@@ -33,6 +33,7 @@ struct ipc_handle {
 	uint64_t offset; /* of the piece in the buffer */
 	uint64_t size;
 	uint64_t buffer_size;
+	uint64_t flags; /* BERTH_SHARE_* */
 	uint64_t block; /* in that process */
 };
 

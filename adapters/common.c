@@ -4,12 +4,19 @@
 
 uint64_t pool_ticket(const struct berth_pool *pool)
 {
-	return pool->id;
+	return load_acquire(&pool->id);
 }
 
 struct berth_pool *ticket_pool(uint64_t ticket)
 {
-	return ticket ? pool_find(ticket) : NULL;
+	/* Spares the search and its lock. A pool's handle stays readable after its death. */
+	static __thread struct berth_pool *last;
+
+	if (!ticket)
+		return NULL;
+	if (!last || pool_ticket(last) != ticket)
+		last = pool_find(ticket);
+	return last;
 }
 
 int pool_serves(struct berth_pool *pool, int node)

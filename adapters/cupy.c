@@ -2,7 +2,9 @@
 /*
  * CuPy's function allocator. Its free names no stream, and a non-blocking
  * stream is ordered with no other, so only a drained GPU proves a block idle.
- * Frees therefore wait in batches, and one drain serves a whole batch.
+ * Frees therefore wait in batches, and one drain serves a whole batch. The next
+ * allocation makes it: Python frees at any moment, and a drain would invalidate
+ * a graph capture.
  */
 #include <stdlib.h>
 
@@ -11,7 +13,7 @@
 
 #define CUPY_ALIGN 512
 
-/* A free that takes its batch past either of these drains the GPU. */
+/* A batch is full once it is past either of these. */
 #define BATCH_BYTES (64 * MiB)
 #define BATCH_BLOCKS 4096
 
@@ -33,13 +35,22 @@ DEFINE_GLOBAL_LOCK(gpus_lock, RANK_LEAF);
 static struct gpu *gpus;
 
 /* Under gpus_lock. */
+static struct gpu *find_gpu(int node)
+{
+	struct gpu *gpu = gpus;
+
+	while (gpu && gpu->node != node)
+		gpu = gpu->next;
+	return gpu;
+}
+
+/* Under gpus_lock. */
 static struct gpu *find_or_add_gpu(int node)
 {
-	struct gpu *gpu;
+	struct gpu *gpu = find_gpu(node);
 
-	for (gpu = gpus; gpu; gpu = gpu->next)
-		if (gpu->node == node)
-			return gpu;
+	if (gpu)
+		return gpu;
 	gpu = malloc(sizeof(*gpu));
 	if (gpu) {
 		*gpu = (struct gpu){ .next = gpus, .node = node };
@@ -79,11 +90,24 @@ static int waiting_wait(void *data)
 	return waiting_poll(waiting) ? 0 : drain(waiting->gpu);
 }
 
-/* Returns whether the batch is now full. Without memory, @waiting->gpu is NULL. */
-static bool join_batch(struct waiting *waiting, int node, size_t size)
+/* If the drain fails the batch stays full, and the allocation can go on without it. */
+static void drain_if_full(int node)
 {
 	struct gpu *gpu;
-	bool full = false;
+	bool full;
+
+	pthread_mutex_lock(&gpus_lock);
+	gpu = find_gpu(node);
+	full = gpu && (gpu->batch_bytes > BATCH_BYTES || gpu->frees - gpu->drained > BATCH_BLOCKS);
+	pthread_mutex_unlock(&gpus_lock);
+	if (full)
+		drain(gpu);
+}
+
+/* Without memory, @waiting->gpu is NULL. */
+static void join_batch(struct waiting *waiting, int node, size_t size)
+{
+	struct gpu *gpu;
 
 	pthread_mutex_lock(&gpus_lock);
 	gpu = waiting->gpu = find_or_add_gpu(node);
@@ -91,10 +115,8 @@ static bool join_batch(struct waiting *waiting, int node, size_t size)
 		waiting->number = gpu->frees + 1;
 		store_release(&gpu->frees, waiting->number);
 		gpu->batch_bytes += size;
-		full = gpu->batch_bytes > BATCH_BYTES || gpu->frees - gpu->drained > BATCH_BLOCKS;
 	}
 	pthread_mutex_unlock(&gpus_lock);
-	return full;
 }
 
 static int free_in_batch(void *ptr, const struct berth_ptr_info *info)
@@ -105,9 +127,7 @@ static int free_in_batch(void *ptr, const struct berth_ptr_info *info)
 
 	if (!waiting)
 		return fail_no_metadata();
-	/* During a graph capture the drain is refused, and the batch grows. */
-	if (join_batch(waiting, info->node, info->size))
-		drain(waiting->gpu);
+	join_batch(waiting, info->node, info->size);
 	ret = waiting->gpu ? berth_free_after(ptr, &fence) : fail_no_metadata();
 	if (ret)
 		free(waiting);
@@ -130,10 +150,10 @@ static void *cupy_alloc(enum berth_node_kind kind, struct berth_pool *pool, size
 	int node;
 
 	if (!size || device_node(kind, device, &node) ||
-	    (pool ? pool_serves(pool, node) : berth_current_get(node, &pool)) ||
-	    berth_alloc(pool, size, CUPY_ALIGN, &ptr))
+	    (pool ? pool_serves(pool, node) : berth_current_get(node, &pool)))
 		return NULL;
-	return ptr;
+	drain_if_full(node);
+	return berth_alloc(pool, size, CUPY_ALIGN, &ptr) ? NULL : ptr;
 }
 
 void *berth_cupy_cuda_alloc(void *param, size_t size, int device)

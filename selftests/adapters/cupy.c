@@ -100,9 +100,8 @@ TEST_F(cupy, frees_leave_a_graph_capture_valid)
 	ASSERT_EQ(0, cuda_capture_begin(self->stream));
 	ASSERT_EQ(0, cuda_write_later(self->stream, output, 7, SIZE));
 	FREE(large);
-	ASSERT_NE(NULL, ALLOC(SIZE)) TH_LOG("%s", berth_last_error());
 	ASSERT_EQ(0, cuda_capture_end(self->stream, NULL));
-	ASSERT_EQ(2, pool_stats(self->pool).live_blocks);
+	ASSERT_EQ(1, pool_stats(self->pool).live_blocks);
 }
 
 TEST_F(cupy, an_array_may_die_while_its_pool_sleeps)

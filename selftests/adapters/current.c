@@ -139,10 +139,10 @@ TEST_F(current, a_pool_that_the_device_cannot_use_is_refused)
 	ASSERT_FAILS(-EINVAL, berth_current_push(self->node, NULL), "NULL");
 	ASSERT_FAILS(-EINVAL, berth_current_push(3, self->a), "BERTH_CPU(n)");
 	ASSERT_EQ(-ENODEV, berth_current_get(BERTH_CUDA(77), &pool));
-	if (variant->memory == BERTH_MEMORY_HOST)
-		ASSERT_OK(berth_current_push(BERTH_HOST, self->a));
-	else
+	if (variant->memory == BERTH_MEMORY_DEVICE)
 		ASSERT_FAILS(-EINVAL, berth_current_push(BERTH_HOST, self->a), "CPU cannot reach");
+	else
+		ASSERT_OK(berth_current_push(BERTH_HOST, self->a));
 }
 
 TEST_HARNESS_MAIN

@@ -87,7 +87,7 @@ TEST_F(onednn, the_budget_explains_itself_and_the_cache_can_be_cleared)
 
 	ASSERT_NE(NULL, ptr);
 	ASSERT_FAILS(NULL, berth_onednn_alloc(3 * MiB, 0), "scratch");
-	ASSERT_TRUE(strstr(berth_last_error(), "4.00 MiB")) TH_LOG("%s", berth_last_error());
+	ASSERT_TRUE(strstr(berth_last_error(), "limit of 4 MiB")) TH_LOG("%s", berth_last_error());
 	berth_onednn_free(ptr);
 	ASSERT_OK(berth_onednn_clear_cache());
 	ASSERT_OK(berth_pool_stats(self->pool, &self->stats));

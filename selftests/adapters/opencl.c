@@ -169,9 +169,8 @@ TEST(only_devices_that_take_host_pointers_are_served)
 	for (size_t i = 0; i < ARRAY_SIZE(devices); i++) {
 		void *ptr = berth_onednn_ocl_alloc(64, 0, &devices[i], NULL);
 
-		if (devices[i].accepted)
-			ASSERT_NE(NULL, ptr) TH_LOG("device %zu", i);
-		else
+		ASSERT_EQ(devices[i].accepted, !!ptr) TH_LOG("device %zu", i);
+		if (!ptr)
 			ASSERT_FAILS(NULL, ptr, "\"Imaginary\" cannot use ordinary host pointers");
 		berth_onednn_ocl_free(ptr, &devices[i], NULL, NULL);
 	}

@@ -118,6 +118,15 @@ TEST_F(torch, a_thread_with_no_context_and_no_current_pool_may_free)
 	ASSERT_EQ(0, pool_stats(self->pool).held_bytes);
 }
 
+static int copy_later(void *stream, void *to, const void *from, size_t size)
+{
+	int result = cuda_push_stream(stream);
+
+	if (result)
+		return result;
+	return cuda_pop(cuda()->MemcpyAsync((uintptr_t)to, (uintptr_t)from, size, stream));
+}
+
 TEST_F(torch, a_graph_allocates_in_its_capture_and_replays_after_sleep)
 {
 	void *weights = self->alloc(SMALL, 0, NULL), *dropped = self->alloc(SMALL, 0, NULL);
@@ -127,7 +136,7 @@ TEST_F(torch, a_graph_allocates_in_its_capture_and_replays_after_sleep)
 	ASSERT_EQ(0, cuda_capture_begin(self->stream));
 	output = self->alloc(LARGE, 0, self->stream);
 	ASSERT_NE(NULL, output) TH_LOG("%s", berth_last_error());
-	ASSERT_EQ(0, cuda()->MemcpyAsync((uintptr_t)output, (uintptr_t)weights, SMALL, self->stream));
+	ASSERT_EQ(0, copy_later(self->stream, output, weights, SMALL));
 	ASSERT_EQ(0, cuda_capture_end(self->stream, &graph));
 
 	ASSERT_OK(berth_pool_evict(self->pool, BERTH_TIER_HOST));

@@ -38,6 +38,7 @@ BERTH_API void berth_torch_free(void *ptr, size_t size, int device, void *stream
 /*
  * CuPy's CFunctionAllocator. @param is a pool, or NULL for the current one.
  * Its free names no stream, so a block is reused only after the GPU has drained.
+ * An allocation drains it now and then, which invalidates a graph capture.
  */
 BERTH_API void *berth_cupy_cuda_alloc(void *param, size_t size, int device);
 BERTH_API void *berth_cupy_hip_alloc(void *param, size_t size, int device);

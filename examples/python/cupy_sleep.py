@@ -11,14 +11,13 @@ import cupy
 
 import berth
 
-COUNT = 32 << 20
+COUNT = 2 << 20
 TIERS: tuple[Literal["host", "disk"], ...] = ("host", "disk")
 
 pool = berth.Pool("weights", node="hip0" if cupy.cuda.runtime.is_hip else "cuda0")
 with pool.use():
-    weights = cupy.arange(COUNT, dtype=cupy.int64)
-    weights = weights * 2 + 1
-if weights.data.ptr not in pool:
+    weights = cupy.arange(COUNT)
+if weights not in pool:
     sys.exit("CuPy has bypassed the pool")
 
 for tier in TIERS:
@@ -26,7 +25,6 @@ for tier in TIERS:
     pool.evict(tier)
     freed = cupy.cuda.runtime.memGetInfo()[0] - free_awake
     pool.restore()
-    # The first n odd numbers add up to n squared.
-    if int(weights.sum()) != COUNT**2:
+    if int(weights.sum()) != COUNT * (COUNT - 1) // 2:
         sys.exit(f"{tier}: the weights have changed")
     print(f"{tier}: {freed >> 20} MiB freed while asleep; the sum is the same")

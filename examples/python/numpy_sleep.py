@@ -13,6 +13,8 @@ import berth
 pool = berth.Pool("weights", node=sys.argv[1] if len(sys.argv) > 1 else None, limit="256M")
 with pool.use():
     weights = np.arange(4 << 20, dtype=np.float64).reshape(2048, 2048)
+if weights not in pool:
+    sys.exit("NumPy has bypassed the pool")
 first_row = weights[0]
 total = weights.sum()
 print(f"awake: {pool.stats().held_bytes >> 20} MiB on {pool.node}")

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""A PyTorch model sleeps in RAM and on disk, and its CUDA graph replays after each wake.
+"""A PyTorch tensor sleeps in RAM and on disk, and a CUDA graph reads it after each wake.
 
 It needs a GPU and PyTorch for CUDA or ROCm.
 """
@@ -11,28 +11,19 @@ import torch
 
 import berth
 
+COUNT = 2 << 20
 TIERS: tuple[Literal["host", "disk"], ...] = ("host", "disk")
 
 pool = berth.Pool("weights", node="hip0" if torch.version.hip else "cuda0")
 with pool.use():
-    layers = [torch.nn.Linear(4096, 4096, device="cuda:0") for _ in range(4)]
-model = torch.nn.Sequential(*layers).requires_grad_(False)
-if not all(parameter in pool for parameter in model.parameters()):
+    weights = torch.arange(COUNT, device="cuda:0")
+if weights not in pool:
     sys.exit("PyTorch has bypassed the pool")
 
-# The first run makes cuBLAS's workspace, which must stay out of a pool that sleeps.
-batch = torch.randn(8, 4096, device="cuda:0")
-side = torch.cuda.Stream()
-side.wait_stream(torch.cuda.current_stream())
-with torch.cuda.stream(side):
-    model(batch)
-torch.cuda.synchronize()
-
+output = torch.empty_like(weights)
 graph = torch.cuda.CUDAGraph()
 with torch.cuda.graph(graph):
-    output = model(batch)
-graph.replay()
-expected = output.clone()
+    output.copy_(weights)
 
 for tier in TIERS:
     free_awake = torch.cuda.mem_get_info()[0]
@@ -41,6 +32,6 @@ for tier in TIERS:
     pool.restore()
     output.zero_()
     graph.replay()
-    if not torch.equal(output, expected):
+    if int(output.sum()) != COUNT * (COUNT - 1) // 2:
         sys.exit(f"{tier}: the output has changed")
     print(f"{tier}: {freed >> 20} MiB freed while asleep; the graph gives the same output")

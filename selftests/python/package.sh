@@ -18,13 +18,15 @@ fi
 
 # Python is not built with the sanitizers, and does not free all that it holds at exit.
 sanitizers=$(ldd "$BERTH_LIBRARY" | awk '/lib[at]san/ { print $3 }')
-run_python=(env ${sanitizers:+"LD_PRELOAD=$sanitizers"} ASAN_OPTIONS=detect_leaks=0 "$python")
+export ASAN_OPTIONS=$ASAN_OPTIONS:detect_leaks=0
+# shellcheck disable=SC2016 # for the inner shell, which runs after a model has set LD_PRELOAD
+run_python=(sh -c 'LD_PRELOAD="$0 $LD_PRELOAD" exec "$@"' "$sanitizers" "$python")
 
-# suite MODULE [COMMAND...]: one result for each of its tests, and one for how Python ended.
+# suite MODULE [MACHINE]: one result for each of its tests, and one for how Python ended.
 suite() {
-	local module=$1 result name reason status
-	shift
-	"$@" "${run_python[@]}" -X faulthandler -W error "$here/run_tests.py" "$module" \
+	local module=$1${2:+@$2} result name reason status
+	${2:+"$BERTH_BUILD/berth-model" --no-leaks "$2" --} \
+		"${run_python[@]}" -X faulthandler -W error "$here/run_tests.py" "$1" \
 		>"$scratch/results" 2>"$scratch/errors"
 	status=$?
 	while IFS=$'\t' read -r result name reason; do
@@ -42,10 +44,23 @@ numpy_example() {
 	grep -x 'asleep: 0 held, 32 MiB on disk' "$scratch/said"
 }
 
+# gpu_example FRAMEWORK MACHINE
+gpu_example() {
+	"$BERTH_BUILD/berth-model" "$2" -- "${run_python[@]}" \
+		"$BERTH_SRC/examples/python/$1_sleep.py" | tee "$scratch/said"
+	same 2 "$(grep -c '^[a-z]*: 16 MiB freed while asleep' "$scratch/said")"
+}
+
 suite test_abi
 suite test_snapshot
 suite test_pool
 suite test_numpy
-suite test_frameworks "$BERTH_BUILD/berth-model" --no-leaks h100x2 --
 check "the NumPy example" numpy_example
+
+PYTHONPATH+=:$here/standins
+for machine in h100x2 hipx2; do
+	suite test_frameworks "$machine"
+	check "the PyTorch example, under a stand-in on $machine" gpu_example torch "$machine"
+	check "the CuPy example, under a stand-in on $machine" gpu_example cupy "$machine"
+done
 finish

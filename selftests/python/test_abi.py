@@ -54,7 +54,7 @@ class Abi(unittest.TestCase):
             if name in _abi.CALLS:
                 parameters = [] if rest == "void" else [each.strip() for each in rest.split(",")]
                 declared[name] = "".join(map(type_code, [result, *parameters]))
-        self.assertEqual(declared, _abi.CALLS)
+        self.assertEqual(set(), declared.items() ^ _abi.CALLS.items())
 
     def test_the_handler_matches_numpys_header(self) -> None:
         claims = ["sizeof(struct numpy_handler) == sizeof(PyDataMem_Handler)"]

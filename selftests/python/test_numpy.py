@@ -80,7 +80,7 @@ class NumPy(unittest.TestCase):
     def test_the_budget_gives_a_memory_error_with_the_reason(self) -> None:
         with self.assertRaises(MemoryError) as caught, self.pool.use():
             np.empty(40 * MiB, dtype=np.uint8)
-        self.assertRegex(vars(caught.exception)["__notes__"][0], "arrays.*32.00 MiB")
+        self.assertRegex(vars(caught.exception)["__notes__"][0], "arrays.*32 MiB")
         self.assertNotIn(np.ones(1), self.pool)
 
     def test_arrays_keep_a_closed_or_dropped_pool_alive(self) -> None:

@@ -61,7 +61,7 @@ class Pools(unittest.TestCase):
         self.assertEqual(0, self.pool.stats().held_bytes)
 
     def test_errors_have_the_librarys_message_and_errno(self) -> None:
-        with self.assertRaisesRegex(berth.OutOfMemoryError, "weights.*16.00 MiB") as caught:
+        with self.assertRaisesRegex(berth.OutOfMemoryError, "weights.*16 MiB") as caught:
             self.pool.alloc("17M")
         self.assertIsInstance(caught.exception, MemoryError)
         self.assertEqual(errno.ENOMEM, caught.exception.errno)

@@ -196,6 +196,7 @@ CALLS = {
     "pool_stats": "ipp",
     "pool_placement": "ipp",
     "pool_where": "ippp",
+    "pool_release_captured": "ip",
     "pool_migrate": "ipi",
     "pool_evict": "ipi",
     "pool_restore": "ip",

@@ -61,7 +61,7 @@ def _explain(error: Exception) -> None:
 def use(handle: Handle, frameworks: Sequence[Framework]) -> Iterator[None]:
     info = _values.ask(_abi.PoolInfo, lib.pool_info, handle)
     node = _values.node_name(info.node)
-    on_host = _values.enum_name("MEMORY", info.memory) == "host"
+    on_host = _values.memory_name(info) == "host"
     chosen = frameworks or _usual_frameworks(node.rstrip("0123456789"), on_host)
 
     with contextlib.ExitStack() as stack:

@@ -91,6 +91,11 @@ def optional_node_name(number: int) -> str | None:
     return node_name(number) if number else None
 
 
+def memory_name(info: Any) -> str:
+    """On a CPU node every kind of memory is the host's."""
+    return "host" if node_name(info.node).startswith("cpu") else enum_name("MEMORY", info.memory)
+
+
 def listed(element: Any, call: Any, *arguments: object) -> list[Any]:
     """The answer of a call that ends in (entries, &count), with as much room as it needs."""
     count = ctypes.c_size_t(16)

@@ -99,7 +99,7 @@ class Pool:
 
     @property
     def memory(self) -> str:
-        return _values.enum_name("MEMORY", self._info().memory)
+        return _values.memory_name(self._info())
 
     @property
     def capabilities(self) -> frozenset[str]:
@@ -174,6 +174,10 @@ class Pool:
         """Gives back what holds no block, including PyTorch's cache of this pool."""
         _torch.release(self.pointer)
         lib.pool_trim(self._live())
+
+    def release_captured(self) -> None:
+        """Says that no graph captured so far will run again, so its blocks may be reused."""
+        lib.pool_release_captured(self._live())
 
     def migrate(self, node: str) -> None:
         """Moves all blocks to `node`, at the same addresses."""

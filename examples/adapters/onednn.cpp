@@ -3,9 +3,11 @@
  * A oneDNN graph whose scratch memory comes from a Berth pool with a budget.
  *
  *   c++ onednn.cpp $(pkg-config --cflags --libs berth) -ldnnl
+ *   ./a.out [BUDGET_IN_BYTES]
  */
 #include <cmath>
 #include <cstdio>
+#include <cstdlib>
 #include <stdexcept>
 #include <vector>
 
@@ -115,15 +117,15 @@ static double run()
 	return m.error();
 }
 
-int main()
+int main(int argc, char **argv)
 {
 	berth_pool_opts opts{};
-	berth_pool_stats stats{};
+	struct berth_pool_stats stats = {};
 	berth_pool *pool;
 
 	opts.sz = sizeof(opts);
 	opts.name = "scratch";
-	opts.limit = size_t(1) << 30;
+	opts.limit = argc > 1 ? std::strtoull(argv[1], nullptr, 0) : size_t(1) << 30;
 	stats.sz = sizeof(stats);
 	try {
 		check(berth_pool_create(&opts, &pool));

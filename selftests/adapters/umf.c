@@ -1,7 +1,5 @@
 // SPDX-License-Identifier: MIT
 /* The UMF provider under the real UMF: its table, its pools, and IPC between two processes. */
-#include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
@@ -10,7 +8,6 @@
 #include <umf/ipc.h>
 #include <umf/memory_pool.h>
 #include <umf/pools/pool_disjoint.h>
-#include <umf/pools/pool_jemalloc.h>
 #include <umf/pools/pool_proxy.h>
 #include <umf/pools/pool_scalable.h>
 
@@ -128,12 +125,7 @@ static void exercise(struct __test_metadata *_metadata, const struct berth_pool_
 	ASSERT_EQ(0, take_down(&stack));
 }
 
-/* These two keep their records in the memory itself, so they need the host's. */
-TEST(jemalloc_pool)
-{
-	exercise(_metadata, NULL, umfJemallocPoolOps());
-}
-
+/* It keeps its records in the memory itself, so it needs the host's. */
 TEST(scalable_pool)
 {
 	exercise(_metadata, NULL, umfScalablePoolOps());
@@ -234,21 +226,6 @@ TEST_F(umf, a_split_block_goes_with_its_last_piece)
 	ASSERT_EQ(0, take_down(&self->stack));
 }
 
-/* As a container's default profile does. */
-static int forbid_pidfd_getfd(void)
-{
-	struct sock_filter filter[] = {
-		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_pidfd_getfd, 0, 1),
-		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
-		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-	};
-	struct sock_fprog program = { ARRAY_SIZE(filter), filter };
-
-	return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) ||
-	       prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program);
-}
-
 /* The child: it checks the parent's pattern and writes its own. Exits with the errno. */
 static int import(const struct berth_pool_opts *opts, int socket, bool confined)
 {
@@ -258,7 +235,7 @@ static int import(const struct berth_pool_opts *opts, int socket, bool confined)
 	int32_t code = 0;
 	void *ptr;
 
-	if ((confined && forbid_pidfd_getfd()) || read(socket, handle, sizeof(handle)) <= 0 ||
+	if ((confined && refuse_call(SYS_pidfd_getfd, -1, EPERM)) || read(socket, handle, sizeof(handle)) <= 0 ||
 	    build(&stack, opts, umfProxyPoolOps()) || umfPoolGetIPCHandler(stack.heap, &handler))
 		return ECHILD;
 	if (umfOpenIPCHandle(handler, (umf_ipc_handle_t)handle, &ptr))

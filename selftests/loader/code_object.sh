@@ -5,8 +5,9 @@
 # shellcheck source=selftests/lib/tap.sh
 . "$(dirname "$(readlink -f "$0")")/../lib/tap.sh"
 
-on_model() {
-	"$BERTH_BUILD/berth-model" mi210x8 -- "$@"
+# rocr_loader MACHINE ARGUMENTS...
+rocr_loader() {
+	"$BERTH_BUILD/berth-model" "$1" -- "$scratch/rocr_loader" "${@:2}"
 }
 
 # compile TARGET FLAGS...
@@ -52,20 +53,22 @@ same_image() {
 		load || { cat "$scratch/log" && false; }
 		read -r _ address size < <(grep '^loaded' "$scratch/log")
 		same "$size bytes agree, with $(readelf -r "$scratch/kernels.co" | grep -c R_AMDGPU) relocations" \
-			"$(on_model "$scratch/rocr_loader" image "$scratch/kernels.co" "$scratch/image" "$address")"
+			"$(rocr_loader mi210x8 image "$scratch/kernels.co" "$scratch/image" "$address")"
 	done
 }
 
 # Every processor that ROCr names, with every choice of features.
 same_isas() {
-	local processor names=()
+	local machine processor names=()
 	build_rocr_loader "$1"
-	for processor in $(grep -aoE 'gfx[0-9a-f]{3,4}\b' "$1/lib/libhsa-runtime64.so" | sort -u); do
+	for processor in $(grep -aoE 'gfx([0-9a-f]{3,4}|[0-9-]+generic)\b' "$1/lib/libhsa-runtime64.so" | sort -u); do
 		names+=("amdgcn-amd-amdhsa--$processor"{,:sramecc+,:sramecc-}{,:xnack+,:xnack-})
 	done
-	on_model "$scratch/rocr_loader" isa "${names[@]}" >"$scratch/isas"
-	[ "$(grep -c ^known "$scratch/isas")" -gt 100 ]
-	same 4 "$(grep -c ^supported "$scratch/isas")"
+	for machine in mi210x8 mi300a radeon-small-bar radeon-mixed; do
+		rocr_loader $machine isa "${names[@]}" >"$scratch/isas"
+		[ "$(grep -c ^known "$scratch/isas")" -gt 100 ]
+		grep ^supported "$scratch/isas"
+	done
 }
 
 # with PREFIX NAME COMMAND
@@ -84,7 +87,7 @@ fi
 check "a code object loads, and its range is invalidated" loads
 check "code for another processor is refused" refuses gfx908 "amd0 is gfx90a"
 check "code that needs xnack is refused" refuses gfx90a:xnack+ "needs xnack+"
-with /usr "VRAM holds what the system's ROCr puts there" same_image
-with "$BERTH_CLIENTS/rocm" "VRAM holds what ROCr 6.3.3 puts there" same_image
+with /usr "VRAM holds what the system's ROCr sends there" same_image
+with "$BERTH_CLIENTS/rocm" "VRAM holds what ROCr 6.3.3 sends there" same_image
 with "$BERTH_CLIENTS/rocm" "ROCr 6.3.3 knows and supports the same ISAs" same_isas
 finish

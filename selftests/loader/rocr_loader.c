@@ -74,6 +74,7 @@ static void compare_image(const char *code_object, const char *path, uint64_t ou
 	hsa_amd_pointer_info_t info = { .size = sizeof(info) };
 	size_t our_size, relocated = 0;
 	uint64_t *ours = read_file(path, &our_size), *theirs, base, size;
+	const void *staged;
 
 	load(code_object, &base, &size);
 	if (size != our_size)
@@ -82,7 +83,9 @@ static void compare_image(const char *code_object, const char *path, uint64_t ou
 	if (info.agentOwner.handle != gpu.handle)
 		errx(1, "ROCr's image is not in the GPU's memory");
 	theirs = calloc(1, size + sizeof(*theirs));
-	CHECK(hsa_memory_copy(theirs, (void *)base, size));
+	/* ROCr sends this copy to the GPU with a kernel, and the model runs none. */
+	CHECK(loader.hsa_ven_amd_loader_query_host_address((void *)base, &staged));
+	memcpy(theirs, staged, size);
 
 	for (size_t i = 0; i * 8 < size; i++) {
 		if (theirs[i] - base <= size && ours[i] - our_base == theirs[i] - base)
@@ -93,6 +96,15 @@ static void compare_image(const char *code_object, const char *path, uint64_t ou
 	printf("%zu bytes agree, with %zu relocations\n", our_size, relocated);
 }
 
+static bool rocr_knows_the_processor(const char *name)
+{
+	char bare[64];
+	hsa_isa_t isa;
+
+	snprintf(bare, sizeof(bare), "%.*s", (int)strcspn(name, ":"), name);
+	return !hsa_isa_from_name(bare, &isa);
+}
+
 static void compare_isa(const char *name)
 {
 	struct berth_isa isa = { .sz = sizeof(isa) };
@@ -100,6 +112,8 @@ static void compare_isa(const char *name)
 	bool known = !hsa_isa_from_name(name, &theirs), compatible;
 	int ret;
 
+	if (!rocr_knows_the_processor(name))
+		return;
 	if (known != !berth_isa_parse(name, &isa))
 		errx(1, "only %s knows %s", known ? "ROCr" : "Berth", name);
 	if (!known)

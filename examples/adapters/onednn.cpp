@@ -100,9 +100,18 @@ struct matrices {
 	}
 };
 
+/* oneDNN would write to a NULL scratch block, so a full budget becomes an exception. */
+static void *alloc_or_throw(size_t size, size_t align)
+{
+	void *ptr = berth_onednn_alloc(size, align);
+
+	check(!ptr);
+	return ptr;
+}
+
 static double run()
 {
-	allocator from_berth(berth_onednn_alloc, berth_onednn_free);
+	allocator from_berth(alloc_or_throw, berth_onednn_free);
 	dnnl::engine engine = make_engine_with_allocator(dnnl::engine::kind::cpu, 0, from_berth);
 	dnnl::stream stream(engine);
 	attention a;
@@ -139,7 +148,7 @@ int main(int argc, char **argv)
 		check(berth_pool_destroy(pool));
 		return error < 1e-3 ? 0 : 1;
 	} catch (const std::exception &e) {
-		std::fprintf(stderr, "onednn: %s\n%s\n", e.what(), berth_last_error());
+		std::fprintf(stderr, "onednn: %s\n", e.what());
 		return 1;
 	}
 }

@@ -35,6 +35,13 @@ onednn_partition() {
 	grep -x 'held 0' "$scratch/figures"
 }
 
+onednn_budget() {
+	local status=0
+	"$scratch/onednn" 65536 2>"$scratch/said" || status=$?
+	same 1 $status
+	grep 'pool "scratch".*limit of 64 KiB' "$scratch/said"
+}
+
 umf_example() {
 	build cc umf umf-example "$examples/umf.c" -lumf
 	same "still here" "$("$scratch/umf-example")"
@@ -69,10 +76,12 @@ sycl_example() {
 
 with onednn "the callbacks have oneDNN's types" build cc onednn types -c "$here/onednn_types.c"
 with onednn "a oneDNN partition computes rightly in Berth's scratch memory" onednn_partition
+with onednn "over budget, it ends with Berth's message" onednn_budget
 with umf "the UMF example" umf_example
 with umf "UMF's pools and IPC on the host" umf_tests host cpu
 with umf "UMF's pools and IPC on the KFD model" umf_tests mi210x8 amd amd_host
-with umf "UMF's pools and IPC on the CUDA model" umf_tests h100x2 cuda
+with umf "UMF's pools and IPC on the CUDA model" umf_tests h100x2 cuda cuda_host
+with umf "UMF's pools and IPC on the HIP model" umf_tests hipx2 hip
 if compgen -G "/etc/OpenCL/vendors/*.icd" >/dev/null; then
 	check "an OpenCL kernel reads a block that was freed behind it" opencl_example
 else

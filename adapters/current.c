@@ -105,7 +105,8 @@ int berth_current_pop(int node)
 			return 0;
 		}
 	}
-	return fail(-ENOENT, "this thread has no pool pushed for that node; pop once for each push");
+	return fail(-ENOENT,
+		    "this thread has no pool pushed for that node; pop once for each push");
 }
 
 static struct device *find_device(int node)

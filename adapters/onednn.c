@@ -52,8 +52,9 @@ static int sycl_ops(struct berth_sycl_ops *ops)
 	*ops = sycl;
 	pthread_mutex_unlock(&sycl_lock);
 	if (!ops->fence)
-		return fail(-EOPNOTSUPP,
-			    "Berth cannot look into SYCL's objects; call berth_onednn_sycl_init() first");
+		return fail(
+			-EOPNOTSUPP,
+			"Berth cannot look into SYCL's objects; call berth_onednn_sycl_init() first");
 	return 0;
 }
 
@@ -64,7 +65,8 @@ void *berth_onednn_sycl_alloc(size_t size, size_t align, const void *device, con
 	if (sycl_ops(&ops))
 		return NULL;
 	if (!device || !ops.reaches_host(device, context)) {
-		error_set("this SYCL device cannot use ordinary host pointers (usm_system_allocations); use oneDNN's own allocator for it");
+		error_set(
+			"this SYCL device cannot use ordinary host pointers (usm_system_allocations); use oneDNN's own allocator for it");
 		return NULL;
 	}
 	return berth_onednn_alloc(size, align);

@@ -69,15 +69,17 @@ static int check_device(struct _cl_device_id *device)
 	int ret;
 
 	if (!device)
-		return fail(-EINVAL, "the OpenCL device is NULL; pass the one that will use the block");
+		return fail(-EINVAL,
+			    "the OpenCL device is NULL; pass the one that will use the block");
 	ret = need_opencl();
 	if (ret || reaches_host(device))
 		return ret;
 	if (cl.clGetDeviceInfo(device, OCL_DEVICE_NAME, sizeof(name), name, NULL))
 		name[0] = '\0';
-	return fail(-EOPNOTSUPP,
-		    "OpenCL device \"%s\" cannot use ordinary host pointers (fine-grained system SVM); use oneDNN's own allocator for it",
-		    name);
+	return fail(
+		-EOPNOTSUPP,
+		"OpenCL device \"%s\" cannot use ordinary host pointers (fine-grained system SVM); use oneDNN's own allocator for it",
+		name);
 }
 
 void *berth_onednn_ocl_alloc(size_t size, size_t align, struct _cl_device_id *device,

@@ -59,7 +59,8 @@ int ipc_unexport(const struct ipc_handle *handle)
 	int ret;
 
 	if (handle->pid != getpid() || !is_its_fd(handle, handle->fd))
-		return fail(-EINVAL, "this is not a live IPC handle of this process; put each once");
+		return fail(-EINVAL,
+			    "this is not a live IPC handle of this process; put each once");
 	ret = berth_unexport((void *)(uintptr_t)handle->block);
 	if (!ret)
 		close(handle->fd);
@@ -95,9 +96,10 @@ static int fetch_by_proc(const struct ipc_handle *handle)
 
 static int stale(const struct ipc_handle *handle)
 {
-	return fail(-ESTALE,
-		    "process %d no longer exports this block; it must keep it until we have opened it",
-		    handle->pid);
+	return fail(
+		-ESTALE,
+		"process %d no longer exports this block; it must keep it until we have opened it",
+		handle->pid);
 }
 
 static int fetch_fd(const struct ipc_handle *handle)
@@ -116,9 +118,10 @@ static int fetch_fd(const struct ipc_handle *handle)
 		return fd;
 	if (err == -ESRCH || err == -EBADF)
 		return stale(handle);
-	return fail(err,
-		    "cannot take file descriptor %d from process %d: %s; let it call prctl(PR_SET_PTRACER), or send berth_export()'s descriptor over a socket",
-		    handle->fd, handle->pid, errno_text(err).s);
+	return fail(
+		err,
+		"cannot take file descriptor %d from process %d: %s; let it call prctl(PR_SET_PTRACER), or send berth_export()'s descriptor over a socket",
+		handle->fd, handle->pid, errno_text(err).s);
 }
 
 int ipc_import(const struct ipc_handle *handle, int node, void **ptr)

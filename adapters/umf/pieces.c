@@ -88,9 +88,10 @@ static int cut(struct split *split, void *ptr, size_t size, size_t first_size)
 	split->pieces = pieces;
 	piece = find_piece(split, ptr);
 	if (!piece || piece->size != size || !first_size || first_size >= size)
-		return fail(-EINVAL,
-			    "cannot split %zu bytes at %p after %zu; name a whole allocation and a point inside it",
-			    size, ptr, first_size);
+		return fail(
+			-EINVAL,
+			"cannot split %zu bytes at %p after %zu; name a whole allocation and a point inside it",
+			size, ptr, first_size);
 
 	memmove(piece + 1, piece, (pieces + split->count - piece) * sizeof(*piece));
 	split->count++;
@@ -130,9 +131,10 @@ int piece_merge(struct splits *splits, const struct berth_ptr_info *block, void 
 		first->size = size;
 		remove_piece(split, second);
 	} else {
-		ret = fail(-EINVAL,
-			   "cannot merge %p and %p into %zu bytes; only neighbours split from one block merge",
-			   low, high, size);
+		ret = fail(
+			-EINVAL,
+			"cannot merge %p and %p into %zu bytes; only neighbours split from one block merge",
+			low, high, size);
 	}
 	pthread_mutex_unlock(&splits->lock);
 	return ret;

@@ -32,7 +32,8 @@ static int pool_of(const struct provider *provider, struct berth_pool **pool)
 {
 	*pool = ticket_pool(provider->ticket);
 	if (!*pool)
-		return fail(-ENOENT, "the provider's pool is destroyed; destroy the provider first");
+		return fail(-ENOENT,
+			    "the provider's pool is destroyed; destroy the provider first");
 	return 0;
 }
 

@@ -37,7 +37,8 @@ struct ipc_handle {
 	uint64_t block; /* in that process */
 };
 
-int ipc_export(const struct berth_ptr_info *block, const void *ptr, size_t size, struct ipc_handle *handle);
+int ipc_export(const struct berth_ptr_info *block, const void *ptr, size_t size,
+	       struct ipc_handle *handle);
 int ipc_unexport(const struct ipc_handle *handle);
 int ipc_import(const struct ipc_handle *handle, int node, void **ptr);
 

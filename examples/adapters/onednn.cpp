@@ -26,7 +26,9 @@ static void check(int ret)
 
 static logical_tensor matrix(size_t id, int64_t height, int64_t width)
 {
-	return { id, logical_tensor::data_type::f32, { 1, 1, height, width },
+	return { id,
+		 logical_tensor::data_type::f32,
+		 { 1, 1, height, width },
 		 logical_tensor::layout_type::strided };
 }
 
@@ -117,11 +119,11 @@ static double run()
 	attention a;
 	matrices m;
 
-	a.compile(engine).execute(stream,
-				  { tensor(a.q, engine, m.q.data()), tensor(a.k, engine, m.k.data()),
-				    tensor(a.scale, engine, &m.scale),
-				    tensor(a.v, engine, m.v.data()) },
-				  { tensor(a.out, engine, m.out.data()) });
+	a.compile(engine).execute(
+		stream,
+		{ tensor(a.q, engine, m.q.data()), tensor(a.k, engine, m.k.data()),
+		  tensor(a.scale, engine, &m.scale), tensor(a.v, engine, m.v.data()) },
+		{ tensor(a.out, engine, m.out.data()) });
 	stream.wait();
 	return m.error();
 }

@@ -76,7 +76,8 @@ static void check_isa(Elf *elf, int node)
 		while (data && data->d_type == ELF_T_NHDR &&
 		       (at = gelf_getnote(data, at, &note, &owner, &body)))
 			if (note.n_type == NT_AMDGPU_METADATA)
-				copy_target((unsigned char *)data->d_buf + body, note.n_descsz, name);
+				copy_target((unsigned char *)data->d_buf + body, note.n_descsz,
+					    name);
 	}
 	if (!name[0])
 		errx(1, "the file names no target; build it as code object version 4 or later");

@@ -10,9 +10,10 @@ static int no_loader(void)
 
 static int no_operations(const char *what)
 {
-	return fail(-EOPNOTSUPP,
-		    "the runtime supplies no %s operations; set %s_create and %s_destroy in struct berth_loader_opts",
-		    what, what, what);
+	return fail(
+		-EOPNOTSUPP,
+		"the runtime supplies no %s operations; set %s_create and %s_destroy in struct berth_loader_opts",
+		what, what, what);
 }
 
 int berth_image_create(struct berth_loader *loader, const void *descriptor, const void *pixels,
@@ -26,7 +27,8 @@ int berth_image_create(struct berth_loader *loader, const void *descriptor, cons
 	if (!loader->opts.image_create)
 		return no_operations("image");
 	if (!descriptor || !pixels || !image)
-		return fail(-EINVAL, "descriptor, pixels or image is NULL; an image needs all three");
+		return fail(-EINVAL,
+			    "descriptor, pixels or image is NULL; an image needs all three");
 	ret = loader->opts.image_create(loader->opts.data, loader->opts.node, descriptor, pixels,
 					permission, &handle);
 	if (!ret)

@@ -56,7 +56,8 @@ int loader_operation_result(const struct berth_loader *loader, const char *name,
 	if (!ret)
 		return 0;
 	if (ret > 0)
-		return fail(-EIO, "the runtime's %s returned %d on %s; return 0 or a negative errno",
+		return fail(-EIO,
+			    "the runtime's %s returned %d on %s; return 0 or a negative errno",
 			    name, ret, node_text(loader->opts.node).s);
 	return fail(ret, "the runtime's %s failed on %s: %s", name, node_text(loader->opts.node).s,
 		    errno_text(ret).s);

@@ -8,6 +8,10 @@
 #include "lib/loader/loader.h"
 #include "lib/node.h"
 
+#ifdef __CHECKER__
+void __builtin___clear_cache(void *begin, void *end);
+#endif
+
 enum segment_state {
 	SEGMENT_OPEN,
 	SEGMENT_FREEZING,
@@ -58,9 +62,10 @@ static int check_request(const struct berth_loader *loader, enum berth_segment_k
 		return fail(-EINVAL, "a segment's size is 0; leave an empty segment out");
 	if (kind == BERTH_SEGMENT_CODE_AGENT && !node_is_cpu(loader->opts.node) &&
 	    !loader->opts.invalidate_code)
-		return fail(-EOPNOTSUPP,
-			    "code on %s needs the GPU's code caches invalidated, which takes a compute queue; set invalidate_code in struct berth_loader_opts",
-			    node_text(loader->opts.node).s);
+		return fail(
+			-EOPNOTSUPP,
+			"code on %s needs the GPU's code caches invalidated, which takes a compute queue; set invalidate_code in struct berth_loader_opts",
+			node_text(loader->opts.node).s);
 	return 0;
 }
 
@@ -143,7 +148,8 @@ int berth_segment_copy(struct berth_segment *segment, size_t offset, const void 
 
 	pthread_mutex_lock(&segment->loader->lock);
 	if (segment->state != SEGMENT_OPEN)
-		ret = fail(-EPERM, "the segment at %p is frozen; copy before berth_segment_freeze()",
+		ret = fail(-EPERM,
+			   "the segment at %p is frozen; copy before berth_segment_freeze()",
 			   (void *)segment->addr);
 	else if (size)
 		memmove(segment->host + offset, src, size);
@@ -179,10 +185,11 @@ static int set_rights(struct berth_segment *segment, int prot)
 	if (mprotect(segment->addr, align_up(segment->size, getpagesize()), prot)) {
 		int ret = -errno;
 
-		return fail(ret,
-			    "cannot make the code at %p %s: %s; check vm.max_map_count and the security policy",
-			    (void *)segment->addr, prot & PROT_WRITE ? "writable" : "executable",
-			    errno_text(ret).s);
+		return fail(
+			ret,
+			"cannot make the code at %p %s: %s; check vm.max_map_count and the security policy",
+			(void *)segment->addr, prot & PROT_WRITE ? "writable" : "executable",
+			errno_text(ret).s);
 	}
 	segment->write_protected = !(prot & PROT_WRITE);
 	return 0;

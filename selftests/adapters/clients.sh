@@ -38,7 +38,7 @@ onednn_partition() {
 onednn_budget() {
 	local status=0
 	"$scratch/onednn" 65536 2>"$scratch/said" || status=$?
-	same 1 $status
+	same 1 "$status"
 	grep 'pool "scratch".*limit of 64 KiB' "$scratch/said"
 }
 

@@ -64,8 +64,8 @@ static cl_uint references(cl_event event)
 
 TEST_F(opencl, a_block_is_reused_only_after_its_event)
 {
-	cl_command_queue queue = clCreateCommandQueueWithProperties(self->context, self->device,
-								    NULL, NULL);
+	cl_command_queue queue =
+		clCreateCommandQueueWithProperties(self->context, self->device, NULL, NULL);
 	cl_mem buffer = clCreateBuffer(self->context, CL_MEM_READ_WRITE, SIZE, NULL, NULL);
 	static char seen[SIZE];
 	void *first = ALLOC(), *second;
@@ -121,7 +121,8 @@ TEST_F(opencl, a_full_pool_waits_for_the_event)
 	FREE(ALLOC(), self->gate);
 	ASSERT_EQ(0, pthread_create(&thread, NULL, complete_soon, self->gate));
 	ASSERT_NE(NULL, ALLOC()) TH_LOG("%s", berth_last_error());
-	clGetEventInfo(self->gate, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof(status), &status, NULL);
+	clGetEventInfo(self->gate, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof(status), &status,
+		       NULL);
 	ASSERT_EQ(CL_COMPLETE, status);
 	pthread_join(thread, NULL);
 	ASSERT_FAILS(NULL, ALLOC(), "scratch");
@@ -155,7 +156,8 @@ static cl_int describe(cl_device_id device, cl_device_info what, size_t size, vo
 TEST(only_devices_that_take_host_pointers_are_served)
 {
 	static const cl_icd_dispatch icd = { .clGetDeviceInfo = describe };
-	const cl_ulong buffers = CL_DEVICE_SVM_COARSE_GRAIN_BUFFER | CL_DEVICE_SVM_FINE_GRAIN_BUFFER;
+	const cl_ulong buffers =
+		CL_DEVICE_SVM_COARSE_GRAIN_BUFFER | CL_DEVICE_SVM_FINE_GRAIN_BUFFER;
 	struct _cl_device_id devices[] = {
 		{ &icd, CL_DEVICE_TYPE_GPU, 0, 0, CL_FALSE, false },
 		{ &icd, CL_DEVICE_TYPE_GPU, buffers, 0, CL_TRUE, false },
@@ -163,7 +165,8 @@ TEST(only_devices_that_take_host_pointers_are_served)
 		{ &icd, CL_DEVICE_TYPE_CPU, 0, 0, CL_TRUE, false },
 		{ &icd, CL_DEVICE_TYPE_CPU, buffers, 0, CL_TRUE, true },
 		{ &icd, CL_DEVICE_TYPE_GPU, CL_DEVICE_SVM_FINE_GRAIN_SYSTEM, 0, CL_FALSE, true },
-		{ &icd, CL_DEVICE_TYPE_GPU, 0, CL_UNIFIED_SHARED_MEMORY_ACCESS_INTEL, CL_FALSE, true },
+		{ &icd, CL_DEVICE_TYPE_GPU, 0, CL_UNIFIED_SHARED_MEMORY_ACCESS_INTEL, CL_FALSE,
+		  true },
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(devices); i++) {

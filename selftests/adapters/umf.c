@@ -14,8 +14,10 @@
 #include "adapters/umf/abi.h"
 #include "selftests/lib/harness.h"
 
-#define SAME_PLACE(field) \
-	_Static_assert(offsetof(struct provider_ops, field) == offsetof(umf_memory_provider_ops_t, field), #field)
+#define SAME_PLACE(field)                                                  \
+	_Static_assert(offsetof(struct provider_ops, field) ==             \
+			       offsetof(umf_memory_provider_ops_t, field), \
+		       #field)
 #define SAME_ERROR(name) _Static_assert((int)PROVIDER_##name == (int)UMF_RESULT_ERROR_##name, #name)
 
 SAME_PLACE(initialize);
@@ -154,7 +156,10 @@ TEST(no_parameters_mean_the_current_pool)
 	ASSERT_OK(umfMemoryProviderDestroy(stack.provider));
 }
 
-FIXTURE(umf){ struct stack stack; };
+FIXTURE(umf)
+{
+	struct stack stack;
+};
 BACKEND_VARIANTS(umf);
 FIXTURE_SETUP(umf)
 {
@@ -183,11 +188,14 @@ TEST_F(umf, errors_carry_the_librarys_message)
 
 	ASSERT_OK(build(stack, POOL_OPTS(.name = "tight", .limit = 2 * MiB), umfProxyPoolOps()));
 	ASSERT_EQ(NULL, umfPoolMalloc(stack->heap, 3 * MiB));
-	ASSERT_EQ(UMF_RESULT_ERROR_MEMORY_PROVIDER_SPECIFIC, umfPoolGetLastAllocationError(stack->heap));
+	ASSERT_EQ(UMF_RESULT_ERROR_MEMORY_PROVIDER_SPECIFIC,
+		  umfPoolGetLastAllocationError(stack->heap));
 	ASSERT_TRUE(strstr(native_error(stack, &code), "tight"));
 	ASSERT_EQ(ENOMEM, code);
-	ASSERT_EQ(UMF_RESULT_ERROR_INVALID_ALIGNMENT, umfMemoryProviderAlloc(stack->provider, 1, 48, &ptr));
-	ASSERT_EQ(UMF_RESULT_ERROR_INVALID_ARGUMENT, umfMemoryProviderFree(stack->provider, &size, 8));
+	ASSERT_EQ(UMF_RESULT_ERROR_INVALID_ALIGNMENT,
+		  umfMemoryProviderAlloc(stack->provider, 1, 48, &ptr));
+	ASSERT_EQ(UMF_RESULT_ERROR_INVALID_ARGUMENT,
+		  umfMemoryProviderFree(stack->provider, &size, 8));
 
 	ptr = umfPoolMalloc(stack->heap, 64);
 	ASSERT_NE(0, umfGetIPCHandle(ptr, &handle, &size));
@@ -210,7 +218,8 @@ TEST_F(umf, a_split_block_goes_with_its_last_piece)
 	ASSERT_OK(umfMemoryProviderAlloc(provider, page, 0, &next));
 	at = block;
 	for (size_t i = 0; i < 3; i++)
-		ASSERT_OK(umfMemoryProviderAllocationSplit(provider, at + i * page, (4 - i) * page, page));
+		ASSERT_OK(umfMemoryProviderAllocationSplit(provider, at + i * page, (4 - i) * page,
+							   page));
 	ASSERT_NE(0, umfMemoryProviderAllocationSplit(provider, at, 2 * page, page));
 	ASSERT_NE(0, umfMemoryProviderAllocationMerge(provider, at + 3 * page, next, 2 * page));
 	ASSERT_OK(umfMemoryProviderAllocationMerge(provider, at + page, at + 2 * page, 2 * page));
@@ -235,8 +244,9 @@ static int import(const struct berth_pool_opts *opts, int socket, bool confined)
 	int32_t code = 0;
 	void *ptr;
 
-	if ((confined && refuse_call(SYS_pidfd_getfd, -1, EPERM)) || read(socket, handle, sizeof(handle)) <= 0 ||
-	    build(&stack, opts, umfProxyPoolOps()) || umfPoolGetIPCHandler(stack.heap, &handler))
+	if ((confined && refuse_call(SYS_pidfd_getfd, -1, EPERM)) ||
+	    read(socket, handle, sizeof(handle)) <= 0 || build(&stack, opts, umfProxyPoolOps()) ||
+	    umfPoolGetIPCHandler(stack.heap, &handler))
 		return ECHILD;
 	if (umfOpenIPCHandle(handler, (umf_ipc_handle_t)handle, &ptr))
 		printf("# importer: %s\n", native_error(&stack, &code));
@@ -288,7 +298,8 @@ static void share(struct __test_metadata *_metadata, const struct berth_pool_opt
 /* Asking about the test's own process shows whether a seccomp profile forbids the call. */
 static bool has_pidfd_getfd(void)
 {
-	return syscall(SYS_pidfd_getfd, syscall(SYS_pidfd_open, getpid(), 0), STDOUT_FILENO, 0) >= 0;
+	return syscall(SYS_pidfd_getfd, syscall(SYS_pidfd_open, getpid(), 0), STDOUT_FILENO, 0) >=
+	       0;
 }
 
 #define SHAREABLE POOL_OPTS(.flags = BERTH_POOL_EXPORTABLE)

@@ -49,7 +49,7 @@ same_image() {
 	local visibility address size
 	build_rocr_loader "$1"
 	for visibility in hidden default; do
-		compile gfx90a -fvisibility=$visibility
+		compile gfx90a -fvisibility="$visibility"
 		load || { cat "$scratch/log" && false; }
 		read -r _ address size < <(grep '^loaded' "$scratch/log")
 		same "$size bytes agree, with $(readelf -r "$scratch/kernels.co" | grep -c R_AMDGPU) relocations" \
@@ -61,11 +61,11 @@ same_image() {
 same_isas() {
 	local machine processor names=()
 	build_rocr_loader "$1"
-	for processor in $(grep -aoE 'gfx([0-9a-f]{3,4}|[0-9-]+generic)\b' "$1/lib/libhsa-runtime64.so" | sort -u); do
+	while read -r processor; do
 		names+=("amdgcn-amd-amdhsa--$processor"{,:sramecc+,:sramecc-}{,:xnack+,:xnack-})
-	done
+	done < <(grep -aoE 'gfx([0-9a-f]{3,4}|[0-9-]+generic)\b' "$1/lib/libhsa-runtime64.so" | sort -u)
 	for machine in mi210x8 mi300a radeon-small-bar radeon-mixed; do
-		rocr_loader $machine isa "${names[@]}" >"$scratch/isas"
+		rocr_loader "$machine" isa "${names[@]}" >"$scratch/isas"
 		[ "$(grep -c ^known "$scratch/isas")" -gt 100 ]
 		grep ^supported "$scratch/isas"
 	done

@@ -16,11 +16,11 @@
 #include <hsa/hsa_ext_amd.h>
 #include <hsa/hsa_ven_amd_loader.h>
 
-#define CHECK(call)                                              \
-	do {                                                     \
-		hsa_status_t status = call;                      \
-		if (status && status != HSA_STATUS_INFO_BREAK)   \
-			errx(1, "%s gave %#x", #call, status);   \
+#define CHECK(call)                                            \
+	do {                                                   \
+		hsa_status_t status = call;                    \
+		if (status && status != HSA_STATUS_INFO_BREAK) \
+			errx(1, "%s gave %#x", #call, status); \
 	} while (0)
 
 static hsa_agent_t gpu;
@@ -59,13 +59,17 @@ static void load(const char *path, uint64_t *base, uint64_t *size)
 	size_t file_size;
 	void *file = read_file(path, &file_size);
 
-	CHECK(hsa_system_get_major_extension_table(HSA_EXTENSION_AMD_LOADER, 1, sizeof(loader), &loader));
+	CHECK(hsa_system_get_major_extension_table(HSA_EXTENSION_AMD_LOADER, 1, sizeof(loader),
+						   &loader));
 	CHECK(hsa_code_object_reader_create_from_memory(file, file_size, &reader));
-	CHECK(hsa_executable_create_alt(HSA_PROFILE_BASE, HSA_DEFAULT_FLOAT_ROUNDING_MODE_DEFAULT, NULL, &executable));
+	CHECK(hsa_executable_create_alt(HSA_PROFILE_BASE, HSA_DEFAULT_FLOAT_ROUNDING_MODE_DEFAULT,
+					NULL, &executable));
 	CHECK(hsa_executable_load_agent_code_object(executable, gpu, reader, NULL, &loaded));
 	CHECK(hsa_executable_freeze(executable, NULL));
-	CHECK(loader.hsa_ven_amd_loader_loaded_code_object_get_info(loaded, HSA_VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_LOAD_BASE, base));
-	CHECK(loader.hsa_ven_amd_loader_loaded_code_object_get_info(loaded, HSA_VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_LOAD_SIZE, size));
+	CHECK(loader.hsa_ven_amd_loader_loaded_code_object_get_info(
+		loaded, HSA_VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_LOAD_BASE, base));
+	CHECK(loader.hsa_ven_amd_loader_loaded_code_object_get_info(
+		loaded, HSA_VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_LOAD_SIZE, size));
 }
 
 /* Words may differ only as pointers to the same place in two images do. */

@@ -191,8 +191,10 @@ TEST_F(loader, copies_out_of_bounds_or_after_freeze_are_refused)
 					      &segment));
 		ASSERT_FAILS(-EINVAL, berth_segment_copy(segment, 0, self->bytes, 101), "has 100");
 		ASSERT_FAILS(-EINVAL, berth_segment_copy(segment, 100, self->bytes, 1), "bounds");
-		ASSERT_FAILS(-EINVAL, berth_segment_copy(segment, SIZE_MAX, self->bytes, 2), "bounds");
-		ASSERT_FAILS(-EINVAL, berth_segment_copy(segment, 2, self->bytes, SIZE_MAX), "bounds");
+		ASSERT_FAILS(-EINVAL, berth_segment_copy(segment, SIZE_MAX, self->bytes, 2),
+			     "bounds");
+		ASSERT_FAILS(-EINVAL, berth_segment_copy(segment, 2, self->bytes, SIZE_MAX),
+			     "bounds");
 		ASSERT_FAILS(-EINVAL, berth_segment_copy(segment, 0, NULL, 1), "NULL");
 		ASSERT_FAILS(-EINVAL, berth_segment_address(segment, 101, &addr), "bounds");
 		ASSERT_OK(berth_segment_copy(segment, 100, NULL, 0));
@@ -209,8 +211,10 @@ TEST_F(loader, frozen_code_is_invalidated_and_host_code_is_read_only)
 	void *addr;
 
 	ASSERT_OK(berth_segment_alloc(self->loader, BERTH_SEGMENT_CODE_AGENT, 100, 0, 0, &code));
-	ASSERT_OK(berth_segment_alloc(self->loader, BERTH_SEGMENT_CODE_AGENT, 100, 0, 0, &neighbour));
-	ASSERT_OK(berth_segment_alloc(self->loader, BERTH_SEGMENT_READONLY_AGENT, 100, 0, 0, &data));
+	ASSERT_OK(
+		berth_segment_alloc(self->loader, BERTH_SEGMENT_CODE_AGENT, 100, 0, 0, &neighbour));
+	ASSERT_OK(
+		berth_segment_alloc(self->loader, BERTH_SEGMENT_READONLY_AGENT, 100, 0, 0, &data));
 	ASSERT_OK(berth_segment_copy(code, 0, "\x42", 1));
 	ASSERT_OK(berth_segment_address(code, 0, &addr));
 	ASSERT_OK(berth_segment_freeze(data));
@@ -267,11 +271,13 @@ TEST_F(loader, bad_requests_are_refused)
 	struct berth_segment *segment = NULL;
 	struct berth_loader *other = NULL;
 
-	ASSERT_FAILS(-EINVAL, berth_segment_alloc(self->loader, NR_KINDS, 1, 0, 0, &segment), "kind");
+	ASSERT_FAILS(-EINVAL, berth_segment_alloc(self->loader, NR_KINDS, 1, 0, 0, &segment),
+		     "kind");
 	ASSERT_FAILS(-EINVAL, berth_segment_alloc(self->loader, 0, 0, 0, 0, &segment), "size");
 	ASSERT_FAILS(-EINVAL, berth_segment_alloc(self->loader, 0, 1, 3, 0, &segment), "power");
 	ASSERT_FAILS(-EINVAL, berth_segment_alloc(self->loader, 0, 1, 0, 2, &segment), "flags");
-	ASSERT_FAILS(-ENOMEM, berth_segment_alloc(self->loader, 1, SIZE_MAX, 0, 0, &segment), "segment");
+	ASSERT_FAILS(-ENOMEM, berth_segment_alloc(self->loader, 1, SIZE_MAX, 0, 0, &segment),
+		     "segment");
 	ASSERT_FAILS(-EINVAL, berth_segment_alloc(NULL, 0, 1, 0, 0, &segment), "NULL");
 	ASSERT_FAILS(-EINVAL, berth_segment_freeze(NULL), "NULL");
 	ASSERT_EQ(NULL, segment);

@@ -33,7 +33,10 @@ class Abi(unittest.TestCase):
         self.assertEqual(0, result.returncode, result.stderr)
 
     def test_structs_and_constants_match_the_headers(self) -> None:
-        claims = [f"BERTH_UNKNOWN == {_abi.UNKNOWN}u", f"BERTH_NODE_NAME_MAX == {_abi.NODE_NAME_MAX}"]
+        claims = [
+            f"BERTH_UNKNOWN == {_abi.UNKNOWN}u",
+            f"BERTH_NODE_NAME_MAX == {_abi.NODE_NAME_MAX}",
+        ]
         for struct in _abi.Sized.__subclasses__():
             name = "struct berth" + re.sub("[A-Z]", lambda m: "_" + m[0].lower(), struct.__name__)
             claims.append(f"sizeof({name}) >= {ctypes.sizeof(struct)}")
@@ -50,7 +53,9 @@ class Abi(unittest.TestCase):
     def test_calls_match_the_headers(self) -> None:
         headers = "".join(path.read_text() for path in SOURCE.glob("uapi/**/*.h"))
         declared = {}
-        for result, name, rest in re.findall(r"BERTH_API ([^(;]*?)berth_(\w+)\((.*?)\);", headers, re.S):
+        for result, name, rest in re.findall(
+            r"BERTH_API ([^(;]*?)berth_(\w+)\((.*?)\);", headers, re.S
+        ):
             if name in _abi.CALLS:
                 parameters = [] if rest == "void" else [each.strip() for each in rest.split(",")]
                 declared[name] = "".join(map(type_code, [result, *parameters]))

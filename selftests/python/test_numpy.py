@@ -20,7 +20,10 @@ from berth._library import lib
 
 
 def run(program: str) -> "subprocess.CompletedProcess[str]":
-    lines = ["import resource, berth, numpy as np", "resource.setrlimit(resource.RLIMIT_CORE, (0, 0))"]
+    lines = [
+        "import resource, berth, numpy as np",
+        "resource.setrlimit(resource.RLIMIT_CORE, (0, 0))",
+    ]
     environment = {**os.environ, "ASAN_OPTIONS": "detect_leaks=0:handle_segv=0"}
     command = [sys.executable, "-c", "\n".join([*lines, program])]
     return subprocess.run(command, env=environment, capture_output=True, text=True)

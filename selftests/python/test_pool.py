@@ -83,7 +83,9 @@ class Pools(unittest.TestCase):
             "size is 18446744073709551617": lambda: pool.alloc(2**64 + 1),
             "size at offset 8 is 3": lambda: block.write(b"abc", 8),
             "offset is -1": lambda: block.read(1, -1),
-            "2 weights for 1": lambda: make(placement=berth.Placement("interleave", ["cpu0"], [1, 2])),
+            "2 weights for 1": lambda: make(
+                placement=berth.Placement("interleave", ["cpu0"], [1, 2])
+            ),
             "unknown framework": lambda: pool.use("jax").__enter__(),
         }
         for words, call in cases.items():

@@ -93,7 +93,9 @@ class Snapshot(unittest.TestCase):
 
     @unittest.skipUnless(SAMPLE.exists(), "the sample snapshot is absent")
     def test_a_real_snapshot_converts_and_replays(self) -> None:
-        self.assertEqual((0, "36 allocations, peak live 3,249,143,816 bytes\n"), self.convert(SAMPLE))
+        self.assertEqual(
+            (0, "36 allocations, peak live 3,249,143,816 bytes\n"), self.convert(SAMPLE)
+        )
         berth = Path(os.environ["BERTH_BUILD"], "berth")
         replay = json.loads(subprocess.check_output([berth, "replay", self.output, "--json"]))
         self.assertEqual((72, 3_249_143_816), (replay["events"], replay["peak_live"]))

@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: MIT
 """Converts a PyTorch memory snapshot to a trace for "berth replay", without executing it.
 
-    python3 -m berth.snapshot SNAPSHOT [-o TRACE] [--device N]
+python3 -m berth.snapshot SNAPSHOT [-o TRACE] [--device N]
 """
 
 from __future__ import annotations

@@ -75,6 +75,16 @@ int model_buffer_clear(struct model_buffer *buffer, uint64_t offset, uint64_t si
 		   buffer->offset + offset, size);
 }
 
+uint64_t model_buffer_hole(const struct model_buffer *buffer, uint64_t offset)
+{
+	uint64_t start = buffer->offset + offset, rest = buffer->size - offset;
+	long data = raw(lseek, backing_fd, start, SEEK_DATA);
+
+	if (data < 0)
+		return data == -ENXIO ? rest : 0;
+	return min_size(data - start, rest);
+}
+
 static void destroy(struct shared_buffer *entry)
 {
 	struct model_buffer *buffer = &entry->buffer;
@@ -208,22 +218,39 @@ int model_buffer_create(int gpu, uint64_t size, uint64_t charge, struct model_bu
 	return entry ? 0 : -ENOMEM;
 }
 
+/*
+ * The C library takes the address, since the thread sanitizer has to learn of a program's new
+ * memory. It must not see the descriptor, whose opening and closing it would miss.
+ */
+static long map_file(void *addr, size_t size, int prot, int flags, int fd, uint64_t position)
+{
+	void *place = mmap(addr, size, PROT_NONE, flags | MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	long result;
+
+	if (place == MAP_FAILED)
+		return -errno;
+	result = raw(mmap, place, size, prot, MAP_SHARED | MAP_FIXED, fd, position);
+	if (result < 0 && !(flags & MAP_FIXED))
+		raw(munmap, place, size);
+	return result;
+}
+
 void *model_buffer_mmap(struct model_buffer *buffer, void *addr, size_t size, int prot, int flags,
 			uint64_t offset)
 {
-	int fd = reopen(backing_fd), saved = ENOMEM;
-	void *mapping = MAP_FAILED;
+	int fd = reopen(backing_fd);
+	long result = -ENOMEM;
 
 	if (fd >= 0 && !lock_byte(fd, buffer->offset)) {
 		store_relaxed(&shared(buffer)->mapped, true);
-		/* Not raw: the thread sanitizer has to learn of a program's new memory. */
-		mapping = mmap(addr, size, prot, flags | MAP_SHARED, fd, buffer->offset + offset);
-		saved = errno;
+		result = map_file(addr, size, prot, flags & ~MAP_TYPE, fd, buffer->offset + offset);
 	}
 	if (fd >= 0)
 		raw(close, fd);
-	errno = saved;
-	return mapping;
+	if (result >= 0)
+		return (void *)result;
+	errno = -result;
+	return MAP_FAILED;
 }
 
 int model_copy(void *to, const void *from, size_t size)

@@ -159,3 +159,8 @@ uint64_t model_faults(void)
 {
 	return load_relaxed(&faults);
 }
+
+void model_skip_kernel(void)
+{
+	add(&state->kernels);
+}

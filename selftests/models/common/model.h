@@ -64,6 +64,8 @@ __printf(1, 2) void model_log(const char *fmt, ...);
 /* Counts a fault of queued work, and tells of it on stderr. */
 __printf(1, 2) void model_fault(const char *fmt, ...);
 uint64_t model_faults(void);
+/* Counts a kernel that was passed over. The launcher warns of them at the end. */
+void model_skip_kernel(void);
 
 /* This process's counts, zero again after fork(): model_count(buffers, +1). */
 #define model_count(field, change) \
@@ -105,6 +107,8 @@ void *model_buffer_mmap(struct model_buffer *buffer, void *addr, size_t size, in
 int model_buffer_read(const struct model_buffer *buffer, uint64_t offset, void *to, size_t size);
 int model_buffer_write(struct model_buffer *buffer, uint64_t offset, const void *from, size_t size);
 int model_buffer_clear(struct model_buffer *buffer, uint64_t offset, uint64_t size);
+/* How many bytes from @offset on have never been written, and so are zeros. May say too few. */
+uint64_t model_buffer_hole(const struct model_buffer *buffer, uint64_t offset);
 /* A new descriptor, or a negative errno. @flags: O_CLOEXEC, O_RDWR. */
 int model_buffer_export(struct model_buffer *buffer, int flags);
 /* Takes a reference. -EBADF, or -EINVAL if @fd is not an exported buffer. */

@@ -43,7 +43,7 @@ struct call_name {
 
 struct state {
 	pthread_mutex_t lock; /* guards all but the counts of calls and faults */
-	uint64_t calls, failed, faults;
+	uint64_t calls, failed, faults, kernels;
 	struct call_name call_names[MAX_CALL_NAMES];
 
 	int gpu_count;

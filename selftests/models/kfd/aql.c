@@ -89,6 +89,8 @@ static int retire(struct queue *queue, uint64_t slot, const struct packet *packe
 
 	model_log("aql gpu=%d type=%d%s", queue->gpu, packet->type,
 		  packet->type == DISPATCH ? " kernel not run" : "");
+	if (packet->type == DISPATCH)
+		model_skip_kernel();
 	err = err ?: gpu_store(queue->gpu, queue->rptr, ++queue->done, sizeof(uint64_t));
 	if (!err && packet->completion)
 		err = complete(queue->gpu, packet->completion);

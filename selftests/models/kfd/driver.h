@@ -178,13 +178,22 @@ int ioctl_alloc(void *data);
 int ioctl_free(void *data);
 int ioctl_map(void *data);
 int ioctl_unmap(void *data);
+/* The index of a GPU that can be used, or a negative errno. */
+int bound_gpu(uint32_t id);
+struct object *object_of(uint64_t handle);
+/* Takes over @object, which may be NULL, also on failure. */
+int add_handle(struct object *object, __u64 *handle);
+int device_page(struct model_buffer **page, uint64_t size);
+
+/* quota.c */
 int ioctl_available(void *data);
+/* What the limits on host memory leave for a buffer of @kind. A GPU's own limit is apart. */
+uint64_t quota_left(int gpu, uint32_t kind);
+
+/* dmabuf.c */
 int ioctl_dmabuf_info(void *data);
 int ioctl_import(void *data);
 int ioctl_export(void *data);
-struct object *object_of(uint64_t handle);
-bool host_quota_allows(uint64_t size);
-int device_page(struct model_buffer **page, uint64_t size);
 
 /* vm.c */
 /* Takes over the reference to @model's buffer, also on failure. */
@@ -222,6 +231,7 @@ int ioctl_xnack(void *data);
 bool xnack_possible(void);
 /* How many bytes from @address on @gpu reaches through SVM, or a negative errno. */
 int64_t svm_reach(int gpu, uint64_t address, bool write);
+bool svm_always_mapped(int gpu, uint64_t start, uint64_t size);
 
 /* events.c */
 int ioctl_create_event(void *data);

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "selftests/models/common/state.h"
 #include "selftests/models/kfd/topology.h"
 
 #define OLDEST_MINOR 1
@@ -35,7 +36,7 @@ static int parse_version(struct machine *machine)
 		machine->minor_version = strtoul(version + 2, &end, 10);
 	if (end && !*end && machine->minor_version >= OLDEST_MINOR &&
 	    machine->minor_version <= NEWEST_MINOR)
-		return 0;
+		return options_put("driver", version);
 	model_say("--driver takes 1.%d to 1.%d on this machine (Linux 6.1 has 1.11), not '%s'",
 		  OLDEST_MINOR, NEWEST_MINOR, version);
 	return -1;
@@ -105,6 +106,27 @@ static void add_gpus(const struct machine *machine)
 	}
 }
 
+/* So much that the limits on host memory stay out of the way, and an APU can have its VRAM. */
+static uint64_t ample_ram(const struct machine *machine)
+{
+	uint64_t ram = max_size(sysconf(_SC_PHYS_PAGES) * getpagesize(), 512 * GiB);
+
+	for (int i = 0; i < machine->gpu_count; i++)
+		ram += machine->gpus[i].apu ? 2 * machine->gpus[i].vram : 0;
+	return ram;
+}
+
+/* For those who make compute queues of their own. */
+static void show_save_areas(struct topology *topology, const struct machine *machine)
+{
+	for (const struct gpu *gpu = machine->gpus; gpu < machine->gpus + machine->gpu_count; gpu++) {
+		char **properties = &topology->nodes[gpu->node].properties;
+
+		set_property(properties, "cwsr_size", gpu->save_area.size);
+		set_property(properties, "ctl_stack_size", gpu->save_area.stack);
+	}
+}
+
 static int prepare(const char *name)
 {
 	const struct group *group = getgrnam("render") ?: getgrnam("video");
@@ -119,8 +141,10 @@ static int prepare(const char *name)
 		return -1;
 	apply_options(&topology);
 	describe_gpus(&topology, &machine);
+	if (is_builtin(name) && machine.minor_version == NEWEST_MINOR)
+		show_save_areas(&topology, &machine);
 	machine.group = group ? group->gr_gid : 0;
-	machine.ram = max_size(sysconf(_SC_PHYS_PAGES) * getpagesize(), 512 * GiB);
+	machine.ram = ample_ram(&machine);
 	add_gpus(&machine);
 	return write_tree(&topology, &machine);
 }

@@ -20,6 +20,10 @@ struct gpu {
 	uint32_t engines, xgmi_engines, engine_queues; /* SDMA */
 	uint64_t hive;
 	uint64_t vram;
+	/* Where a compute queue's waves go when it is preempted. Bytes for each of @dies. */
+	struct {
+		uint32_t size, stack, debug, dies;
+	} save_area;
 	bool large_bar, apu, svm;
 	bool pcie_peer[MAX_GPUS]; /* whose memory it reaches over PCIe */
 };

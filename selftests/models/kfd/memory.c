@@ -37,8 +37,7 @@ int ioctl_acquire_vm(void *data)
 	return 0;
 }
 
-/* The index of a GPU that can be used, or a negative errno. */
-static int bound_gpu(uint32_t id)
+int bound_gpu(uint32_t id)
 {
 	int gpu = gpu_by_id(id);
 
@@ -56,7 +55,7 @@ struct object *object_of(uint64_t handle)
 	return gpu < 0 ? NULL : table_get(&process->devices[gpu].handles, (uint32_t)handle);
 }
 
-static int add_handle(struct object *object, __u64 *handle)
+int add_handle(struct object *object, __u64 *handle)
 {
 	struct device *device;
 	int id;
@@ -71,25 +70,6 @@ static int add_handle(struct object *object, __u64 *handle)
 	}
 	*handle = (uint64_t)machine.gpus[object->gpu].id << 32 | id;
 	return 0;
-}
-
-/* amdgpu_amdkfd_gpuvm_init_mem_limits */
-bool host_quota_allows(uint64_t size)
-{
-	uint64_t ram = model_number("ram", machine.ram), reserve = 3 * GiB / 2;
-	uint64_t limit = ram - ram / 64;
-
-	limit = limit < 2 * reserve ? limit / 2 : limit - reserve;
-	if (!since(SINCE_EXPORT))
-		limit = ram - ram / 16;
-	return size <= limit && model_held(MODEL_HOST) + model_held(MODEL_LENT) + size <= limit;
-}
-
-static bool gtt_quota_allows(uint64_t size)
-{
-	uint64_t ram = model_number("ram", machine.ram);
-
-	return model_held(MODEL_HOST) + size <= (since(SINCE_EXPORT) ? ram / 2 : ram / 8 * 3);
 }
 
 int device_page(struct model_buffer **page, uint64_t size)
@@ -142,7 +122,7 @@ static int take_memory(struct object *object, uint64_t size)
 
 	if (!size)
 		return refuse(EINVAL, "amdgpu_amdkfd_gpuvm_alloc_memory_of_gpu", "no pages");
-	if ((!vram && !host_quota_allows(size)) || (gtt && !gtt_quota_allows(size)) ||
+	if (size > quota_left(object->gpu, object->flags) ||
 	    model_buffer_create(owner, size, size, &object->buffer))
 		return refuse(ENOMEM, "amdgpu_amdkfd_reserve_mem_limit", "over the quota");
 	object->buffer->tag[TAG_FLAGS] = object->flags;
@@ -345,76 +325,4 @@ int ioctl_map(void *data)
 int ioctl_unmap(void *data)
 {
 	return map_or_unmap(data, false, injected("UNMAP_MEMORY_FROM_GPU"));
-}
-
-/* amdgpu_amdkfd_get_available_memory */
-int ioctl_available(void *data)
-{
-	struct kfd_ioctl_get_available_memory_args *args = data;
-	int gpu = gpu_by_id(args->gpu_id);
-	uint64_t left;
-
-	if (gpu < 0)
-		return refuse(EINVAL, "kfd_ioctl_get_available_memory", "no such GPU");
-	left = model_available(gpu);
-	if (machine.gpus[gpu].apu)
-		args->available = align_down(left, GPU_PAGE);
-	else
-		args->available = align_down(left - min_size(left, model_slack(gpu)), 2 * MiB);
-	return 0;
-}
-
-int ioctl_dmabuf_info(void *data)
-{
-	struct kfd_ioctl_get_dmabuf_info_args *args = data;
-	struct model_buffer *buffer;
-	int err = model_buffer_import(args->dmabuf_fd, &buffer);
-	const struct gpu *owner;
-
-	if (err)
-		return refuse(-err, "amdgpu_amdkfd_get_dmabuf_info", "not a dma-buf of amdgpu's");
-	owner = &machine.gpus[buffer->tag[TAG_GPU]];
-	args->size = buffer->size;
-	args->gpu_id = owner->id;
-	args->metadata_size = 0;
-	args->flags = ALLOC(GTT);
-	if (buffer->tag[TAG_FLAGS] & ALLOC(VRAM) && !owner->apu)
-		args->flags = buffer->tag[TAG_FLAGS] & (ALLOC(VRAM) | ALLOC(PUBLIC));
-	model_buffer_put(buffer);
-	return 0;
-}
-
-int ioctl_import(void *data)
-{
-	struct kfd_ioctl_import_dmabuf_args *args = data;
-	int gpu = bound_gpu(args->gpu_id), err;
-	struct model_buffer *buffer;
-
-	if (gpu < 0)
-		return gpu;
-	err = model_buffer_import(args->dmabuf_fd, &buffer);
-	if (err)
-		return refuse(-err, "dma_buf_get", "not a dma-buf");
-	if (!since(SINCE_GEM_VA) && !same_package(gpu, buffer->tag[TAG_GPU])) {
-		model_buffer_put(buffer);
-		return refuse(EINVAL, "amdgpu_amdkfd_gpuvm_import_dmabuf", "another GPU's buffer");
-	}
-	model_log("import gpu=%d va=%#llx size=%lu", gpu, args->va_addr, buffer->size);
-	return add_handle(object_import(process->devices[gpu].vm, buffer, args->va_addr),
-			  &args->handle);
-}
-
-int ioctl_export(void *data)
-{
-	struct export_args *args = data;
-	const struct object *object = object_of(args->handle);
-	int fd;
-
-	if (!object)
-		return refuse(EINVAL, "kfd_ioctl_export_dmabuf", "no such handle");
-	fd = object_export(object, args->flags);
-	if (fd < 0)
-		return fd;
-	args->dmabuf_fd = fd;
-	return 0;
 }

@@ -123,7 +123,8 @@ static int choose(const struct file *file, struct request *request)
 		return -EINVAL;
 	if (file && file->inherited)
 		return refuse(EINVAL, "berth-model", "the file is a parent process's");
-	if (!(request->flags & MAP_SHARED))
+	/* amdgpu_gem_object_mmap lets libhsakmt have one that allows no access. */
+	if (!(request->flags & MAP_SHARED) && (request->prot || !file || file->kind != FILE_RENDER))
 		return refuse(EINVAL, "ttm_bo_mmap_obj", "a private mapping");
 	if (!file)
 		return choose_dmabuf(request);

@@ -176,6 +176,28 @@ static int check_buffers(const struct queue *queue)
 	return wptr->object->user ? refuse(EPERM, "amdgpu_bo_pin", "wptr is in a userptr") : 0;
 }
 
+static int check_compute_buffers(int index, const struct kfd_ioctl_create_queue_args *args)
+{
+	static const char rule[] = "kfd_queue_acquire_buffers";
+	const struct gpu *gpu = &machine.gpus[index];
+	uint64_t area = args->ctx_save_restore_address;
+	uint64_t size = (uint64_t)args->ctx_save_restore_size + gpu->save_area.debug;
+
+	if (!since(SINCE_LINUX_6_12))
+		return 0;
+	if (args->eop_buffer_address &&
+	    (args->eop_buffer_size < GPU_PAGE ||
+	     !is_whole_mapping(index, args->eop_buffer_address, align_up(args->eop_buffer_size, GPU_PAGE))))
+		return refuse(EINVAL, rule, "the EOP buffer is not one mapping of a page or more");
+	if (args->ctl_stack_size != gpu->save_area.stack ||
+	    args->ctx_save_restore_size < gpu->save_area.size)
+		return refuse(EINVAL, rule, "not this GPU's ctl_stack_size and cwsr_size");
+	size = align_up(size * gpu->save_area.dies, GPU_PAGE);
+	if (!is_whole_mapping(index, area, size) && !svm_always_mapped(index, area, size))
+		return refuse(EINVAL, "kfd_queue_buffer_svm_get", "the save area is not mapped");
+	return 0;
+}
+
 static void hold_buffers(const struct queue *queue, int change)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(queue->held); i++) {
@@ -297,7 +319,9 @@ int ioctl_create_queue(void *data)
 		return refuse(EINVAL, "kfd_ioctl_create_queue", "no such GPU");
 	if (!process->devices[queue.gpu].vm)
 		return refuse(ESRCH, "kfd_bind_process_to_device", "no ACQUIRE_VM yet");
-	err = check_buffers(&queue) ?: is_sdma(queue.type) ? choose_engine(&queue, engine) : 0;
+	err = check_buffers(&queue);
+	if (!err)
+		err = is_sdma(queue.type) ? choose_engine(&queue, engine) : check_compute_buffers(queue.gpu, args);
 	id = err ?: choose_doorbell(&queue) ?: add_queue(&queue);
 	if (id < 0)
 		return id;

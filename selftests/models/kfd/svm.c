@@ -72,6 +72,19 @@ int64_t svm_reach(int gpu, uint64_t address, bool write)
 	return range->range.end - address;
 }
 
+bool svm_always_mapped(int gpu, uint64_t start, uint64_t size)
+{
+	for (uint64_t end = start + size; start < end;) {
+		const struct svm_range *range = ranges_find(&process->svm, start, start + 1);
+
+		if (!range || range->access[gpu] == ATTR(NO_ACCESS) ||
+		    !(range->flags & KFD_IOCTL_SVM_FLAG_GPU_ALWAYS_MAPPED))
+			return false;
+		start = range->range.end;
+	}
+	return true;
+}
+
 static int check_range(uint64_t start, uint64_t size)
 {
 	if (check_cpu_range(start, size))
@@ -135,7 +148,7 @@ static int cover(uint64_t start, uint64_t end)
 		start = next ? next->end : end;
 		if (range.range.start == range.range.end)
 			continue;
-		if (!process->xnack && !host_quota_allows(range.range.end - range.range.start))
+		if (!process->xnack && range.range.end - range.range.start > quota_left(0, ALLOC(USERPTR)))
 			return refuse(ENOMEM, "svm_range_new", "over the quota of host memory");
 		if (ranges_insert(&process->svm, &range))
 			return -ENOMEM;

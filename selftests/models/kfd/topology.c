@@ -191,6 +191,35 @@ static bool is_apu(const struct gpu *gpu)
 	return gpu->device_id == DEVICE_MI300A;
 }
 
+/* Vector and scalar registers, LDS and hardware registers. */
+static uint32_t bytes_per_cu(uint32_t gfx)
+{
+	uint32_t vectors = 256 * KiB;
+
+	if (gfx == 90008 || gfx == 90010 || gfx == 90402)
+		vectors = 512 * KiB;
+	else if (gfx == 110000 || gfx == 110001 || gfx == 110501 || gfx / 100 == 1200)
+		vectors = 384 * KiB;
+	return vectors + 16 * KiB + 64 * KiB + 4 * KiB;
+}
+
+/* kfd_queue_ctx_save_restore_size */
+static void size_save_area(const char *properties, struct gpu *gpu)
+{
+	uint64_t dies = property(properties, "num_xcc") ?: 1;
+	uint64_t cus = property(properties, "simd_count") / (property(properties, "simd_per_cu") ?: 1) / dies;
+	uint64_t engines = property(properties, "array_count") /
+			   (property(properties, "simd_arrays_per_engine") ?: 1) / dies;
+	bool rdna = gpu->gfx >= 100100;
+	uint64_t waves = rdna ? cus * 32 : min_size(cus * 40, engines * 512);
+	uint64_t stack = align_up(48 + waves * (rdna ? 12 : 8), 4 * KiB);
+
+	gpu->save_area.stack = gpu->gfx / 10000 == 10 ? min_size(stack, 28 * KiB) : stack;
+	gpu->save_area.size = gpu->save_area.stack + cus * bytes_per_cu(gpu->gfx);
+	gpu->save_area.debug = align_up(waves * 32, 64);
+	gpu->save_area.dies = dies;
+}
+
 static void describe_gpu(const struct node *node, struct gpu *gpu)
 {
 	const char *properties = node->properties, *bank = node->parts[BANKS].properties[0];
@@ -210,6 +239,7 @@ static void describe_gpu(const struct node *node, struct gpu *gpu)
 	gpu->large_bar = property(bank, "heap_type") == HEAP_PUBLIC;
 	gpu->apu = is_apu(gpu);
 	gpu->svm = property(properties, "capability") & CAPABILITY_SVM;
+	size_save_area(properties, gpu);
 }
 
 /* kfd_add_peer_prop lists a link exactly where amdgpu_device_is_peer_accessible says yes. */

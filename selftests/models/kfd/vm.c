@@ -226,8 +226,13 @@ static int write_bounced(const struct span *to)
 static int copy_span(struct span *to, struct span *from)
 {
 	to->size = min_size(to->size, from->size);
-	if (to->object && from->object)
-		to->size = min_size(to->size, sizeof(bounce));
+	if (to->object && from->object && to->size > sizeof(bounce)) {
+		uint64_t hole = model_buffer_hole(from->object->buffer, from->position);
+
+		to->size = min_size(to->size, hole ?: sizeof(bounce));
+		if (hole)
+			return model_buffer_clear(to->object->buffer, to->position, to->size);
+	}
 	from->size = to->size;
 	if (!to->object)
 		return span_read(from, (void *)to->position);

@@ -218,6 +218,8 @@ static int run(const struct job *job, const char *folder)
 		return EXIT_FAILURE;
 	status = run_command(job->command);
 	state_finish();
+	if (state->kernels)
+		model_say("kernels dispatched, none of which the model ran: %lu", state->kernels);
 	if (job->report && write_report(job->report, status)) {
 		model_say("cannot write %s: %s", job->report_path, strerror(errno));
 		status = status ?: EXIT_FAILURE;

@@ -62,7 +62,10 @@ int write_report(FILE *file, int status)
 	add_number(report, "calls", state->calls);
 	add_number(report, "failed_calls", state->failed);
 	add_number(report, "faults", state->faults);
+	add_number(report, "kernels_not_run", state->kernels);
 	add_number(report, "peak_vram", state->peak);
+	add_number(report, "peak_host", state->gpus[MODEL_HOST].peak);
+	add_number(report, "peak_registered", state->gpus[MODEL_LENT].peak);
 	add_number(report, "leaks",
 		   leaks->buffers + leaks->mappings + leaks->reservations + leaks->registrations);
 	json_object_object_add(report, "leaks_by_kind", leaks_by_kind());

@@ -117,10 +117,10 @@ int model_buffer_import(int fd, struct model_buffer **buffer);
 int model_copy(void *to, const void *from, size_t size);
 
 /* The fields of struct model_control that need nothing of the model: all but read and write. */
-#define MODEL_COMMON_CONTROL                                                                    \
-	.calls = model_calls, .calls_named = model_calls_named, .fail = model_fail,             \
-	.failed = model_failed, .counts = model_get_counts, .allow_leaks = model_allow_leaks,   \
-	.held = model_held, .available = model_available, .rival = model_rival,                 \
+#define MODEL_COMMON_CONTROL                                                                  \
+	.calls = model_calls, .calls_named = model_calls_named, .fail = model_fail,           \
+	.failed = model_failed, .counts = model_get_counts, .allow_leaks = model_allow_leaks, \
+	.held = model_held, .available = model_available, .rival = model_rival,               \
 	.faults = model_faults, .set = model_set
 
 #endif

@@ -196,7 +196,8 @@ static void bury(int slot)
 void state_reap(void)
 {
 	for (int slot = 0; slot < state->process_end; slot++)
-		if (state->processes[slot].pid && slot != own_slot && !byte_is_locked(slot_fd, slot))
+		if (state->processes[slot].pid && slot != own_slot &&
+		    !byte_is_locked(slot_fd, slot))
 			bury(slot);
 	buffers_sweep();
 }

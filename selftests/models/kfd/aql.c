@@ -5,8 +5,20 @@
  */
 #include "selftests/models/kfd/driver.h"
 
-enum { VENDOR, INVALID, DISPATCH, BARRIER_AND, AGENT_DISPATCH, BARRIER_OR };
-enum { EQUAL, NOT_EQUAL, LESS, NOT_LESS };
+enum {
+	VENDOR,
+	INVALID,
+	DISPATCH,
+	BARRIER_AND,
+	AGENT_DISPATCH,
+	BARRIER_OR
+};
+enum {
+	EQUAL,
+	NOT_EQUAL,
+	LESS,
+	NOT_LESS
+};
 
 #define VENDOR_BARRIER_VALUE 2
 

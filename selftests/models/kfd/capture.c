@@ -6,7 +6,14 @@
 
 #define DEFAULT_VRAM (64 * GiB)
 
-enum gap { GAP_GPU_ID, GAP_NAME, GAP_BANKS, GAP_CACHES, GAP_MINOR, GAP_KINDS };
+enum gap {
+	GAP_GPU_ID,
+	GAP_NAME,
+	GAP_BANKS,
+	GAP_CACHES,
+	GAP_MINOR,
+	GAP_KINDS
+};
 
 static const char *const gap_names[] = { "gpu_id", "name", "mem_banks", "caches",
 					 "drm_render_minor" };

@@ -26,19 +26,22 @@ struct table {
 /* What a KFD or a GEM handle stands for. */
 struct object {
 	struct model_buffer *buffer;
-	uint64_t va;	   /* KFD: where it is mapped, on every GPU */
-	uint64_t user;	   /* USERPTR: the CPU's address */
-	uint32_t flags;	   /* as ALLOC's, with one kind */
-	int gpu;	   /* the one that it was made, or imported, on */
-	bool in_vram;	   /* so that peers need a path */
-	bool foreign;	   /* imported from another device */
-	bool permanent;	   /* no leak: its memory is the driver's own */
+	uint64_t va;	/* KFD: where it is mapped, on every GPU */
+	uint64_t user;	/* USERPTR: the CPU's address */
+	uint32_t flags; /* as ALLOC's, with one kind */
+	int gpu;	/* the one that it was made, or imported, on */
+	bool in_vram;	/* so that peers need a path */
+	bool foreign;	/* imported from another device */
+	bool permanent; /* no leak: its memory is the driver's own */
 	unsigned int mappings, queues;
 	char *view; /* the model's own mapping, made at need */
 };
 
 /* What importers learn of a buffer. */
-enum { TAG_FLAGS, TAG_GPU };
+enum {
+	TAG_FLAGS,
+	TAG_GPU
+};
 
 struct mapping {
 	struct range range;
@@ -56,7 +59,11 @@ struct offer {
 	unsigned int objects;
 };
 
-enum file_kind { FILE_KFD, FILE_RENDER, FILE_DENIED };
+enum file_kind {
+	FILE_KFD,
+	FILE_RENDER,
+	FILE_DENIED
+};
 
 /* An open file. It is a memfd, so that dup() and its like need no help. Never freed. */
 struct file {
@@ -69,7 +76,7 @@ struct file {
 	bool inherited;		/* it belongs to a parent's KFD process */
 	struct ranges mappings; /* the GPU's page table */
 	struct ranges offers;
-	struct table handles;	/* GEM */
+	struct table handles; /* GEM */
 	size_t handle_count;
 };
 
@@ -149,7 +156,12 @@ void files_forked(void);
 
 /* paths.c. Needs no lock. */
 struct path {
-	enum { PATH_PLAIN, PATH_KFD, PATH_RENDER, PATH_HIDDEN } kind;
+	enum {
+		PATH_PLAIN,
+		PATH_KFD,
+		PATH_RENDER,
+		PATH_HIDDEN
+	} kind;
 	int gpu;
 	const char *name; /* what to give the kernel */
 	char buffer[1024];

@@ -28,9 +28,9 @@ static int drm_version(struct file *file, void *data)
 	args->version_major = 3;
 	args->version_minor = since(SINCE_LINUX_6_12) ? 61 : 49;
 	args->version_patchlevel = 0;
-	return copy_field(args->name, &args->name_len, "amdgpu") ?:
-	       copy_field(args->date, &args->date_len, "20150101") ?:
-	       copy_field(args->desc, &args->desc_len, "AMD GPU");
+	return copy_field(args->name, &args->name_len, "amdgpu")	   ?:
+		       copy_field(args->date, &args->date_len, "20150101") ?:
+		       copy_field(args->desc, &args->desc_len, "AMD GPU");
 }
 
 static uint32_t family_of(uint32_t gfx)
@@ -83,7 +83,8 @@ static int drm_info(struct file *file, void *data)
 	case AMDGPU_INFO_MEMORY:
 		answer.memory.vram.total_heap_size = gpu->vram;
 		answer.memory.vram.usable_heap_size = model_capacity(file->gpu);
-		answer.memory.vram.heap_usage = model_capacity(file->gpu) - model_available(file->gpu);
+		answer.memory.vram.heap_usage =
+			model_capacity(file->gpu) - model_available(file->gpu);
 		break;
 	default:
 		return refuse(EINVAL, "amdgpu_info_ioctl", "a query that the model lacks");
@@ -254,7 +255,9 @@ static int drm_va(struct file *file, void *data)
 	if (args->operation == AMDGPU_VA_OP_MAP)
 		return vm_map(file, &mapping);
 	if (args->operation == AMDGPU_VA_OP_REPLACE)
-		return vm_check(&mapping) ?: clear_mappings(file, mapping.range) ?: vm_map(file, &mapping);
+		return vm_check(&mapping)			   ?:
+			       clear_mappings(file, mapping.range) ?:
+								     vm_map(file, &mapping);
 	old = ranges_find(&file->mappings, va, va + 1);
 	if (!old || old->range.start != align_down(va, GPU_PAGE) || old->object != mapping.object)
 		return refuse(ENOENT, "amdgpu_vm_bo_unmap", "no mapping of it starts there");

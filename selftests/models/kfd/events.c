@@ -187,7 +187,8 @@ static int start_waiter(struct waiter *waiter, const struct kfd_event_data *user
 	/* It shares its place with the exception's data. */
 	memcpy(&last_age, &data, sizeof(last_age));
 	waiter->event = event;
-	waiter->wants_age = since(SINCE_EVENT_AGE) && event->type == KFD_IOC_EVENT_SIGNAL && last_age;
+	waiter->wants_age =
+		since(SINCE_EVENT_AGE) && event->type == KFD_IOC_EVENT_SIGNAL && last_age;
 	waiter->activated = event->signaled || (waiter->wants_age && last_age != event->age);
 	event->signaled &= !event->auto_reset;
 	list_add(&waiter->link, &process->waiters);

@@ -49,9 +49,9 @@ static int check_quirks(void)
 		const char *value = model_option(quirk->name);
 		uint64_t number;
 
-		if (!value || (strstr(quirk->help, "LIST") ?
-				       *value && !value[strspn(value, "0123456789,-")] :
-				       !model_parse_size(value, &number)))
+		if (!value ||
+		    (strstr(quirk->help, "LIST") ? *value && !value[strspn(value, "0123456789,-")] :
+						   !model_parse_size(value, &number)))
 			continue;
 		model_say("'%s' is no value for %s: %s", value, quirk->name, quirk->help);
 		return -1;
@@ -79,7 +79,8 @@ static void apply_options(struct topology *topology)
 {
 	uint64_t vram = model_number("vram", 0), gfx = model_number("gfx", 0);
 
-	for (struct node *node = topology->nodes; node < topology->nodes + topology->count; node++) {
+	for (struct node *node = topology->nodes; node < topology->nodes + topology->count;
+	     node++) {
 		if (!is_gpu_node(node))
 			continue;
 		if (vram)
@@ -119,7 +120,8 @@ static uint64_t ample_ram(const struct machine *machine)
 /* For those who make compute queues of their own. */
 static void show_save_areas(struct topology *topology, const struct machine *machine)
 {
-	for (const struct gpu *gpu = machine->gpus; gpu < machine->gpus + machine->gpu_count; gpu++) {
+	for (const struct gpu *gpu = machine->gpus; gpu < machine->gpus + machine->gpu_count;
+	     gpu++) {
 		char **properties = &topology->nodes[gpu->node].properties;
 
 		set_property(properties, "cwsr_size", gpu->save_area.size);

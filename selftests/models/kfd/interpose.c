@@ -16,16 +16,16 @@
 
 #include "selftests/models/kfd/driver.h"
 
-#define INTERPOSE(name, function) \
-	extern __typeof__(function) interposed_##name __asm__(#name) \
-		MODEL_EXPORT __attribute__((alias(#function)))
+#define INTERPOSE(name, function)                                                 \
+	extern __typeof__(function) interposed_##name __asm__(#name) MODEL_EXPORT \
+		__attribute__((alias(#function)))
 
-#define next(name)                                                             \
-	({                                                                     \
-		static void *found;                                            \
-		if (!load_relaxed(&found))                                     \
-			store_relaxed(&found, dlsym(RTLD_NEXT, #name));        \
-		(__typeof__(&name))load_relaxed(&found);                       \
+#define next(name)                                                      \
+	({                                                              \
+		static void *found;                                     \
+		if (!load_relaxed(&found))                              \
+			store_relaxed(&found, dlsym(RTLD_NEXT, #name)); \
+		(__typeof__(&name))load_relaxed(&found);                \
 	})
 
 static long with_errno(long result)
@@ -43,7 +43,8 @@ static int open_at(bool at, int folder, const char *name, int flags, mode_t mode
 	path_resolve(&path, name);
 	if (path.kind != PATH_PLAIN)
 		return with_errno(path_open_special(&path, flags));
-	return at ? next(openat)(folder, path.name, flags, mode) : next(open)(path.name, flags, mode);
+	return at ? next(openat)(folder, path.name, flags, mode) :
+		    next(open)(path.name, flags, mode);
 }
 
 static bool takes_mode(int flags)

@@ -124,7 +124,10 @@ static const struct call {
 	unsigned int command, since;
 	int (*run)(void *data);
 } calls[] = {
-#define CALL(name, run, since) { #name, AMDKFD_IOC_##name, since, run }
+#define CALL(name, run, since)                       \
+	{                                            \
+#name, AMDKFD_IOC_##name, since, run \
+	}
 	CALL(GET_VERSION, ioctl_version, 0),
 	CALL(GET_CLOCK_COUNTERS, ioctl_clock, 0),
 	CALL(GET_PROCESS_APERTURES_NEW, ioctl_apertures, 0),
@@ -168,7 +171,8 @@ static int run_call(const struct call *call, void *data, size_t size)
 {
 	const struct kfd_ioctl_svm_args *svm = data;
 
-	if (call->run == ioctl_svm && size < sizeof(*svm) + (size_t)svm->nattr * sizeof(*svm->attrs))
+	if (call->run == ioctl_svm &&
+	    size < sizeof(*svm) + (size_t)svm->nattr * sizeof(*svm->attrs))
 		return refuse(EINVAL, "kfd_ioctl_svm_validate", "the size leaves out attributes");
 	/* These two fail part of the way through their GPUs. */
 	if (call->run == ioctl_map || call->run == ioctl_unmap)

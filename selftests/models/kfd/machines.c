@@ -285,8 +285,7 @@ static void add_links(struct plan *plan)
 		for (size_t to = 0; to < plan->socket_count; to++)
 			if (from != to)
 				add_link(plan, IO_LINKS, from, to,
-					 (struct link){ LINK_HYPERTRANSPORT,
-							distance(from, to) });
+					 (struct link){ LINK_HYPERTRANSPORT, distance(from, to) });
 	for (size_t gpu = 0; gpu < plan->gpu_count; gpu++) {
 		link_to_cpus(plan, gpu);
 		for (size_t peer = 0; peer < plan->gpu_count; peer++)

@@ -80,7 +80,8 @@ static int choose_kfd(struct request *request)
 
 static const struct offer *offer_at(const struct file *file, const struct request *request)
 {
-	const struct offer *offer = ranges_find(&file->offers, request->offset, request->offset + 1);
+	const struct offer *offer =
+		ranges_find(&file->offers, request->offset, request->offset + 1);
 
 	if (!offer || offer->range.start != request->offset || request->size > offer->buffer->size)
 		return NULL;

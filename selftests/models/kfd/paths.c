@@ -7,8 +7,8 @@
 
 /* The model's alone, whatever the real machine has there. */
 static const char *const owned[] = {
-	"/dev/kfd",	      "/dev/dri",	    "/sys/class/kfd", "/sys/devices/virtual/kfd",
-	"/sys/class/drm",     "/sys/dev/char/226:", "/proc/modules",  "/sys/module/amdgpu",
+	"/dev/kfd",	  "/dev/dri",		"/sys/class/kfd", "/sys/devices/virtual/kfd",
+	"/sys/class/drm", "/sys/dev/char/226:", "/proc/modules",  "/sys/module/amdgpu",
 };
 
 /* The real machine's, but for the entries that the model adds. */
@@ -72,9 +72,10 @@ static void find_hidden(struct path *path, const char *name)
 	struct stat info;
 
 	for (int gpu = 0; rest && gpu < machine.gpu_count; gpu++)
-		if (machine.gpus[gpu].node == strtoul(rest + strlen("/topology/nodes/"), NULL, 10) &&
-		    quirk_names("hidden", gpu) && !raw(newfstatat, AT_FDCWD, path->name, &info, 0) &&
-		    S_ISREG(info.st_mode))
+		if (machine.gpus[gpu].node ==
+			    strtoul(rest + strlen("/topology/nodes/"), NULL, 10) &&
+		    quirk_names("hidden", gpu) &&
+		    !raw(newfstatat, AT_FDCWD, path->name, &info, 0) && S_ISREG(info.st_mode))
 			path->kind = PATH_HIDDEN;
 }
 

@@ -109,7 +109,8 @@ static void *poll_doorbells(void *unused)
 		enter();
 		if (list_empty(&process->queues))
 			break;
-		nap.tv_nsec = queues_run() ? SHORTEST_NAP : min_size(nap.tv_nsec * 5 / 4, LONGEST_NAP);
+		nap.tv_nsec =
+			queues_run() ? SHORTEST_NAP : min_size(nap.tv_nsec * 5 / 4, LONGEST_NAP);
 		leave();
 		raw(clock_nanosleep, CLOCK_MONOTONIC, 0, &nap, NULL);
 	}
@@ -187,7 +188,8 @@ static int check_compute_buffers(int index, const struct kfd_ioctl_create_queue_
 		return 0;
 	if (args->eop_buffer_address &&
 	    (args->eop_buffer_size < GPU_PAGE ||
-	     !is_whole_mapping(index, args->eop_buffer_address, align_up(args->eop_buffer_size, GPU_PAGE))))
+	     !is_whole_mapping(index, args->eop_buffer_address,
+			       align_up(args->eop_buffer_size, GPU_PAGE))))
 		return refuse(EINVAL, rule, "the EOP buffer is not one mapping of a page or more");
 	if (args->ctl_stack_size != gpu->save_area.stack ||
 	    args->ctx_save_restore_size < gpu->save_area.size)
@@ -308,7 +310,8 @@ int ioctl_create_queue(void *data)
 			  args->write_pointer_address, args->eop_buffer_address,
 			  args->ctx_save_restore_address },
 	};
-	int id, err = check_properties(args->queue_percentage, args->queue_priority, args->ring_size);
+	int id, err = check_properties(args->queue_percentage, args->queue_priority,
+				       args->ring_size);
 
 	if (err)
 		return err;
@@ -321,7 +324,8 @@ int ioctl_create_queue(void *data)
 		return refuse(ESRCH, "kfd_bind_process_to_device", "no ACQUIRE_VM yet");
 	err = check_buffers(&queue);
 	if (!err)
-		err = is_sdma(queue.type) ? choose_engine(&queue, engine) : check_compute_buffers(queue.gpu, args);
+		err = is_sdma(queue.type) ? choose_engine(&queue, engine) :
+					    check_compute_buffers(queue.gpu, args);
 	id = err ?: choose_doorbell(&queue) ?: add_queue(&queue);
 	if (id < 0)
 		return id;

@@ -26,7 +26,8 @@ static bool count_fits(struct queue *queue, uint32_t count)
 	int bits = gfx == 90010 || (gfx >= 90400 && gfx < 100000) || gfx >= 100300 ? 30 : 22;
 
 	if (count >> bits)
-		queue_reject(queue, "a count of %#x has more than this engine's %d bits", count, bits);
+		queue_reject(queue, "a count of %#x has more than this engine's %d bits", count,
+			     bits);
 	return !(count >> bits);
 }
 
@@ -34,7 +35,8 @@ static int run_copy(struct queue *queue, const uint32_t *packet)
 {
 	if (!count_fits(queue, packet[1]))
 		return 0;
-	return gpu_copy(queue->gpu, address_at(packet + 5), address_at(packet + 3), packet[1] + 1) ?: 1;
+	return gpu_copy(queue->gpu, address_at(packet + 5), address_at(packet + 3), packet[1] + 1) ?:
+		       1;
 }
 
 static int run_fill(struct queue *queue, const uint32_t *packet)
@@ -45,7 +47,8 @@ static int run_fill(struct queue *queue, const uint32_t *packet)
 	if (!count_fits(queue, packet[4]))
 		return 0;
 	if (!unit)
-		return gpu_fill(queue->gpu, to, (packet[3] & 0xff) * 0x01010101, packet[4] + 1) ?: 1;
+		return gpu_fill(queue->gpu, to, (packet[3] & 0xff) * 0x01010101, packet[4] + 1) ?:
+												  1;
 	if (unit != FILL_DWORDS || to % 4)
 		return queue_reject(queue, "a fill in units of %d bytes at %#lx", 1 << unit, to);
 	return gpu_fill(queue->gpu, to, packet[3], (packet[4] | 3) + 1) ?: 1;

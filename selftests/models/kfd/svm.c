@@ -148,7 +148,8 @@ static int cover(uint64_t start, uint64_t end)
 		start = next ? next->end : end;
 		if (range.range.start == range.range.end)
 			continue;
-		if (!process->xnack && range.range.end - range.range.start > quota_left(0, ALLOC(USERPTR)))
+		if (!process->xnack &&
+		    range.range.end - range.range.start > quota_left(0, ALLOC(USERPTR)))
 			return refuse(ENOMEM, "svm_range_new", "over the quota of host memory");
 		if (ranges_insert(&process->svm, &range))
 			return -ENOMEM;
@@ -200,7 +201,8 @@ static struct svm_range summarise(uint64_t start, uint64_t end, uint32_t *any_fl
 static int get_attributes(struct kfd_ioctl_svm_args *args)
 {
 	uint32_t any_flags;
-	struct svm_range all = summarise(args->start_addr, args->start_addr + args->size, &any_flags);
+	struct svm_range all =
+		summarise(args->start_addr, args->start_addr + args->size, &any_flags);
 	const uint32_t values[] = {
 		[ATTR(PREFERRED_LOC)] = all.preferred, [ATTR(PREFETCH_LOC)] = all.prefetch,
 		[ATTR(SET_FLAGS)] = all.flags,	       [ATTR(CLR_FLAGS)] = ~any_flags,

@@ -207,7 +207,8 @@ static uint32_t bytes_per_cu(uint32_t gfx)
 static void size_save_area(const char *properties, struct gpu *gpu)
 {
 	uint64_t dies = property(properties, "num_xcc") ?: 1;
-	uint64_t cus = property(properties, "simd_count") / (property(properties, "simd_per_cu") ?: 1) / dies;
+	uint64_t cus = property(properties, "simd_count") /
+		       (property(properties, "simd_per_cu") ?: 1) / dies;
 	uint64_t engines = property(properties, "array_count") /
 			   (property(properties, "simd_arrays_per_engine") ?: 1) / dies;
 	bool rdna = gpu->gfx >= 100100;

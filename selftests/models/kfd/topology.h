@@ -14,7 +14,13 @@
 #define HEAP_PUBLIC 1
 #define HEAP_PRIVATE 2
 
-enum part { BANKS, CACHES, IO_LINKS, P2P_LINKS, PART_KINDS };
+enum part {
+	BANKS,
+	CACHES,
+	IO_LINKS,
+	P2P_LINKS,
+	PART_KINDS
+};
 extern const char *const part_folders[PART_KINDS];
 
 /* Properties are kept as sysfs shows them: "key number" on each line. */

@@ -40,7 +40,12 @@ struct runtime_args {
 /* Offsets on /dev/kfd. */
 #define MMAP_TYPE_SHIFT 62
 #define MMAP_GPU_SHIFT 46
-enum { MMAP_MMIO, MMAP_RESERVED, MMAP_EVENTS, MMAP_DOORBELL };
+enum {
+	MMAP_MMIO,
+	MMAP_RESERVED,
+	MMAP_EVENTS,
+	MMAP_DOORBELL
+};
 #define MMAP_OFFSET(type, gpu_id) \
 	((__u64)(type) << MMAP_TYPE_SHIFT | (__u64)(gpu_id) << MMAP_GPU_SHIFT)
 

@@ -59,7 +59,8 @@ struct object *object_create(struct file *file, const struct object *model)
 struct object *object_import(struct file *file, struct model_buffer *buffer, uint64_t va)
 {
 	bool foreign = !same_package(file->gpu, buffer->tag[TAG_GPU]);
-	bool vram = !foreign && buffer->tag[TAG_FLAGS] & ALLOC(VRAM) && !machine.gpus[file->gpu].apu;
+	bool vram =
+		!foreign && buffer->tag[TAG_FLAGS] & ALLOC(VRAM) && !machine.gpus[file->gpu].apu;
 	struct object model = {
 		.buffer = buffer,
 		.va = va,
@@ -197,7 +198,8 @@ static int access_bytes(int gpu, uint64_t address, char *bytes, uint64_t size, b
 	for (uint64_t done = 0; done < size && !err; done += span.size) {
 		err = translate(gpu, address + done, size - done, write, &span);
 		if (!err)
-			err = write ? span_write(&span, bytes + done) : span_read(&span, bytes + done);
+			err = write ? span_write(&span, bytes + done) :
+				      span_read(&span, bytes + done);
 	}
 	return err;
 }

@@ -12,7 +12,8 @@
 #pragma weak cuda_family
 #pragma weak hip_family
 
-static const struct model_family *const families[] = { &kfd_family, &cuda_family, &hip_family, NULL };
+static const struct model_family *const families[] = { &kfd_family, &cuda_family, &hip_family,
+						       NULL };
 
 static const char usage[] =
 	"usage: berth-model [OPTION]... MACHINE -- COMMAND...\n"
@@ -54,7 +55,8 @@ static void list_families(void)
 	for (const struct model_family *const *family = families; *family; family++) {
 		const char *name = strrchr((*family)->variable, '_') + 1;
 
-		list_names((*family)->machines, family == families ? "Machines" : "\nMachines", name);
+		list_names((*family)->machines, family == families ? "Machines" : "\nMachines",
+			   name);
 		list_names((*family)->options, "\nQuirks", name);
 	}
 }
@@ -151,19 +153,17 @@ static void parse_option(struct job *job, int option)
 /* Options may stand on either side of the machine. */
 static void parse_arguments(struct job *job, int argc, char **argv)
 {
-	static const struct option options[] = {
-		{ "driver", required_argument, NULL, 'd' },
-		{ "vram", required_argument, NULL, 'm' },
-		{ "fail", required_argument, NULL, 'f' },
-		{ "set", required_argument, NULL, 's' },
-		{ "log", required_argument, NULL, 'g' },
-		{ "report", required_argument, NULL, 'r' },
-		{ "no-leaks", no_argument, NULL, 'n' },
-		{ "list", no_argument, NULL, 'l' },
-		{ "help", no_argument, NULL, 'h' },
-		{ "version", no_argument, NULL, 'v' },
-		{ 0 }
-	};
+	static const struct option options[] = { { "driver", required_argument, NULL, 'd' },
+						 { "vram", required_argument, NULL, 'm' },
+						 { "fail", required_argument, NULL, 'f' },
+						 { "set", required_argument, NULL, 's' },
+						 { "log", required_argument, NULL, 'g' },
+						 { "report", required_argument, NULL, 'r' },
+						 { "no-leaks", no_argument, NULL, 'n' },
+						 { "list", no_argument, NULL, 'l' },
+						 { "help", no_argument, NULL, 'h' },
+						 { "version", no_argument, NULL, 'v' },
+						 { 0 } };
 	int option;
 
 	while ((option = getopt_long(argc, argv, "-h", options, NULL)) != -1) {

@@ -158,7 +158,7 @@ static void remember(struct list *extents, CUdeviceptr start, size_t size)
 		if (next->start > start)
 			break;
 	}
-	list_add_tail(&new->link, &next->link);
+	list_add_tail(&new->link, next ? &next->link : extents);
 }
 
 static void forget(struct extent *extent)

@@ -214,12 +214,16 @@ int gpu_set_access(struct mapping *mapping, const int *nodes, size_t count,
 		[BERTH_ACCESS_READ_WRITE] = READ_WRITE,
 	};
 	const struct gpu_buffer *buffer = to_gpu_buffer(mapping->buffer);
+	const struct vendor *vendor = buffer->gpu->driver->vendor;
 	struct gpu_mapping *ours = mapping->priv;
 	struct scope scope;
 	int ret;
 
 	if (!ours && access == BERTH_ACCESS_READ)
 		return fail(-EOPNOTSUPP, "managed memory cannot be read-only; use device memory");
+	if (access == BERTH_ACCESS_READ && vendor->always_writable)
+		return fail(-EOPNOTSUPP, "%s does not enforce read-only access; ask for read-write",
+			    vendor->name);
 	ret = scope_enter(&scope, buffer->gpu);
 	if (ret)
 		return ret;

@@ -2,8 +2,14 @@
 /* Copies and fills, on streams of Berth's own. */
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #include "cuda/memory.h"
+#include "lib/addresses.h"
+
+#ifndef MADV_POPULATE_READ
+#define MADV_POPULATE_READ 22
+#endif
 
 #define BOUNCE_SIZE (4 * MiB)
 
@@ -74,20 +80,68 @@ static int borrow_ends(const struct transfer *transfer, int agent)
 	return ret ? give_back(&transfer->dst, agent, ret) : 0;
 }
 
+/* Tells the program's host memory from a GPU's that Berth does not know, without touching it. */
+static bool is_plain_host(const struct span *span, size_t size)
+{
+	size_t skew = (uintptr_t)span->addr % page_size();
+
+	return !span->mapping && !span->registration &&
+	       !madvise((char *)span->addr - skew, size + skew, MADV_POPULATE_READ);
+}
+
+/*
+ * The driver refuses a copy that lies across the border of a registration, and the
+ * program may have made its own. Halving finds each border in a few calls.
+ */
+static CUresult queue_in_pieces(const struct scope *scope, CUstream stream,
+				const struct transfer *transfer)
+{
+	size_t done = 0, size = transfer->size / 2;
+
+	while (done < transfer->size) {
+		CUresult result = scope->calls->MemcpyAsync(device_ptr(transfer->dst.addr) + done,
+							    device_ptr(transfer->src.addr) + done,
+							    size, stream);
+
+		if (result == CUDA_ERROR_INVALID_VALUE && size > 1) {
+			size /= 2;
+			continue;
+		}
+		if (result)
+			return result;
+		done += size;
+		size = min_size(2 * size, transfer->size - done);
+	}
+	return CUDA_SUCCESS;
+}
+
+static int queue_copy(const struct scope *scope, CUstream stream, const struct transfer *t,
+		      bool *queued)
+{
+	CUresult result = scope->calls->MemcpyAsync(device_ptr(t->dst.addr),
+						    device_ptr(t->src.addr), t->size, stream);
+
+	if (result == CUDA_ERROR_INVALID_VALUE && t->size > 1 &&
+	    (is_plain_host(&t->dst, t->size) || is_plain_host(&t->src, t->size))) {
+		result = queue_in_pieces(scope, stream, t);
+		*queued = true;
+	}
+	*queued |= !result;
+	return gpu_try(scope->gpu, result, "copy %s from %p to %p", size_text(t->size).s,
+		       t->src.addr, t->dst.addr);
+}
+
 static int copy_by_gpu(const struct scope *scope, const struct transfer *transfers, size_t count)
 {
+	bool queued = false;
 	struct lane *lane;
 	int ret = lane_get(scope, &lane);
 
 	if (ret)
 		return ret;
-	for (const struct transfer *t = transfers; t < transfers + count && !ret; t++)
-		ret = gpu_try(
-			scope->gpu,
-			scope->calls->MemcpyAsync(device_ptr(t->dst.addr), device_ptr(t->src.addr),
-						  t->size, lane->stream),
-			"copy %s from %p to %p", size_text(t->size).s, t->src.addr, t->dst.addr);
-	return lane_finish(scope, lane, ret);
+	for (size_t i = 0; i < count && !ret; i++)
+		ret = queue_copy(scope, lane->stream, &transfers[i], &queued);
+	return lane_finish(scope, lane, queued, ret);
 }
 
 /* All are queued before the one wait. */
@@ -195,7 +249,7 @@ static int fill_by_gpu(const struct scope *scope, void *addr, uint8_t byte, size
 	ret = gpu_try(scope->gpu,
 		      scope->calls->MemsetD8Async(device_ptr(addr), byte, size, lane->stream),
 		      "fill %s at %p", size_text(size).s, addr);
-	return lane_finish(scope, lane, ret);
+	return lane_finish(scope, lane, !ret, ret);
 }
 
 int gpu_fill(const struct span *dst, uint8_t byte, size_t size)

@@ -102,6 +102,8 @@ static int describe_device(const struct gpu *gpu, const struct memory_spec *spec
 			"%s: %s has no virtual memory management on this GPU; update the driver, or use host memory",
 			node_text(gpu->node).s, vendor->name);
 	traits->caps = VMM_CAPS | BERTH_CAP_MIGRATE;
+	if (vendor->always_writable)
+		traits->caps &= ~BERTH_CAP_READ_ONLY;
 	if (gpu->has_host_numa)
 		traits->caps |= BERTH_CAP_MIGRATE_HOST;
 	if (spec->flags & BERTH_POOL_EXPORTABLE)

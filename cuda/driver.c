@@ -74,7 +74,8 @@ static struct meaning meaning_of(CUresult result)
 			result, -EIO,
 			"earlier GPU work faulted and the error is sticky; restart the process"
 		};
-	return (struct meaning){ result, -EIO, "try again, and see the kernel's log" };
+	/* Not -EIO, which tells lib/ that the device is lost. */
+	return (struct meaning){ result, -EAGAIN, "try again, and see the kernel's log" };
 }
 
 static int explain(const struct driver *driver, CUresult result, const char *what)

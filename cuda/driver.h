@@ -75,6 +75,8 @@ struct vendor {
 	bool single_mappings;
 	/* A map that failed may report success. */
 	bool silent_map;
+	/* It maps for reading and writing whatever access is asked. */
+	bool always_writable;
 
 	/* driver.c's. */
 	struct driver *driver;

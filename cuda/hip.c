@@ -209,4 +209,5 @@ struct vendor hip_vendor = {
 	.import = hip_import,
 	.single_mappings = true,
 	.silent_map = true,
+	.always_writable = true,
 };

@@ -150,7 +150,7 @@ int gpu_prefetch(struct mapping *mapping, void *addr, size_t size, int node)
 			scope.gpu,
 			scope.calls->MemPrefetchAsync(device_ptr(addr), size, device, lane->stream),
 			"move %s at %p to %s", size_text(size).s, addr, node_text(node).s);
-		ret = lane_finish(&scope, lane, ret);
+		ret = lane_finish(&scope, lane, !ret, ret);
 	}
 	scope_leave(&scope);
 	return ret;

@@ -131,8 +131,8 @@ struct lane {
 };
 
 int lane_get(const struct scope *scope, struct lane **lane);
-/* Waits for what was queued, and gives the lane up. Returns @ret if that is an error. */
-int lane_finish(const struct scope *scope, struct lane *lane, int ret);
+/* Waits if anything was @queued, and gives the lane up. Returns @ret, or -EIO if the wait fails. */
+int lane_finish(const struct scope *scope, struct lane *lane, bool queued, int ret);
 
 /* scan.c */
 int gpu_scan(struct vendor *vendor, struct berth_topology *topology);

@@ -66,12 +66,18 @@ int lane_get(const struct scope *scope, struct lane **lane)
 	return ret;
 }
 
-int lane_finish(const struct scope *scope, struct lane *lane, int ret)
+int lane_finish(const struct scope *scope, struct lane *lane, bool queued, int ret)
 {
-	CUresult result = scope->calls->StreamSynchronize(lane->stream);
+	CUresult result = queued ? scope->calls->StreamSynchronize(lane->stream) : CUDA_SUCCESS;
 
+	/* Giving up is costly: work that may still be running makes its memory unusable. */
+	if (result)
+		result = scope->calls->StreamSynchronize(lane->stream);
 	idle_put(&lane->link, &scope->gpu->idle_streams);
-	return ret ? ret : gpu_try(scope->gpu, result, "finish a transfer");
+	if (!result)
+		return ret;
+	gpu_explain(scope->gpu, result, "finish a transfer");
+	return -EIO;
 }
 
 static void event_put(void *data)

@@ -7,6 +7,7 @@
 
 static const struct model_name cuda_machines[] = {
 	{ "h100x2", "two H100s of 80 GiB that are peers, under CUDA 13.0" },
+	{ "h100x1", "one of them" },
 	{ "h100x8", "eight of them" },
 	{ NULL }
 };

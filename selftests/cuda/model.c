@@ -1,0 +1,180 @@
+// SPDX-License-Identifier: MIT
+/* The CUDA model catches what a real driver lets pass by luck. probe.c has its refusals. */
+#include "selftests/cuda/common.h"
+
+#define G (2 * MiB)
+
+FIXTURE(mapped)
+{
+	const struct model_control *model;
+	CUmemGenericAllocationHandle handle;
+	CUdeviceptr start;
+	void *ptr, *stream;
+};
+
+FIXTURE_SETUP(mapped)
+{
+	REQUIRE_MODEL();
+	self->model = model_cuda();
+	self->model->allow_leaks();
+	ASSERT_CU(cuda_push(0));
+	ASSERT_CU(cuda_stream_create(0, &self->stream));
+	ASSERT_CU(cuda()->MemAddressReserve(&self->start, 2 * G, 0, 0, 0));
+	ASSERT_CU(cuda()->MemCreate(&self->handle, G, MEMORY_ON(0), 0));
+	ASSERT_CU(cuda()->MemMap(self->start, G, 0, self->handle, 0));
+	ASSERT_CU(cuda()->MemSetAccess(self->start, G, ACCESS_FOR(0, READ_WRITE), 1));
+	self->ptr = (void *)(uintptr_t)self->start;
+}
+
+FIXTURE_TEARDOWN(mapped)
+{
+}
+
+/* As @gpu sees it, or a negative errno. */
+static int peek(int gpu, const void *ptr)
+{
+	unsigned char byte;
+
+	return model_cuda()->read(gpu, &byte, ptr, 1) ?: byte;
+}
+
+TEST_F(mapped, device_memory_faults_on_the_cpu)
+{
+	ASSERT_TRUE(cpu_faults(self->ptr, false));
+}
+
+TEST_F(mapped, fresh_memory_holds_junk)
+{
+	void *host;
+
+	ASSERT_GT(peek(0, self->ptr), 0);
+	ASSERT_GT(peek(0, self->ptr + G - 1), 0);
+	ASSERT_CU(cuda()->MemHostAlloc(&host, G, 0));
+	ASSERT_NE(0, *(char *)host);
+}
+
+TEST_F(mapped, access_is_for_one_gpu_and_one_mapping)
+{
+	ASSERT_EQ(-EFAULT, peek(1, self->ptr));
+	ASSERT_EQ(-EFAULT, peek(0, self->ptr + G));
+	ASSERT_CU(cuda()->MemSetAccess(self->start, G, ACCESS_FOR(1, CU_MEM_ACCESS_FLAGS_PROT_READ),
+				       1));
+	ASSERT_EQ(peek(0, self->ptr), peek(1, self->ptr));
+	ASSERT_EQ(-EACCES, self->model->write(1, self->ptr, "", 1));
+}
+
+TEST_F(mapped, work_runs_only_when_its_own_stream_is_waited_for)
+{
+	void *other;
+
+	ASSERT_CU(cuda_stream_create(0, &other));
+	ASSERT_CU(cuda_write_later(self->stream, self->ptr, 7, G));
+	ASSERT_CU(cuda_stream_wait(other));
+	ASSERT_CU(cuda_stream_wait(NULL));
+	ASSERT_CU(cuda_push(1) ?: cuda_pop(cuda()->CtxSynchronize()));
+	ASSERT_TRUE(cuda_stream_busy(self->stream));
+	ASSERT_NE(7, peek(0, self->ptr));
+	ASSERT_CU(cuda_stream_wait(self->stream));
+	ASSERT_EQ(7, peek(0, self->ptr));
+}
+
+TEST_F(mapped, an_event_covers_the_work_before_it_and_no_more)
+{
+	CUevent event;
+
+	ASSERT_CU(cuda()->EventCreate(&event, 0));
+	ASSERT_CU(cuda()->EventQuery(event));
+	ASSERT_CU(cuda_write_later(self->stream, self->ptr, 1, G));
+	ASSERT_CU(cuda()->EventRecord(event, self->stream));
+	ASSERT_CU(cuda_write_later(self->stream, self->ptr, 2, G));
+	ASSERT_EQ(CUDA_ERROR_NOT_READY, cuda()->EventQuery(event));
+	ASSERT_CU(cuda()->EventSynchronize(event));
+	ASSERT_EQ(1, peek(0, self->ptr));
+}
+
+TEST_F(mapped, an_unmap_under_queued_work_is_a_sticky_fault)
+{
+	ASSERT_CU(cuda_write_later(self->stream, self->ptr, 7, G));
+	ASSERT_CU(cuda()->MemUnmap(self->start, G));
+	ASSERT_EQ(CUDA_ERROR_ILLEGAL_ADDRESS, cuda_stream_wait(self->stream));
+	ASSERT_EQ(1, self->model->faults());
+	ASSERT_EQ(CUDA_ERROR_ILLEGAL_ADDRESS, cuda()->MemRelease(self->handle));
+}
+
+TEST_F(mapped, a_second_release_is_a_fault)
+{
+	ASSERT_CU(cuda()->MemRelease(self->handle));
+	ASSERT_EQ(CUDA_ERROR_INVALID_VALUE, cuda()->MemRelease(self->handle));
+	ASSERT_EQ(1, self->model->faults());
+}
+
+TEST_F(mapped, memory_returns_after_its_last_handle_and_mapping)
+{
+	uint64_t held = self->model->held(0);
+
+	ASSERT_CU(cuda()->MemRelease(self->handle));
+	ASSERT_EQ(0, held_by(self->model).buffers);
+	ASSERT_EQ(1, held_by(self->model).mappings);
+	ASSERT_EQ(held, self->model->held(0));
+	ASSERT_CU(cuda()->MemUnmap(self->start, G));
+	ASSERT_EQ(held - G, self->model->held(0));
+	ASSERT_EQ(1, held_by(self->model).reservations);
+}
+
+TEST_F(mapped, the_nth_call_fails_and_no_other)
+{
+	CUmemGenericAllocationHandle handle;
+
+	self->model->fail(3, false);
+	for (int nth = 1; nth <= 4; nth++)
+		ASSERT_EQ(nth == 3 ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_SUCCESS,
+			  cuda()->MemCreate(&handle, G, MEMORY_ON(0), 0));
+	ASSERT_EQ(1, self->model->failed());
+}
+
+TEST_F(mapped, an_unsafe_call_ruins_a_capture)
+{
+	ASSERT_CU(cuda_capture_begin(self->stream));
+	ASSERT_EQ(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, cuda()->MemUnmap(self->start, G));
+	ASSERT_EQ(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, cuda_capture_end(self->stream, NULL));
+}
+
+static void *create_stream(void *result)
+{
+	CUstream stream;
+
+	*(CUresult *)result = cuda()->StreamCreate(&stream, 0);
+	return NULL;
+}
+
+TEST_F(mapped, a_new_thread_has_no_context)
+{
+	CUresult result;
+	pthread_t thread;
+
+	ASSERT_EQ(0, pthread_create(&thread, NULL, create_stream, &result));
+	ASSERT_EQ(0, pthread_join(thread, NULL));
+	ASSERT_EQ(CUDA_ERROR_INVALID_CONTEXT, result);
+}
+
+TEST_F(mapped, a_child_cannot_start_the_driver)
+{
+	pid_t child = fork();
+
+	if (!child)
+		_exit(cuda()->Init(0) != CUDA_ERROR_NOT_INITIALIZED);
+	ASSERT_TRUE(ends_well(child));
+}
+
+TEST(a_name_gives_the_signature_of_the_version_asked)
+{
+	void *old, *new;
+
+	REQUIRE_MODEL();
+	ASSERT_CU(cuda()->GetProcAddress("cuCtxGetDevice", &old, 2000, 0));
+	ASSERT_CU(cuda()->GetProcAddress("cuCtxGetDevice", &new, cuda()->version, 0));
+	ASSERT_EQ(cuda()->version >= 13000, old != new);
+	ASSERT_EQ(cuda()->version >= 12000, !!cuda()->StreamGetId);
+}
+
+TEST_HARNESS_MAIN

@@ -1,0 +1,20 @@
+#!/bin/bash
+# SPDX-License-Identifier: MIT
+# All of scripts/gpu-check on one modelled GPU whose controls the tests cannot find, so that
+# they take the paths that they will take on hardware.
+# shellcheck source=selftests/lib/tap.sh
+. "$(dirname "$(realpath "$0")")/../lib/tap.sh"
+
+rehearse() {
+	"$BERTH_SRC/scripts/gpu-check" --pack "$scratch/pack"
+	JOBS=2 "$BERTH_BUILD/berth-model" h100x1 -- env LD_LIBRARY_PATH="$BERTH_BUILD/selftests/cuda/plain" \
+		"$scratch/pack/gpu-check" --mib 16 --log "$scratch/log" | tee "$scratch/said" |
+		grep -vE '^ +(ok|rule) '
+	grep 'ok  *core/alloc@cuda: [1-9]' "$scratch/said"
+	grep 'rule holds: mapping from an offset' "$scratch/said"
+	grep 'SKIP needs the CUDA model' "$scratch/log"
+	grep '^PASSED.* on a MODEL' "$scratch/said"
+}
+
+check "gpu-check on a model without controls" rehearse
+finish

@@ -1,0 +1,46 @@
+/* SPDX-License-Identifier: MIT */
+/* Calling the HIP runtime that the process has loaded. Its package has no headers. */
+#ifndef SELFTESTS_HIP_HIP_H
+#define SELFTESTS_HIP_HIP_H
+
+#include "selftests/cuda/common.h"
+
+#define HIP0 BERTH_HIP(0)
+#define HIP1 BERTH_HIP(1)
+
+struct hip_pointer {
+	int type, device;
+	void *device_ptr, *host_ptr;
+	int managed;
+	unsigned int flags;
+};
+
+#define HIP_MEMORY_HOST 1
+#define HIP_MEMORY_DEVICE 2
+
+/* Those that have a twin in CUDA's driver go by the twin's name. */
+static struct {
+	DRIVER_CALLS(CALL_MEMBER)
+	int (*SetDevice)(int);
+	int (*GetLastError)(void);
+	int (*PointerGetAttributes)(struct hip_pointer *, const void *);
+	int (*MemcpyDtoH)(void *, const void *, size_t);
+} hip;
+
+#define HIP_FIND(name, version, suffix, twin, ...) *(void **)&hip.name = dlsym(library, "hip" twin);
+
+static inline bool hip_open(const char *path)
+{
+	void *library = dlopen(path, RTLD_NOW);
+
+	if (!library)
+		return false;
+	DRIVER_CALLS(HIP_FIND)
+	HIP_FIND(SetDevice, , , "SetDevice", )
+	HIP_FIND(GetLastError, , , "GetLastError", )
+	HIP_FIND(PointerGetAttributes, , , "PointerGetAttributes", )
+	HIP_FIND(MemcpyDtoH, , , "MemcpyDtoH", )
+	return true;
+}
+
+#endif

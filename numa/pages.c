@@ -83,11 +83,26 @@ static int fault_in(const struct pages *pages)
 		    size_text(pages->size).s, errno_text(ret).s);
 }
 
+static size_t absent_bytes(const struct pages *pages)
+{
+	size_t page = page_size(), absent = pages->size;
+	unsigned char present[512];
+
+	for (size_t done = 0, step; done < pages->size; done += step) {
+		step = min_size(pages->size - done, sizeof(present) * page);
+		if (mincore(pages->addr + done, step, present))
+			break;
+		for (size_t i = 0; i < step / page; i++)
+			absent -= (present[i] & 1) * page;
+	}
+	return absent;
+}
+
 static int check_room(const struct pages *pages)
 {
 	uint64_t room = pages->huge_size ? BERTH_UNKNOWN : host_room();
 
-	if (pages->size <= room)
+	if (pages->size <= room || absent_bytes(pages) <= room)
 		return 0;
 	return fail(-ENOMEM,
 		    "cannot fault in %s of host memory: the machine, cpuset and cgroup leave %s; "
@@ -154,30 +169,34 @@ static int fill(struct placement *placement, const struct pages *pages)
 			ret = fill_stripes_of(placement, pages, placement->shares[i].id);
 		return ret;
 	}
-	if (mode == MPOL_BIND || (mode == MPOL_PREFERRED && pages->huge_size))
+	if (mode == MPOL_BIND || mode == MPOL_PREFERRED)
 		ret = aim(placement, pages, &placement->nodes);
+	else
+		ret = set_own_policy(placement, pages);
 	return ret ? ret : fault_in(pages);
 }
 
 /* -EIO if some of the pages that exist cannot be brought to @nodes. */
 static int gather_on(struct placement *placement, const struct pages *pages,
-		     const struct idset *nodes)
+		     const struct idset *nodes, bool *moved)
 {
 	/* Asking to move stalls every CPU even if nothing has to, so look first. */
 	int ret = policy_set(pages->addr, pages->size, MPOL_BIND, nodes, MPOL_MF_STRICT);
 
 	if (ret == -EIO) {
+		*moved = true;
 		/* Not all kernels own up to pages that they skip, so look again. */
 		policy_set(pages->addr, pages->size, MPOL_BIND, nodes, MPOL_MF_MOVE);
 		ret = policy_set(pages->addr, pages->size, MPOL_BIND, nodes, MPOL_MF_STRICT);
 	}
 	if (ret != -EIO)
 		return placement_refused(placement, "mbind", ret);
-	return fail(-EIO, "nodes %s have no room for %s more; free memory there, or use other nodes",
+	return fail(-EIO,
+		    "nodes %s have no room for %s more; free memory there, or use other nodes",
 		    idset_text(nodes).s, size_text(pages->size).s);
 }
 
-static int gather(struct placement *placement, const struct pages *pages)
+static int gather(struct placement *placement, const struct pages *pages, bool *moved)
 {
 	struct pages stripe = { 0 };
 	int id, ret = 0;
@@ -185,14 +204,33 @@ static int gather(struct placement *placement, const struct pages *pages)
 	if (placement->policy == BERTH_POLICY_LOCAL)
 		return 0;
 	if (placement->policy != BERTH_POLICY_INTERLEAVE)
-		return gather_on(placement, pages, &placement->nodes);
+		return gather_on(placement, pages, &placement->nodes, moved);
 	while (!ret && (id = next_stripe(placement, pages, &stripe)) >= 0) {
 		struct idset node = { 0 };
 
 		idset_add(&node, id);
-		ret = gather_on(placement, &stripe, &node);
+		ret = gather_on(placement, &stripe, &node, moved);
 	}
 	return ret;
+}
+
+/*
+ * A transparent huge page that does not fit its new node whole is split, and
+ * since Linux 6.12 the parts that hold only zeros are dropped. That would pass
+ * for success, and the full node would be met at the first write. So they are
+ * faulted in again, now as base pages, which no move drops.
+ */
+static int bring_home(struct placement *placement, const struct pages *pages)
+{
+	bool moved = false;
+	int refilled, ret = gather(placement, pages, &moved);
+
+	if (!moved || !placement_eager(placement) || (ret && placement->strict))
+		return ret;
+	refilled = fill(placement, pages);
+	if (refilled)
+		return refilled;
+	return ret ? ret : gather(placement, pages, &moved);
 }
 
 int pages_populate(const struct pages *pages)
@@ -202,15 +240,20 @@ int pages_populate(const struct pages *pages)
 	return ret ? ret : fault_in(pages);
 }
 
-static int fill_and_check(struct placement *placement, const struct pages *pages)
+static int fill_if_room(struct placement *placement, const struct pages *pages)
 {
 	int ret = check_room(pages);
 
-	if (!ret)
-		ret = fill(placement, pages);
+	return ret ? ret : fill(placement, pages);
+}
+
+static int fill_and_check(struct placement *placement, const struct pages *pages)
+{
+	int ret = fill_if_room(placement, pages);
+
 	/* Even at best effort, a bind would rather reclaim its nodes' caches than stray. */
 	if (!ret && (placement->strict || placement->policy == BERTH_POLICY_BIND))
-		ret = gather(placement, pages);
+		ret = bring_home(placement, pages);
 	if (ret == -EIO)
 		ret = placement->strict ? -ENOMEM : 0;
 	return ret ? ret : set_own_policy(placement, pages);
@@ -250,8 +293,10 @@ int pages_place(struct placement *placement, const struct pages *pages, bool loc
 
 int pages_move(struct placement *placement, const struct pages *pages)
 {
-	int ret = gather(placement, pages);
+	int ret = placement_eager(placement) ? fill_if_room(placement, pages) : 0;
 
+	if (!ret)
+		ret = bring_home(placement, pages);
 	if (ret == -EIO) {
 		uint64_t room = nodes_room(placement->machine, &placement->nodes);
 
@@ -276,9 +321,10 @@ int pages_no_huge(struct placement *placement, size_t size, int err)
 	if (err == -EPERM)
 		return err;
 	if (err == -EINVAL)
-		return fail(-EOPNOTSUPP,
-			    "this kernel cannot make %s of %s huge pages; use BERTH_PAGES_TRANSPARENT",
-			    size_text(size).s, size_text(huge_size).s);
+		return fail(
+			-EOPNOTSUPP,
+			"this kernel cannot make %s of %s huge pages; use BERTH_PAGES_TRANSPARENT",
+			size_text(size).s, size_text(huge_size).s);
 	return fail(-ENOMEM,
 		    "nodes %s lack free %s huge pages for %s; raise " NODE_DIR
 		    "/node%d/hugepages/hugepages-%zukB/nr_hugepages",
@@ -288,7 +334,8 @@ int pages_no_huge(struct placement *placement, size_t size, int err)
 
 static int map_huge(struct placement *placement, const struct pages *pages)
 {
-	int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_HUGETLB | ilog2(pages->huge_size) << MAP_HUGE_SHIFT;
+	int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_HUGETLB |
+		    ilog2(pages->huge_size) << MAP_HUGE_SHIFT;
 	void *trial;
 	int ret;
 

@@ -21,6 +21,11 @@
 #define PAGE_ABSENT (-1)
 #define PAGE_UNTOLD (-2)
 
+/* Bits of an entry in /proc/self/pagemap. The shared page of zeros has only the first. */
+#define PAGEMAP_PRESENT (1ULL << 63)
+#define PAGEMAP_FILE (1ULL << 61)
+#define PAGEMAP_EXCLUSIVE (1ULL << 56)
+
 /* Linux 6.7's PAGEMAP_SCAN. */
 struct scan_request {
 	uint64_t size, flags, start, end, walk_end, regions, region_count, max_pages;
@@ -95,8 +100,30 @@ static int locate_slowly(const struct walk *walk, void *page)
 	return get_mempolicy(&id, NULL, 0, page, MPOL_F_NODE | MPOL_F_ADDR) ? PAGE_UNTOLD : id;
 }
 
+/*
+ * On some kernels move_pages() calls a page absent while NUMA balancing waits
+ * for its next use. To ask any other way is such a use, and may move the page.
+ */
+static void find_hidden(struct walk *walk, uintptr_t first, size_t step, size_t count)
+{
+	size_t page = page_size(), run = step == page ? count : 1;
+	uint64_t entries[BATCH];
+
+	for (size_t start = 0; start < count; start += run) {
+		ssize_t got = pread(walk->pagemap, entries, run * sizeof(*entries),
+				    (first + start * step) / page * sizeof(*entries));
+
+		for (size_t i = 0; got > 0 && i < got / sizeof(*entries); i++) {
+			if (walk->ids[start + i] == PAGE_ABSENT && entries[i] & PAGEMAP_PRESENT &&
+			    entries[i] & (PAGEMAP_FILE | PAGEMAP_EXCLUSIVE))
+				walk->ids[start + i] = PAGE_UNTOLD;
+		}
+	}
+}
+
 static void locate(struct walk *walk, uintptr_t first, size_t step, size_t count)
 {
+	bool any_absent = false;
 	void *pages[BATCH];
 
 	for (size_t i = 0; i < count; i++)
@@ -108,7 +135,10 @@ static void locate(struct walk *walk, uintptr_t first, size_t step, size_t count
 			walk->ids[i] = locate_slowly(walk, pages[i]);
 		else if (walk->ids[i] < 0)
 			walk->ids[i] = PAGE_ABSENT;
+		any_absent |= walk->ids[i] == PAGE_ABSENT;
 	}
+	if (any_absent)
+		find_hidden(walk, first, step, count);
 }
 
 static int count_pages(struct walk *walk, uintptr_t start, uintptr_t end, size_t page)
@@ -229,7 +259,8 @@ static int take_line(struct walk *walk, const char *line)
 		vma->page_size = kib * KiB;
 	else if (text_field(line, "Rss", &kib))
 		vma->resident = kib * KiB;
-	else if (text_field(line, "AnonHugePages", &kib) || text_field(line, "ShmemPmdMapped", &kib) ||
+	else if (text_field(line, "AnonHugePages", &kib) ||
+		 text_field(line, "ShmemPmdMapped", &kib) ||
 		 text_field(line, "FilePmdMapped", &kib))
 		vma->transparent += kib * KiB;
 	return 0;

@@ -32,7 +32,8 @@ static struct host_buffer *host_buffer(struct buffer *buffer)
 
 static struct pages pages_of(const struct mapping *mapping)
 {
-	return (struct pages){ mapping->addr, mapping->size, host_buffer(mapping->buffer)->huge_size };
+	return (struct pages){ mapping->addr, mapping->size,
+			       host_buffer(mapping->buffer)->huge_size };
 }
 
 static struct host_buffer *new_buffer(int node, enum berth_memory memory, size_t size)
@@ -47,9 +48,10 @@ static struct host_buffer *new_buffer(int node, enum berth_memory memory, size_t
 
 static int fail_no_fd(const char *call)
 {
-	return fail(errno == EMFILE || errno == ENFILE ? -errno : -ENOMEM,
-		    "shareable host memory takes a descriptor a buffer: %s: %s; raise \"ulimit -n\"",
-		    call, errno_text(errno).s);
+	return fail(
+		errno == EMFILE || errno == ENFILE ? -errno : -ENOMEM,
+		"shareable host memory takes a descriptor a buffer: %s: %s; raise \"ulimit -n\"",
+		call, errno_text(errno).s);
 }
 
 static int fail_map(size_t size)
@@ -208,9 +210,10 @@ int host_map(struct mapping *mapping)
 	}
 	if (pages.huge_size &&
 	    ((uintptr_t)pages.addr | pages.size | mapping->offset) % pages.huge_size)
-		return fail(-EINVAL,
-			    "the buffer has %s pages; make address, size and offset multiples of that",
-			    size_text(pages.huge_size).s);
+		return fail(
+			-EINVAL,
+			"the buffer has %s pages; make address, size and offset multiples of that",
+			size_text(pages.huge_size).s);
 	ret = map_file(buffer, mapping);
 	if (ret)
 		addresses_reset(pages.addr, pages.size);
@@ -265,6 +268,9 @@ int host_move(struct mapping *mapping, const struct memory_spec *spec)
 	if (!spec->placement || !buffer->chunk ||
 	    (BERTH_NODE_KIND(spec->node) != BERTH_KIND_CPU && spec->memory != BERTH_MEMORY_HOST))
 		return fail(-EXDEV, "host pages cannot become device memory in place");
+	if (spec->placement->pages != buffer->placement->pages ||
+	    (spec->placement->flags ^ buffer->placement->flags) & BERTH_PLACE_LOCK)
+		return fail(-EXDEV, "host pages cannot change their size or their lock in place");
 	ret = pages_move(spec->placement, &pages);
 	if (ret) {
 		error_save(&cause);

@@ -43,9 +43,10 @@ static int host_describe(const struct memory_spec *spec, struct memory_traits *t
 	size_t huge_size = spec->placement ? placement_huge_size(spec->placement) : 0;
 
 	if (spec->flags & BERTH_POOL_CONTIGUOUS)
-		return fail(-EOPNOTSUPP,
-			    "host memory is contiguous only within a page; drop BERTH_POOL_CONTIGUOUS "
-			    "and ask for huge pages");
+		return fail(
+			-EOPNOTSUPP,
+			"host memory is contiguous only within a page; drop BERTH_POOL_CONTIGUOUS "
+			"and ask for huge pages");
 	traits->backend = &host_backend;
 	traits->granule = max_size(page_size(), huge_size);
 	traits->best_granule = max_size(CHUNK_STEP, huge_size);

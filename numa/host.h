@@ -6,7 +6,7 @@
 #include "numa/machine.h"
 #include "numa/placement.h"
 
-#define HOST_POOL_FLAGS                                                      \
+#define HOST_POOL_FLAGS                                                     \
 	(BERTH_POOL_STRICT | BERTH_POOL_DEDICATED | BERTH_POOL_EXPORTABLE | \
 	 BERTH_POOL_EXECUTABLE | BERTH_POOL_UNCACHED | BERTH_POOL_RDMA)
 

@@ -119,7 +119,8 @@ static void read_distances(struct reader *reader, struct host_node *node)
 	if (!node->distances) {
 		reader->shortage = -ENOMEM;
 	} else if (!text || !parse_distances(text, node->distances, count)) {
-		doubt(reader, "cpu%d: its distance file does not give one number for each of %zu nodes",
+		doubt(reader,
+		      "cpu%d: its distance file does not give one number for each of %zu nodes",
 		      node->id, count);
 		free(node->distances);
 		node->distances = NULL;
@@ -134,7 +135,8 @@ static uint64_t read_figure(struct reader *reader, int id, int class, const char
 {
 	uint64_t value = 0;
 
-	checked(reader, sysfs_read_u64(&value, reader->root, INITIATORS_DIR "/%s", id, class, name));
+	checked(reader,
+		sysfs_read_u64(&value, reader->root, INITIATORS_DIR "/%s", id, class, name));
 	return value ? value : BERTH_UNKNOWN;
 }
 
@@ -172,7 +174,7 @@ static void read_whole_machine(struct reader *reader, struct host_node *node)
 	char *text;
 
 	doubt(reader, "no NUMA nodes under " NODE_DIR ": cpu0 stands for the whole machine, "
- "unless a GPU driver lists others");
+		      "unless a GPU driver lists others");
 	checked(reader, sysfs_read(&text, reader->root, "/proc/meminfo"));
 	take_meminfo(reader, node, text);
 	if (node->memory_bytes == BERTH_UNKNOWN && !reader->root && !sysinfo(&info)) {
@@ -187,8 +189,9 @@ static void check_mask(struct reader *reader, const char *path, const struct ids
 	struct idset claimed;
 
 	if (reader->notes && read_list(reader, path, &claimed) && !idset_equal(&claimed, found))
-		doubt(reader, "%s says \"%s\", but the nodes' own files, which are used, say \"%s\"",
-		      path, idset_text(&claimed).s, idset_text(found).s);
+		doubt(reader,
+		      "%s says \"%s\", but the nodes' own files, which are used, say \"%s\"", path,
+		      idset_text(&claimed).s, idset_text(found).s);
 }
 
 static void summarise(struct reader *reader)
@@ -259,7 +262,8 @@ int machine_read(const char *root, struct berth_topology *notes, struct machine 
 	summarise(&reader);
 	if (reader.shortage) {
 		machine_free(machine);
-		return fail(reader.shortage, "cannot read the NUMA nodes: %s; free some and try again",
+		return fail(reader.shortage,
+			    "cannot read the NUMA nodes: %s; free some and try again",
 			    errno_text(reader.shortage).s);
 	}
 	*result = machine;

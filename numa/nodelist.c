@@ -17,9 +17,10 @@ struct parser {
 
 static int fail_syntax(const char *item)
 {
-	return fail(-EINVAL,
-		    "\"%.64s\" is not a node or a range; write a list like 0-3,5 or all, !1, +0-1, amd0",
-		    item);
+	return fail(
+		-EINVAL,
+		"\"%.64s\" is not a node or a range; write a list like 0-3,5 or all, !1, +0-1, amd0",
+		item);
 }
 
 static int append(struct parser *parser, int node)
@@ -82,7 +83,8 @@ static int parse_item(struct parser *parser, const char *item)
 	if (isdigit((unsigned char)*item)) {
 		if (!idset_parse_list(&range, item))
 			return fail_syntax(item);
-		ret = parser->relative ? from_relative(parser, &range) : from_absolute(parser, &range);
+		ret = parser->relative ? from_relative(parser, &range) :
+					 from_absolute(parser, &range);
 		return ret ? ret : append_all(parser, &range);
 	}
 	if (parser->relative || berth_node_parse(item, &node))
@@ -137,7 +139,8 @@ int berth_nodes_parse(const char *list, int *nodes, size_t *count)
 	int ret;
 
 	if (!list || !count || (*count && !nodes))
-		return fail(-EINVAL, "berth_nodes_parse needs a list, an array and the array's length");
+		return fail(-EINVAL,
+			    "berth_nodes_parse needs a list, an array and the array's length");
 	ret = machine_get(&parser.machine);
 	if (ret)
 		return ret;

@@ -80,7 +80,8 @@ static int check_weights(const struct berth_placement *asked)
 		return fail(-EINVAL, "weights need BERTH_POLICY_INTERLEAVE and a node for each");
 	for (size_t i = 0; i < asked->node_count; i++) {
 		if (!asked->weights[i] || asked->weights[i] > WEIGHT_MAX)
-			return fail(-EINVAL, "%s has weight %u; give 1 to %d, or leave the node out",
+			return fail(-EINVAL,
+				    "%s has weight %u; give 1 to %d, or leave the node out",
 				    node_text(asked->nodes[i]).s, asked->weights[i], WEIGHT_MAX);
 	}
 	return 0;
@@ -96,7 +97,8 @@ static int check_asked(const struct berth_placement *asked)
 		return fail(-EINVAL, "placement flags %#" PRIx64 " are not all BERTH_PLACE_*",
 			    asked->flags);
 	if (asked->node_count && !asked->nodes)
-		return fail(-EINVAL, "the placement's array of %zu nodes is NULL", asked->node_count);
+		return fail(-EINVAL, "the placement's array of %zu nodes is NULL",
+			    asked->node_count);
 	if (asked->node_count > NODES_MAX)
 		return fail(-EINVAL, "a placement names %zu nodes; give at most %d",
 			    asked->node_count, NODES_MAX);
@@ -277,7 +279,8 @@ static void plan_stripes(struct placement *placement)
 
 int placement_stripe(const struct placement *placement, uint64_t index)
 {
-	uint64_t slot = index % placement->total_weight * placement->stride % placement->total_weight;
+	uint64_t slot =
+		index % placement->total_weight * placement->stride % placement->total_weight;
 	const struct share *share = placement->shares;
 
 	for (; slot >= share->weight; share++)
@@ -327,9 +330,10 @@ int placement_refused(struct placement *placement, const char *call, int err)
 		store_relaxed(&placement->refusal, err);
 		return 0;
 	}
-	return fail(err == -ENOMEM ? -ENOMEM : -EPERM,
-		    "cannot place memory on nodes %s: %s: %s; %s, or do not ask for strict placement",
-		    idset_text(&placement->nodes).s, call, errno_text(err).s, policy_remedy(err));
+	return fail(
+		err == -ENOMEM ? -ENOMEM : -EPERM,
+		"cannot place memory on nodes %s: %s: %s; %s, or do not ask for strict placement",
+		idset_text(&placement->nodes).s, call, errno_text(err).s, policy_remedy(err));
 }
 
 /* That policies can be read does not prove that they can be set, so one is. */

@@ -11,12 +11,14 @@
 #define FLAG_RELATIVE_NODES (1 << 14)
 
 /* Of the thread if @addr is NULL. */
-static int set_mode(void *addr, size_t size, int mode, const struct idset *nodes, unsigned int flags)
+static int set_mode(void *addr, size_t size, int mode, const struct idset *nodes,
+		    unsigned int flags)
 {
 	const unsigned long *mask = mode == MPOL_LOCAL ? NULL : nodes->words;
 	unsigned long maxnode = mask ? MAXNODE : 0;
 
-	if (addr ? mbind(addr, size, mode, mask, maxnode, flags) : set_mempolicy(mode, mask, maxnode))
+	if (addr ? mbind(addr, size, mode, mask, maxnode, flags) :
+		   set_mempolicy(mode, mask, maxnode))
 		return -errno;
 	return 0;
 }

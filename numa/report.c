@@ -15,7 +15,8 @@
 static int check_entries(const struct berth_pages_info *entries, const size_t *count)
 {
 	if (!count)
-		return fail(-EINVAL, "count is NULL; point it at the number of entries there is room for");
+		return fail(-EINVAL,
+			    "count is NULL; point it at the number of entries there is room for");
 	if (!*count)
 		return 0;
 	if (entries && entries->sz % sizeof(size_t))
@@ -50,15 +51,16 @@ int berth_where(const void *addr, size_t size, struct berth_pages_info *entries,
 	if (ret)
 		return ret;
 	if (stretch.end < stretch.start)
-		return fail(-EINVAL, "%zu bytes at %p pass the end of the address space", size, addr);
+		return fail(-EINVAL, "%zu bytes at %p pass the end of the address space", size,
+			    addr);
 	ret = where_count(&stretch, size > 0, &tally);
 	if (ret)
 		return ret;
 	if (tally.bytes == size)
 		ret = give_entries(&tally, entries, count);
 	else
-		ret = fail(-EFAULT, "%s of the %s at %p is not mapped", size_text(size - tally.bytes).s,
-			   size_text(size).s, addr);
+		ret = fail(-EFAULT, "%s of the %s at %p is not mapped",
+			   size_text(size - tally.bytes).s, size_text(size).s, addr);
 	free(tally.entries);
 	return ret;
 }
@@ -78,7 +80,8 @@ static size_t list_host_chunks(struct berth_pool *pool, struct stretch *stretche
 
 	list_for_each_entry(chunk, &pool->chunks, link) {
 		if (chunk->home.spec.placement)
-			stretches[count++] = (struct stretch){ chunk_start(chunk), chunk_end(chunk) };
+			stretches[count++] =
+				(struct stretch){ chunk_start(chunk), chunk_end(chunk) };
 	}
 	return count;
 }
@@ -172,7 +175,8 @@ static void explain_all(struct berth_placement_info *info, const struct placemen
 		explain(info, BERTH_PLACED_UNBOUND | BERTH_PLACED_OTHER_NODE,
 			"the cpuset excludes a node that was asked for");
 	if (shortfalls & SHORT_NO_FIGURES)
-		explain(info, BERTH_PLACED_OTHER_NODE, "the firmware has no HMAT figures to rank nodes by");
+		explain(info, BERTH_PLACED_OTHER_NODE,
+			"the firmware has no HMAT figures to rank nodes by");
 	if (info->stray_bytes && !info->flags)
 		explain(info, 0, "the nodes that were asked for were full, or pages were moved");
 	if (info->stray_bytes)
@@ -191,7 +195,8 @@ int berth_pool_placement(struct berth_pool *pool, struct berth_placement_info *i
 	if (!ret)
 		ret = count_pool(pool, &tally, &placement);
 	if (!ret && !placement)
-		ret = fail(-EOPNOTSUPP, "the pool is a GPU's own memory, which has no NUMA placement");
+		ret = fail(-EOPNOTSUPP,
+			   "the pool is a GPU's own memory, which has no NUMA placement");
 	if (!ret) {
 		answer.policy = placement->policy;
 		answer.pages = placement->pages;

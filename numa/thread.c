@@ -32,7 +32,8 @@ static void add_cpus_near(const struct machine *machine, int id, struct idset *c
 static int find_cpus(const struct placement *placement, const struct berth_placement *asked,
 		     struct idset *cpus)
 {
-	bool chosen = asked->policy == BERTH_POLICY_BANDWIDTH || asked->policy == BERTH_POLICY_CAPACITY;
+	bool chosen =
+		asked->policy == BERTH_POLICY_BANDWIDTH || asked->policy == BERTH_POLICY_CAPACITY;
 	int id, ret = 0;
 
 	if (chosen || asked->policy == BERTH_POLICY_LOCAL || !asked->node_count) {
@@ -108,7 +109,8 @@ int berth_thread_place(const struct berth_placement *theirs, uint64_t flags)
 	if (flags & ~THREAD_FLAGS)
 		return fail(-EINVAL, "flags %#" PRIx64 " are not all BERTH_THREAD_*", flags);
 	if (asked.pages || asked.flags)
-		return fail(-EINVAL, "a thread has no page size or BERTH_PLACE_* flags; use a pool");
+		return fail(-EINVAL,
+			    "a thread has no page size or BERTH_PLACE_* flags; use a pool");
 	ret = placement_resolve(theirs, 0, flags & BERTH_THREAD_STRICT, &placement);
 	if (placement)
 		ret = place(placement, &asked, flags & BERTH_THREAD_CPUS);

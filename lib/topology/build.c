@@ -14,7 +14,8 @@
 static void *table_add(struct table *table, void *item)
 {
 	if (item && (!table->count || is_power_of_2(table->count))) {
-		void **larger = reallocarray(table->items, max_size(1, 2 * table->count), sizeof(item));
+		void **larger =
+			reallocarray(table->items, max_size(1, 2 * table->count), sizeof(item));
 
 		if (!larger) {
 			free(item);
@@ -177,7 +178,8 @@ static int compare_links(const void *a, const void *b)
 	return order ? order : (x->serial > y->serial) - (x->serial < y->serial);
 }
 
-const struct topology_link *topology_link_of(const struct berth_topology *topology, int from, int to)
+const struct topology_link *topology_link_of(const struct berth_topology *topology, int from,
+					     int to)
 {
 	size_t low = 0, high = topology->links.count;
 

@@ -34,6 +34,7 @@ extern const struct berth_link_info topology_no_link;
 
 struct topology_node *topology_node_of(const struct berth_topology *topology, int node);
 /* Of an open topology. NULL if there is none. */
-const struct topology_link *topology_link_of(const struct berth_topology *topology, int from, int to);
+const struct topology_link *topology_link_of(const struct berth_topology *topology, int from,
+					     int to);
 
 #endif

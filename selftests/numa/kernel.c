@@ -1,11 +1,8 @@
 // SPDX-License-Identifier: MIT
-#include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/prctl.h>
 #include <unistd.h>
 
 #include "selftests/numa/kernel.h"
@@ -91,6 +88,11 @@ size_t mapping_bytes(const void *ptr, const char *key)
 	return sum_smaps((uintptr_t)ptr, (uintptr_t)ptr + 1, key);
 }
 
+size_t locked_bytes(void)
+{
+	return sum_smaps(0, UINTPTR_MAX, "Locked:");
+}
+
 size_t mappings_in(const void *ptr, size_t size)
 {
 	return sum_smaps((uintptr_t)ptr, (uintptr_t)ptr + size, NULL);
@@ -114,24 +116,6 @@ long read_number(const char *fmt, ...)
 	return number;
 }
 
-int refuse_call(int number, long third, int err)
-{
-	struct sock_filter filter[] = {
-		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, number, 0, 3),
-		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[2])),
-		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, third, 0, third != -1),
-		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | err),
-		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-	};
-	struct sock_fprog program = { ARRAY_SIZE(filter), filter };
-
-	if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) ||
-	    prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program))
-		return -errno;
-	return 0;
-}
-
 bool policies_work(void)
 {
 	static char probe = 1;
@@ -139,8 +123,8 @@ bool policies_work(void)
 	return !set_mempolicy(MPOL_DEFAULT, NULL, 0) && bytes_on(&probe, 1, ANY_NODE) != SIZE_MAX;
 }
 
-int placed_alloc(struct placed *block, int node, uint64_t flags, const struct berth_placement *placement,
-		 size_t size)
+int placed_alloc(struct placed *block, int node, uint64_t flags,
+		 const struct berth_placement *placement, size_t size)
 {
 	struct berth_pool_opts opts = { .sz = sizeof(opts),
 					.node = node,
@@ -153,8 +137,10 @@ int placed_alloc(struct placed *block, int node, uint64_t flags, const struct be
 		return ret;
 	block->size = size;
 	ret = berth_alloc(block->pool, size, 2 * MiB, &block->ptr);
-	if (ret)
+	if (ret) {
 		berth_pool_destroy(block->pool);
+		block->pool = NULL;
+	}
 	return ret;
 }
 

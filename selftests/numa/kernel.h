@@ -21,26 +21,26 @@ int policy_at(const void *ptr, int id, bool *named);
 
 /* A figure, in bytes, that smaps gives for the mapping at @ptr: "Locked:". */
 size_t mapping_bytes(const void *ptr, const char *key);
+size_t locked_bytes(void);
 size_t mappings_in(const void *ptr, size_t size);
 
 /* The number in a file, or -1. */
 __printf(1, 2) long read_number(const char *fmt, ...);
 
-/* From now on system call @number gives @err; if @third is not -1, only with that third argument. */
-int refuse_call(int number, long third, int err);
-
 /* False inside a container that forbids the calls which these tests check with. */
 bool policies_work(void);
 
-#define REQUIRE_POLICIES()                                                           \
-	do {                                                                         \
-		if (!policies_work())                                                \
+#define REQUIRE_POLICIES()                                                          \
+	do {                                                                        \
+		if (!policies_work())                                               \
 			SKIP(return, "this process may not use NUMA policy calls"); \
 	} while (0)
 
-#define NODES(...) \
-	.nodes = (const int[]){ __VA_ARGS__ }, .node_count = ARRAY_SIZE(((const int[]){ __VA_ARGS__ }))
-#define PLACEMENT(...) (&(struct berth_placement){ .sz = sizeof(struct berth_placement), __VA_ARGS__ })
+#define NODES(...)                             \
+	.nodes = (const int[]){ __VA_ARGS__ }, \
+	.node_count = ARRAY_SIZE(((const int[]){ __VA_ARGS__ }))
+#define PLACEMENT(...) \
+	(&(struct berth_placement){ .sz = sizeof(struct berth_placement), __VA_ARGS__ })
 
 /* A block in a pool of its own. */
 struct placed {
@@ -51,8 +51,8 @@ struct placed {
 };
 
 /* On failure no pool is left, and the last error is the cause. */
-int placed_alloc(struct placed *block, int node, uint64_t flags, const struct berth_placement *placement,
-		 size_t size);
+int placed_alloc(struct placed *block, int node, uint64_t flags,
+		 const struct berth_placement *placement, size_t size);
 /* Writes a pattern to all of it. */
 void placed_touch(const struct placed *block);
 bool placed_intact(const struct placed *block);

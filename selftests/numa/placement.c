@@ -65,7 +65,8 @@ TEST_F(placement, populate_and_residency_fault_pages_in)
 {
 	struct placed *block = &self->block;
 
-	ASSERT_OK(placed_alloc(block, self->node, 0, PLACEMENT(.flags = BERTH_PLACE_POPULATE), SIZE));
+	ASSERT_OK(
+		placed_alloc(block, self->node, 0, PLACEMENT(.flags = BERTH_PLACE_POPULATE), SIZE));
 	ASSERT_EQ(SIZE, placed_on(block, self->id));
 	ASSERT_OK(placed_alloc(block, self->node, 0, NULL, SIZE));
 	ASSERT_OK(berth_make_resident(block->ptr, &self->node, 1, BERTH_ACCESS_READ_WRITE));
@@ -82,7 +83,8 @@ TEST_F(placement, exportable_memory_is_placed_too)
 
 TEST_F(placement, base_pages_are_never_huge)
 {
-	ASSERT_OK(placed_alloc(&self->block, self->node, 0, PLACEMENT(.pages = BERTH_PAGES_BASE), SIZE));
+	ASSERT_OK(placed_alloc(&self->block, self->node, 0, PLACEMENT(.pages = BERTH_PAGES_BASE),
+			       SIZE));
 	placed_touch(&self->block);
 	ASSERT_EQ(0, mapping_bytes(self->block.ptr, "AnonHugePages:"));
 	ASSERT_OK(placed_report(&self->block));
@@ -134,7 +136,8 @@ TEST_F(placement, a_lock_is_never_best_effort)
 	if (!geteuid())
 		ASSERT_EQ(0, seteuid(NOBODY));
 	ASSERT_FAILS(-ENOMEM,
-		     placed_alloc(&self->block, self->node, 0, PLACEMENT(.flags = BERTH_PLACE_LOCK), SIZE),
+		     placed_alloc(&self->block, self->node, 0, PLACEMENT(.flags = BERTH_PLACE_LOCK),
+				  SIZE),
 		     "ulimit -l");
 	ASSERT_EQ(0, seteuid(getuid()));
 }
@@ -148,7 +151,8 @@ TEST_F(placement, missing_huge_pages_raise_no_signal)
 	if (read_number("%s/free_hugepages", dir) || read_number("%s/nr_overcommit_hugepages", dir))
 		SKIP(return, "this machine has free 2 MiB pages, or no such size");
 	for (uint64_t kind = 0; kind <= BERTH_POOL_EXPORTABLE; kind += BERTH_POOL_EXPORTABLE) {
-		ASSERT_FAILS(-ENOMEM, placed_alloc(block, self->node, kind | BERTH_POOL_STRICT, huge, SIZE),
+		ASSERT_FAILS(-ENOMEM,
+			     placed_alloc(block, self->node, kind | BERTH_POOL_STRICT, huge, SIZE),
 			     "hugepages-2048kB/nr_hugepages");
 		ASSERT_OK(placed_alloc(block, self->node, kind, huge, SIZE));
 		placed_touch(block);
@@ -175,17 +179,19 @@ TEST_F(placement, bad_placements_are_refused)
 		{ PLACEMENT(BERTH_POLICY_BIND, .node_count = 2), -EINVAL, "NULL" },
 		{ PLACEMENT(BERTH_POLICY_BIND, NODES(0)), -EINVAL, "not a node" },
 		{ PLACEMENT(BERTH_POLICY_BIND, NODES(BERTH_CPU(70000))), -ENODEV, "cpu70000" },
-		{ PLACEMENT(BERTH_POLICY_BIND, NODES(node), .weights = (unsigned int[]){ 1 }), -EINVAL,
-		  "INTERLEAVE" },
+		{ PLACEMENT(BERTH_POLICY_BIND, NODES(node), .weights = (unsigned int[]){ 1 }),
+		  -EINVAL, "INTERLEAVE" },
 		{ PLACEMENT(BERTH_POLICY_INTERLEAVE, NODES(node), .weights = (unsigned int[]){ 0 }),
 		  -EINVAL, "weight 0" },
 		{ &(struct berth_placement){ 0 }, -EINVAL, "sz" },
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(cases); i++)
-		ASSERT_FAILS(cases[i].err, placed_alloc(&self->block, node, 0, cases[i].placement, SIZE),
+		ASSERT_FAILS(cases[i].err,
+			     placed_alloc(&self->block, node, 0, cases[i].placement, SIZE),
 			     cases[i].words);
-	ASSERT_FAILS(-EOPNOTSUPP, placed_alloc(&self->block, node, BERTH_POOL_CONTIGUOUS, NULL, SIZE),
+	ASSERT_FAILS(-EOPNOTSUPP,
+		     placed_alloc(&self->block, node, BERTH_POOL_CONTIGUOUS, NULL, SIZE),
 		     "huge pages");
 }
 

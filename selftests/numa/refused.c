@@ -27,7 +27,8 @@ FIXTURE_VARIANT_ADD(seccomp, all_calls_as_missing){ true, ENOSYS };
 
 FIXTURE_SETUP(seccomp)
 {
-	static const int calls[] = { SYS_mbind, SYS_set_mempolicy, SYS_get_mempolicy, SYS_move_pages };
+	static const int calls[] = { SYS_mbind, SYS_set_mempolicy, SYS_get_mempolicy,
+				     SYS_move_pages };
 
 	REQUIRE_POLICIES();
 	self->node = BERTH_CPU(first_allowed());

@@ -15,7 +15,8 @@ TEST(each_policy_reaches_the_kernel)
 
 	REQUIRE_POLICIES();
 	for (int policy = BERTH_POLICY_BIND; policy <= BERTH_POLICY_INTERLEAVE; policy++) {
-		ASSERT_OK(berth_thread_place(PLACEMENT(policy, NODES(BERTH_CPU(id))), BERTH_THREAD_STRICT));
+		ASSERT_OK(berth_thread_place(PLACEMENT(policy, NODES(BERTH_CPU(id))),
+					     BERTH_THREAD_STRICT));
 		ASSERT_EQ(modes[policy], policy_at(NULL, id, &named));
 		ASSERT_TRUE(named);
 	}
@@ -56,8 +57,23 @@ TEST(lists_name_allowed_nodes_and_gpus)
 TEST(bad_lists_are_refused)
 {
 	static const char *const malformed[] = {
-		"",	"all,", ",0",	"0-",	 "-1",	  "3-1", "0 1", "!", "+", "+!0", "0x1",
-		"node", "!all", "!amd0", "+amd0", "99999999999999999999", "alllllllllllllllllllllllllllllllll",
+		"",
+		"all,",
+		",0",
+		"0-",
+		"-1",
+		"3-1",
+		"0 1",
+		"!",
+		"+",
+		"+!0",
+		"0x1",
+		"node",
+		"!all",
+		"!amd0",
+		"+amd0",
+		"99999999999999999999",
+		"alllllllllllllllllllllllllllllllll",
 	};
 	static const char *const absent[] = { "1023", "0-1023", "cpu1023", "+1023", "!1023" };
 	int nodes[4] = { 0 };
@@ -68,7 +84,8 @@ TEST(bad_lists_are_refused)
 		TH_LOG("%s", malformed[i]);
 	}
 	for (size_t i = 0; i < ARRAY_SIZE(absent); i++) {
-		ASSERT_EQ(-ENODEV, berth_nodes_parse(absent[i], nodes, &count)) TH_LOG("%s", absent[i]);
+		ASSERT_EQ(-ENODEV, berth_nodes_parse(absent[i], nodes, &count))
+		TH_LOG("%s", absent[i]);
 	}
 	ASSERT_EQ(-EINVAL, berth_nodes_parse(NULL, nodes, &count));
 	ASSERT_EQ(-EINVAL, berth_nodes_parse("all", NULL, &count));

@@ -60,7 +60,8 @@ TEST_F(topology, the_local_nodes_regions_can_be_allocated_from)
 		struct berth_pool *pool;
 		void *ptr;
 
-		ASSERT_OK(berth_topology_link(self->topology, self->local, self->local, i, &self->link));
+		ASSERT_OK(berth_topology_link(self->topology, self->local, self->local, i,
+					      &self->link));
 		ASSERT_EQ(BERTH_REACH_ALWAYS, self->link.reach);
 		ASSERT_EQ(BERTH_LINK_LOCAL, self->link.type);
 		ASSERT_OK(berth_topology_region(self->topology, self->local, i, &self->region));
@@ -83,7 +84,8 @@ TEST_F(topology, bad_input)
 	ASSERT_EQ(-ENOTDIR, berth_topology_open("/dev/null", &other));
 	ASSERT_EQ(NULL, other);
 	ASSERT_EQ(-EINVAL, berth_topology_open(NULL, NULL));
-	ASSERT_EQ(-ENOENT, berth_topology_node(topology, berth_topology_count(topology), &self->node));
+	ASSERT_EQ(-ENOENT,
+		  berth_topology_node(topology, berth_topology_count(topology), &self->node));
 	ASSERT_EQ(-EINVAL, berth_topology_node(topology, 0, NULL));
 	ASSERT_EQ(-EINVAL, berth_topology_node(NULL, 0, &self->node));
 	ASSERT_FAILS(-ENODEV, berth_topology_find(topology, absent, &self->node), "cpu5000");

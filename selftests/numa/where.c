@@ -20,7 +20,8 @@ FIXTURE_SETUP(where)
 	self->node = BERTH_CPU(first_allowed());
 	self->entries[0].sz = sizeof(self->entries[0]);
 	self->count = ARRAY_SIZE(self->entries);
-	ASSERT_OK(placed_alloc(&self->block, self->node, 0, PLACEMENT(.pages = BERTH_PAGES_BASE), SIZE));
+	ASSERT_OK(placed_alloc(&self->block, self->node, 0, PLACEMENT(.pages = BERTH_PAGES_BASE),
+			       SIZE));
 }
 
 FIXTURE_TEARDOWN(where)
@@ -108,7 +109,8 @@ TEST_F(where, bad_input)
 	struct berth_placement_info info = { .sz = sizeof(info) };
 
 	ASSERT_FAILS(-EFAULT, berth_where(NULL, 100, self->entries, &self->count), "not mapped");
-	ASSERT_FAILS(-EINVAL, berth_where(self, SIZE_MAX, self->entries, &self->count), "address space");
+	ASSERT_FAILS(-EINVAL, berth_where(self, SIZE_MAX, self->entries, &self->count),
+		     "address space");
 	ASSERT_FAILS(-EINVAL, berth_where(self, 1, self->entries, NULL), "count");
 	ASSERT_FAILS(-EINVAL, berth_where(self, 1, NULL, &self->count), "NULL");
 	ASSERT_FAILS(-EINVAL, berth_where(self, 1, &self->entries[1], &self->count), "sz");

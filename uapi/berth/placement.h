@@ -61,7 +61,7 @@ BERTH_API int berth_pool_where(struct berth_pool *pool, struct berth_pages_info 
 			       size_t *count);
 
 /* How best effort has fallen short. */
-#define BERTH_PLACED_UNBOUND (1ULL << 0)	 /* seccomp or the cpuset forbade the policy */
+#define BERTH_PLACED_UNBOUND (1ULL << 0) /* seccomp or the cpuset forbade the policy */
 #define BERTH_PLACED_OTHER_NODE (1ULL << 1)
 #define BERTH_PLACED_OTHER_PAGES (1ULL << 2) /* explicit huge pages ran out */
 

@@ -22,6 +22,7 @@ struct filler {
 	struct list *kept;
 	uint64_t allowed; /* further bytes, by the pool's own limit */
 	uint64_t spare;	  /* what is to stay free on the machine; 0 until it is first looked up */
+	uint64_t end;	  /* of the image in RAM, by that first look */
 	struct image_copy copy;
 	size_t unflushed;
 };
@@ -84,9 +85,13 @@ static uint64_t machine_allows(struct filler *filler)
 
 	if (room == BERTH_UNKNOWN)
 		return UINT64_MAX;
-	if (!filler->spare)
+	if (!filler->spare) {
 		filler->spare = by_default ? room / 2 : min_size(room / 8, SPARE_MAX);
-	return room - min_size(room, filler->spare);
+		filler->end = filler->backup->ram_end + room - filler->spare;
+	}
+	/* The kernel's figures lag behind what was just taken. */
+	return min_size(room - min_size(room, filler->spare),
+			filler->end - filler->backup->ram_end);
 }
 
 /* -ENOMEM, saying which budget is short, unless @size more bytes may be taken. */
@@ -105,7 +110,7 @@ static int check_budgets(struct filler *filler, uint64_t size)
 			-ENOMEM,
 			"its backup needs %s more RAM, but the machine and the cgroup can spare only %s; use BERTH_TIER_AUTO",
 			size_text(size).s, size_text(room).s);
-	return budget_check_backup(filler->source.node, size);
+	return budget_check((struct budget_key){ filler->source.node, true }, size);
 }
 
 static int map_stretch(struct filler *filler)

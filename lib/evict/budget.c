@@ -198,13 +198,13 @@ void budget_uncharge(struct berth_pool *pool, const struct home *home, size_t si
 	uncharge(pool, budget_key_of(home), false, size);
 }
 
-int budget_check_backup(int node, size_t size)
+int budget_check(struct budget_key key, size_t size)
 {
 	struct budget *budget;
 	int ret;
 
 	pthread_mutex_lock(&budget_lock);
-	budget = budget_find((struct budget_key){ node, true });
+	budget = budget_find(key);
 	ret = budget && size > room_in(budget, 0) ? refuse(budget, size) : 0;
 	pthread_mutex_unlock(&budget_lock);
 	return ret;
@@ -245,15 +245,12 @@ uint64_t budget_room(struct budget_key key, uint64_t returned)
 static int parse_key(int node, enum berth_memory memory, struct budget_key *key)
 {
 	const struct backend *backend;
-	int ret;
 
 	if ((unsigned int)memory > BERTH_MEMORY_SHARED)
 		return fail(-EINVAL, "%d is not a memory type; use a BERTH_MEMORY_* value",
 			    (int)memory);
-	ret = node_open(node, &backend);
-	/* Shared memory can always fall back to the host, so that is where it counts. */
-	*key = (struct budget_key){ node, node_is_cpu(node) || memory != BERTH_MEMORY_DEVICE };
-	return ret;
+	*key = budget_key_for(node, memory);
+	return node_open(node, &backend);
 }
 
 int berth_node_set_limit(int node, enum berth_memory memory, uint64_t limit)

@@ -3,6 +3,7 @@
 #ifndef LIB_EVICT_BUDGET_H
 #define LIB_EVICT_BUDGET_H
 
+#include "lib/node.h"
 #include "lib/pool.h"
 
 struct budget_key {
@@ -10,9 +11,15 @@ struct budget_key {
 	bool host;
 };
 
+/* Shared memory can always fall back to the host, so that is where it counts. */
+static inline struct budget_key budget_key_for(int node, enum berth_memory memory)
+{
+	return (struct budget_key){ node, node_is_cpu(node) || memory != BERTH_MEMORY_DEVICE };
+}
+
 static inline struct budget_key budget_key_of(const struct home *home)
 {
-	return (struct budget_key){ home->spec.node, home->traits.counts_as_host };
+	return budget_key_for(home->spec.node, home->spec.memory);
 }
 
 static inline bool budget_key_equal(struct budget_key a, struct budget_key b)
@@ -25,8 +32,10 @@ uint64_t budget_held_by(const struct berth_pool *pool, struct budget_key key);
 /* How much more the limit allows once @returned bytes are back. UINT64_MAX: there is none. */
 uint64_t budget_room(struct budget_key key, uint64_t returned);
 
-/* For backups of @pool on NUMA node @node. The first only looks. */
-int budget_check_backup(int node, size_t size);
+/* The refusal that a charge of @size would get now, if any. */
+int budget_check(struct budget_key key, size_t size);
+
+/* For backups of @pool on NUMA node @node. */
 int budget_charge_backup(struct berth_pool *pool, int node, size_t size);
 void budget_uncharge_backup(struct berth_pool *pool, int node, size_t size);
 

@@ -1,15 +1,9 @@
 // SPDX-License-Identifier: MIT
 /* Eviction: wait for the pool's users, save what is live, and only then give the backing up. */
-#include <stdlib.h>
-
 #include "lib/evict/backup.h"
+#include "lib/evict/remap.h"
 #include "lib/evict/state.h"
 #include "lib/node.h"
-
-struct node_set {
-	int *nodes;
-	size_t count;
-};
 
 int evict_check_caps(struct berth_pool *pool)
 {
@@ -35,51 +29,6 @@ static int check_unused(struct berth_pool *pool)
 		return fail(-EBUSY, "it has live exports (%zu); berth_unexport() them first",
 			    pool->exports);
 	return 0;
-}
-
-static int add_gpu(struct node_set *set, int node)
-{
-	int *nodes;
-
-	if (node_is_cpu(node) || !backend_of_kind(BERTH_NODE_KIND(node))->drain)
-		return 0;
-	for (size_t i = 0; i < set->count; i++)
-		if (set->nodes[i] == node)
-			return 0;
-	nodes = reallocarray(set->nodes, set->count + 1, sizeof(*nodes));
-	if (!nodes)
-		return fail_no_metadata();
-	nodes[set->count++] = node;
-	set->nodes = nodes;
-	return 0;
-}
-
-static int find_gpus(struct berth_pool *pool, struct node_set *set)
-{
-	const struct chunk *chunk;
-	int ret = add_gpu(set, pool->home.spec.node);
-
-	list_for_each_entry(chunk, &pool->chunks, link) {
-		if (!ret)
-			ret = add_gpu(set, chunk->home.spec.node);
-		for (unsigned int i = 0; !ret && i < chunk->nr_claims; i++)
-			if (chunk->claims[i].granted != BERTH_ACCESS_NONE)
-				ret = add_gpu(set, chunk->claims[i].node);
-	}
-	return ret;
-}
-
-/* Waits, without the lock, for every GPU that can reach the pool and whose driver can wait. */
-static int drain(struct turn *turn)
-{
-	struct node_set set = { 0 };
-	int ret = find_gpus(turn->pool, &set);
-
-	pool_unlock(turn->pool);
-	for (size_t i = 0; !ret && i < set.count; i++)
-		ret = backend_of_kind(BERTH_NODE_KIND(set.nodes[i]))->drain(set.nodes[i]);
-	free(set.nodes);
-	return turn_relock(turn) ?: ret;
 }
 
 void evict_unback(struct berth_pool *pool)
@@ -148,6 +97,7 @@ static void commit(struct turn *turn, struct backup *backup, size_t held)
 	}
 	turn->state->backup = backup;
 	segments_release(&turn->state->kept);
+	room_note_eviction();
 	heap_release_idle(pool, SIZE_MAX);
 	evict_unback(pool);
 	info->returned_bytes = held - pool->held;
@@ -172,7 +122,7 @@ static int evict_changing(struct turn *turn)
 	int ret = check_unused(pool);
 
 	if (!ret)
-		ret = drain(turn);
+		ret = remap_drain(turn);
 	/* A block that was freed behind a fence is not live, but is still in use. */
 	for (bool more = !ret; more && pool->stream;) {
 		pool_unlock(pool);
@@ -192,30 +142,11 @@ static int evict_changing(struct turn *turn)
 	return 0;
 }
 
-/* The callbacks that come first. @warned: before_remap's moment has passed. */
-static int give_notice(struct turn *turn, bool *warned)
-{
-	int ret;
-
-	pool_unlock(turn->pool);
-	ret = turn_quiesce(turn);
-	ret = turn_relock(turn) ?: ret;
-	/* Queued work may be using the registrations that before_remap ends. */
-	if (!ret && turn->state->opts.before_remap)
-		ret = drain(turn);
-	if (ret)
-		return ret;
-	pool_unlock(turn->pool);
-	turn_before_remap(turn);
-	*warned = true;
-	return turn_relock(turn);
-}
-
 static int evict_resident(struct turn *turn)
 {
 	struct berth_pool *pool = turn->pool;
 	bool warned = false;
-	int ret = give_notice(turn, &warned);
+	int ret = remap_give_notice(turn, &warned);
 
 	if (!ret)
 		ret = pool_begin_change(pool, POOL_EVICTING);

@@ -30,7 +30,8 @@ int ram_open(struct ram_source *source, struct turn *turn)
 	int ret;
 
 	*source = (struct ram_source){ .gpu = pool_gpu(turn->pool) };
-	ret = placement_create(NULL, node ? node : home->node, home->flags, &source->placement);
+	/* Not strict, even if the pool is: a full node is just when eviction is wanted. */
+	ret = placement_create(NULL, node ? node : home->node, 0, &source->placement);
 	if (ret)
 		return ret;
 	source->node = placement_node(source->placement);

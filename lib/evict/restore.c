@@ -8,6 +8,9 @@
 #include "lib/fork.h"
 #include "numa/placement.h"
 
+/* Others may take the room that was made, but not for ever. */
+#define TRIES_MAX 64
+
 /*
  * Pools that take turns get their buffers one pool at a time. Else two could
  * each take half of the room that one of them needs, and both fail.
@@ -59,9 +62,13 @@ static int try_backing(struct turn *turn, struct budget_key *key)
 {
 	struct berth_pool *pool = turn->pool;
 	struct chunk *chunk;
-	int ret = check_host_room(turn);
+	int ret;
 
+	/* A refusal of the whole costs no driver call, and tells the whole size. */
 	*key = budget_key_of(&pool->home);
+	ret = budget_check(*key, unbacked_bytes(pool, key));
+	if (!ret)
+		ret = check_host_room(turn);
 	list_for_each_entry(chunk, &pool->chunks, link) {
 		if (ret)
 			break;
@@ -97,7 +104,7 @@ static int back_chunks(struct turn *turn)
 	int ret = backing_check_limit(pool, unbacked_bytes(pool, NULL));
 	bool again = !ret;
 
-	while (again) {
+	for (int tries = 0; again && tries < TRIES_MAX; tries++) {
 		struct saved_error cause;
 		struct budget_key key;
 		size_t needed;

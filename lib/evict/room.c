@@ -3,6 +3,10 @@
 #include "lib/cache.h"
 #include "lib/evict/state.h"
 #include "lib/node.h"
+#include "numa/placement.h"
+
+/* How often to look again while other threads keep changing which pools are pinned. */
+#define LOOKS_MAX 32
 
 /* A pool's place in the order of automatic eviction. */
 struct rank {
@@ -15,15 +19,26 @@ struct survey {
 	struct budget_key key;
 	struct rank after; /* those up to here have been tried */
 
-	uint64_t evictable; /* bytes, over all candidates */
+	uint64_t evictable; /* bytes, over all candidates and those that are leaving */
 	uint64_t best_id;
 	struct rank best;
 	uint64_t leaving_id; /* a pool that another thread is evicting */
 };
 
-/* Automatic evictions so far, and how many of them this thread has taken into account. */
+static uint64_t unpins;
+/* Evictions so far, and how many of them this thread has taken into account. */
 static uint64_t evictions;
 static __thread uint64_t evictions_seen;
+
+void room_note_unpin(struct evict_state *state)
+{
+	state->unpinned = __atomic_add_fetch(&unpins, 1, __ATOMIC_RELAXED);
+}
+
+void room_note_eviction(void)
+{
+	__atomic_add_fetch(&evictions, 1, __ATOMIC_RELAXED);
+}
 
 static bool ranks_before(struct rank a, struct rank b)
 {
@@ -97,8 +112,11 @@ static bool consider(struct survey *survey, struct berth_pool *pool, uint64_t id
 {
 	struct rank rank;
 
-	if (is_leaving(pool))
+	/* From a callback, waiting could be for a thread that waits for this one. */
+	if (is_leaving(pool) && !in_evict_callback()) {
 		survey->leaving_id = id;
+		survey->evictable += budget_held_by(pool, survey->key);
+	}
 	if (!is_candidate(pool))
 		return false;
 	rank = (struct rank){ pool->evict->opts.priority, pool->evict->unpinned };
@@ -155,35 +173,36 @@ static bool evict_candidate(const struct survey *survey)
 	if (is_candidate(pool) && !turn_queue(pool, &turn)) {
 		turn.tier = pool->evict->opts.auto_tier;
 		/* A backup in RAM would take the very room that is wanted. */
-		if (survey->key.host && turn.tier == BERTH_TIER_AUTO)
+		if (pool->home.traits.counts_as_host && turn.tier == BERTH_TIER_AUTO)
 			turn.tier = BERTH_TIER_DISK;
 		ret = turn_wait(&turn);
 		if (!ret)
 			ret = evict_in_turn(&turn);
-		if (!ret)
-			evictions_seen = __atomic_add_fetch(&evictions, 1, __ATOMIC_RELAXED);
 		turn_end(&turn);
 	}
 	put_locked(pool);
 	return !ret;
 }
 
-/* Nobody is evicted for a request that could not be met even if everybody were. */
-static bool could_fit(const struct survey *survey, uint64_t needed)
+/* Whether @needed bytes can be had once @returned are back, as far as anyone can tell. */
+static bool would_fit(struct budget_key key, uint64_t needed, uint64_t returned)
 {
-	const struct backend *backend = backend_of_kind(BERTH_NODE_KIND(survey->key.node));
-	uint64_t free_bytes, total;
+	const struct backend *backend = backend_of_kind(BERTH_NODE_KIND(key.node));
+	uint64_t room = budget_room(key, returned), total;
 
-	if (needed > budget_room(survey->key, survey->evictable))
+	if (needed > room)
 		return false;
-	if (survey->key.host || !backend->available ||
-	    backend->available(survey->key.node, &free_bytes, &total))
+	if (needed <= returned)
 		return true;
-	return needed <= survey->evictable || needed - survey->evictable <= free_bytes;
+	/* Under a limit, host pages that are never touched may well exceed the machine's RAM. */
+	if (key.host)
+		return room != UINT64_MAX || needed - returned <= host_room();
+	return !backend->available || backend->available(key.node, &room, &total) ||
+	       needed - returned <= room;
 }
 
-/* Whether another thread has evicted a pool, perhaps after this one was refused. */
-static bool others_made_room(void)
+/* Whether any thread has evicted a pool, perhaps after this one was refused. */
+static bool room_came_back(void)
 {
 	uint64_t seen = evictions_seen;
 
@@ -194,24 +213,31 @@ static bool others_made_room(void)
 bool evict_find_room(struct berth_pool *pool, struct budget_key key, uint64_t needed)
 {
 	struct survey survey = { pool, key };
+	bool came_back = false;
 
 	if (visit_others(&survey, trim_pool))
 		return true;
-	for (;;) {
+	for (int looks = 0; looks < LOOKS_MAX;
+	     survey = (struct survey){ pool, key, survey.after }) {
+		uint64_t unpins_before = load_relaxed(&unpins);
+
 		visit_others(&survey, consider);
-		if (others_made_room())
-			return true;
-		/* From a callback this could wait for a thread that waits for this one. */
-		if (survey.leaving_id && !in_evict_callback()) {
+		came_back |= room_came_back();
+		if (came_back && would_fit(key, needed, 0))
+			break;
+		/* Nobody is evicted for a request that could not be met even if everybody were. */
+		if (!survey.evictable || !would_fit(key, needed, survey.evictable)) {
+			/* A pin that passed from pool to pool may have been seen on both. */
+			if (unpins_before == load_relaxed(&unpins))
+				break;
+			looks++;
+		} else if (survey.leaving_id) {
 			wait_until_left(survey.leaving_id);
-			return true;
+		} else if (!evict_candidate(&survey)) {
+			survey.after = survey.best;
 		}
-		if (!survey.best_id || !could_fit(&survey, needed))
-			return false;
-		if (evict_candidate(&survey))
-			return true;
-		survey = (struct survey){ pool, key, .after = survey.best };
 	}
+	return came_back;
 }
 
 bool evict_make_room(struct berth_pool *pool, size_t size)

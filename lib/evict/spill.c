@@ -50,9 +50,12 @@ struct spill {
 	bool ring_failed;
 };
 
+/* The same sum by the widest vectors that the CPU has. Only some builds of xxHash have it. */
+XXH64_hash_t XXH3_64bits_dispatch(const void *data, size_t size) __attribute__((weak));
+
 static uint64_t checksum(const void *data, size_t size)
 {
-	return XXH3_64bits(data, size);
+	return XXH3_64bits_dispatch ? XXH3_64bits_dispatch(data, size) : XXH3_64bits(data, size);
 }
 
 /* The piece where the pool has it, if direct I/O can use it there. */

@@ -11,13 +11,6 @@
 
 #define EVICT_FLAGS (BERTH_EVICT_KEEP_BACKUP | BERTH_EVICT_AUTO)
 
-static void mark_unpinned(struct evict_state *state)
-{
-	static uint64_t clock;
-
-	state->unpinned = __atomic_add_fetch(&clock, 1, __ATOMIC_RELAXED);
-}
-
 struct evict_state *evict_state_peek(struct berth_pool *pool)
 {
 	struct evict_state *state = pool->evict;
@@ -42,7 +35,7 @@ struct evict_state *evict_state_get(struct berth_pool *pool)
 	list_init(&state->turns);
 	list_init(&state->kept);
 	state->process = process_generation();
-	mark_unpinned(state);
+	room_note_unpin(state);
 	pool->evict = state;
 	return state;
 }
@@ -178,7 +171,7 @@ int berth_pool_unpin(struct berth_pool *pool)
 		ret = fail(-EINVAL, "pool \"%s\" is not pinned; unpin once for each pin",
 			   pool->name);
 	else if (!--state->info.pins)
-		mark_unpinned(state);
+		room_note_unpin(state);
 	pool_unlock(pool);
 	return ret;
 }

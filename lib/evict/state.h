@@ -37,6 +37,9 @@ int restore_in_turn(struct turn *turn);
 /* Locked, in a turn. Gives back the chunks' buffers, except those that the driver refuses. */
 void evict_unback(struct berth_pool *pool);
 
+/* Locked, for those who look for room: the last pin has gone; backing is about to go. */
+void room_note_unpin(struct evict_state *state);
+void room_note_eviction(void);
 /* evict_make_room() for memory under @key, of which @pool needs at least @needed bytes. */
 bool evict_find_room(struct berth_pool *pool, struct budget_key key, uint64_t needed);
 

@@ -2,7 +2,6 @@
 #include <stdlib.h>
 
 #include "lib/error.h"
-#include "lib/evict/remap.h"
 #include "lib/evict/state.h"
 
 static __thread unsigned int callback_depth;
@@ -149,35 +148,4 @@ void turn_before_remap(struct turn *turn)
 void turn_after_remap(struct turn *turn)
 {
 	call_back(turn, turn->state->opts.after_remap);
-}
-
-int remap_begin(struct berth_pool *pool, struct turn *turn)
-{
-	int ret;
-
-	*turn = (struct turn){ .kind = TURN_OTHER };
-	ret = turn_take(pool, turn);
-	if (ret)
-		return ret;
-	/* Another migration is the way out for a stranded pool. */
-	ret = pool->state == POOL_STRANDED ? 0 : pool_check_resident(pool);
-	if (!ret && evict_pinned(pool))
-		ret = -EBUSY;
-	if (ret)
-		turn_end(turn);
-	pool_unlock(pool);
-	if (!ret)
-		turn_before_remap(turn);
-	return ret;
-}
-
-void remap_end(struct turn *turn, bool pages_changed)
-{
-	pool_lock(turn->pool);
-	turn->state->info.generation += pages_changed;
-	pool_unlock(turn->pool);
-	turn_after_remap(turn);
-	pool_lock(turn->pool);
-	turn_end(turn);
-	pool_unlock(turn->pool);
 }

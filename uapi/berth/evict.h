@@ -46,7 +46,7 @@ struct berth_evict_opts {
 	int backup_node;	   /* 0: the NUMA node nearest the pool */
 	uint32_t reserved;
 	uint64_t ram_limit; /* most RAM for the backup; 0: by what machine and cgroup have free */
-	/* Finishes the caller's own work on the pool. A negative errno refuses the eviction. */
+	/* Finishes the caller's work before an eviction or migration. A negative errno refuses it. */
 	int (*quiesce)(struct berth_pool *pool, void *data);
 	/* The pages are about to change, by eviction or migration: end registrations of them. */
 	void (*before_remap)(struct berth_pool *pool, void *data);

@@ -51,6 +51,8 @@ static int create_handle(struct gpu_buffer *buffer, const struct memory_spec *sp
 
 	if (ret)
 		return ret;
+	if (buffer->base.memory == BERTH_MEMORY_DEVICE)
+		lane_stock(&scope);
 	result = scope.calls->MemCreate(&buffer->handle, buffer->base.size, &prop, 0);
 	if (result)
 		ret = fail_create(&scope, buffer, result);

@@ -131,6 +131,8 @@ struct lane {
 };
 
 int lane_get(const struct scope *scope, struct lane **lane);
+/* Tries to have one idle. A full GPU may refuse a new stream, just when an eviction needs it. */
+void lane_stock(const struct scope *scope);
 /* Waits if anything was @queued, and gives the lane up. Returns @ret, or -EIO if the wait fails. */
 int lane_finish(const struct scope *scope, struct lane *lane, bool queued, int ret);
 

@@ -66,6 +66,17 @@ int lane_get(const struct scope *scope, struct lane **lane)
 	return ret;
 }
 
+void lane_stock(const struct scope *scope)
+{
+	struct saved_error cause;
+	struct lane *lane;
+
+	error_save(&cause);
+	if (!lane_get(scope, &lane))
+		idle_put(&lane->link, &scope->gpu->idle_streams);
+	error_restore(&cause);
+}
+
 int lane_finish(const struct scope *scope, struct lane *lane, bool queued, int ret)
 {
 	CUresult result = queued ? scope->calls->StreamSynchronize(lane->stream) : CUDA_SUCCESS;
@@ -362,11 +373,11 @@ int gpu_drain(int node)
 	return ret;
 }
 
-/* What the driver will not destroy stays idle. */
+/* One stream stays idle, as lane_stock() wants, and so does what the driver will not destroy. */
 static void trim_idle(const struct scope *scope)
 {
 	struct gpu *gpu = scope->gpu;
-	struct list *link;
+	struct list *spare = idle_take(&gpu->idle_streams), *link;
 
 	while ((link = idle_take(&gpu->idle_streams))) {
 		struct lane *lane = container_of(link, struct lane, link);
@@ -377,6 +388,8 @@ static void trim_idle(const struct scope *scope)
 		}
 		free(lane);
 	}
+	if (spare)
+		idle_put(spare, &gpu->idle_streams);
 	while ((link = idle_take(&gpu->idle_events))) {
 		struct event *event = container_of(link, struct event, link);
 

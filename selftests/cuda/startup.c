@@ -147,6 +147,23 @@ TEST(an_error_that_passes_does_not_cost_the_pool)
 	ASSERT_OK(berth_pool_destroy(pool));
 }
 
+/* A stream takes some of the GPU's memory, and there may be none left. */
+TEST(an_eviction_creates_no_stream)
+{
+	struct berth_pool *pool;
+	uint64_t streams;
+	void *ptr;
+
+	REQUIRE_MODEL();
+	ASSERT_OK(berth_pool_create(OPTS(.node = CUDA0), &pool));
+	ASSERT_OK(berth_alloc(pool, SIZE, 0, &ptr));
+	ASSERT_OK(berth_pool_trim(pool));
+	streams = model_cuda()->calls_named("cuStreamCreate");
+	ASSERT_OK(berth_pool_evict(pool, BERTH_TIER_HOST));
+	ASSERT_EQ(streams, model_cuda()->calls_named("cuStreamCreate"));
+	ASSERT_OK(berth_pool_destroy(pool));
+}
+
 TEST(host_pools_load_no_driver_so_a_child_can)
 {
 	pid_t child;

@@ -35,7 +35,7 @@ static void explain_absence(struct doctor *doctor, const struct vendor *vendor)
 /* What became of one vendor's GPUs. The arrays follow the machine's nodes. */
 struct outcome {
 	bool *working;
-	uint64_t common_caps;
+	bool cannot_share;
 	bool *failing; /* those not yet reported, which fail like @cause */
 	char cause[KiB];
 };
@@ -71,10 +71,19 @@ static void report_working(struct doctor *doctor, const struct vendor *vendor,
 	if (*list)
 		finding(doctor, vendor->check, VERDICT_OK, NULL,
 			"%s: allocated, written and read back", list);
-	if (!(outcome->common_caps & BERTH_CAP_EXPORT))
+	if (outcome->cannot_share)
 		finding(doctor, vendor->check, VERDICT_WARNING, vendor->upgrade,
 			"this driver cannot share GPU memory with other processes");
 	free(list);
+}
+
+/* Some back ends give the capability only to a pool that asks for it. */
+static bool can_share(int node)
+{
+	struct berth_pool_opts opts = { .node = node, .flags = BERTH_POOL_EXPORTABLE };
+	struct trial trial;
+
+	return !try_pool(&opts, false, &trial) && trial.caps & BERTH_CAP_EXPORT;
 }
 
 static void try_gpu(struct doctor *doctor, const struct vendor *vendor, size_t index,
@@ -86,7 +95,7 @@ static void try_gpu(struct doctor *doctor, const struct vendor *vendor, size_t i
 
 	if (!cause) {
 		outcome->working[index] = true;
-		outcome->common_caps &= trial.caps;
+		outcome->cannot_share |= !can_share(opts.node);
 		return;
 	}
 	if (!fail_alike(cause, outcome->cause)) {
@@ -100,7 +109,6 @@ static void check_vendor(struct doctor *doctor, const struct vendor *vendor)
 {
 	const struct machine *machine = &doctor->machine;
 	struct outcome outcome = { .working = machine_new_marks(machine),
-				   .common_caps = UINT64_MAX,
 				   .failing = machine_new_marks(machine) };
 	bool listed = false;
 

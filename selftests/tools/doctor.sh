@@ -24,8 +24,13 @@ without_gpus() {
 }
 check_if "this machine has GPUs" "$no_gpus" "having no GPU is no problem" without_gpus
 
-check "AMD GPUs that work" finds 0 amd ok amd0-7 on amd berth doctor
-check "NVIDIA GPUs that work" finds 0 cuda ok cuda0-1 on cuda berth doctor
+# healthy KIND NODES
+healthy() {
+	finds 0 "$1" ok "$2" on "$1" berth doctor
+	holds "[.checks[] | select(.check == \"$1\") | .status] == [\"ok\"]" doctor.json
+}
+check "AMD GPUs that work get no warning" healthy amd amd0-7
+check "nor do NVIDIA GPUs" healthy cuda cuda0-1
 check "an old KFD" finds 0 amd warning "cannot share" berth-model --driver 1.11 mi210x8 -- berth doctor
 check "a driver that fails" finds 1 amd problem "" berth-model --fail 1+ mi210x8 -- berth doctor
 

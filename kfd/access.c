@@ -110,11 +110,19 @@ static int send_list(struct kfd_bo *bo, const struct gpu_list *list, bool map, u
 	} args = { .map = { .handle = bo->handle,
 			    .device_ids_array_ptr = (uintptr_t)list->ids,
 			    .n_devices = list->count } };
-	int ret = kfd_ioctl(kfd.fd,
-			    map ? AMDKFD_IOC_MAP_MEMORY_TO_GPU : AMDKFD_IOC_UNMAP_MEMORY_FROM_GPU,
-			    &args);
+	unsigned long request =
+		map ? AMDKFD_IOC_MAP_MEMORY_TO_GPU : AMDKFD_IOC_UNMAP_MEMORY_FROM_GPU;
+	int ret = kfd_ioctl(kfd.fd, request, &args);
 
 	*done = ret ? min_size(args.map.n_success, list->count) : list->count;
+	/*
+	 * A failure also skips the TLB flush and the DMA unmapping for those
+	 * GPUs. A list that ends with them, and is all done, does just that.
+	 */
+	if (ret && *done) {
+		args.map.n_devices = args.map.n_success = *done;
+		kfd_ioctl(kfd.fd, request, &args);
+	}
 	for (unsigned int i = 0; i < *done; i++)
 		bo->uses[list->indexes[i]].mapped = map;
 	return ret;

@@ -151,11 +151,18 @@ int kfd_sdma_start(struct sdma_queue *queue)
 	return ret;
 }
 
-void kfd_sdma_stop(struct sdma_queue *queue)
+/* With these two errors pqm_destroy_queue() has freed the id, and ROCr may get it next. */
+static bool destroy_queue(const struct sdma_queue *queue)
 {
 	struct kfd_ioctl_destroy_queue_args args = { .queue_id = queue->id };
+	int ret = kfd_ioctl(kfd.fd, AMDKFD_IOC_DESTROY_QUEUE, &args);
 
-	if (queue->created && kfd_ioctl(kfd.fd, AMDKFD_IOC_DESTROY_QUEUE, &args))
+	return !ret || ret == -ETIME || ret == -EIO;
+}
+
+void kfd_sdma_stop(struct sdma_queue *queue)
+{
+	if (queue->created && !destroy_queue(queue))
 		return;
 	if (queue->doorbells)
 		munmap(queue->doorbells, doorbell_slice());

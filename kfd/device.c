@@ -7,6 +7,7 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
+#include <sys/sysmacros.h>
 #include <sys/utsname.h>
 #include <unistd.h>
 
@@ -14,6 +15,7 @@
 #include "lib/fork.h"
 
 #define KFD_PATH "/dev/kfd"
+#define FIRST_RENDER_MINOR 128
 /* EAGAIN means that pages moved while the driver collected them. */
 #define MAX_RETRIES 1000
 
@@ -222,6 +224,23 @@ static int start(unsigned int index)
 	return ret;
 }
 
+/*
+ * libdrm tells GPUs apart by names from /sys/dev/char, and without those hands
+ * out another GPU's file. ACQUIRE_VM would not notice.
+ */
+static int check_render_file(const struct kfd_gpu *gpu)
+{
+	struct stat status;
+
+	if (fstat(gpu->render_fd, &status) || minor(status.st_rdev) < FIRST_RENDER_MINOR ||
+	    minor(status.st_rdev) == gpu->node->render_minor)
+		return 0;
+	return fail(-ENODEV,
+		    "amd%u: libdrm takes %s for another GPU's file; check that /sys/dev/char is "
+		    "mounted",
+		    gpu->index, kfd_render_path(gpu->node).s);
+}
+
 static int acquire_vm(struct kfd_gpu *gpu)
 {
 	struct kfd_ioctl_acquire_vm_args args = { .drm_fd = gpu->render_fd, .gpu_id = gpu->id };
@@ -234,8 +253,8 @@ static int acquire_vm(struct kfd_gpu *gpu)
 			    gpu->index);
 	if (ret == -EINVAL)
 		return fail(ret,
-			    "amd%u: the driver refuses libdrm's file for %s; check that "
-			    "/sys/dev/char is mounted, and that no GPU was used before a fork()",
+			    "amd%u: the driver refuses libdrm's file for %s; check that no other "
+			    "library used the GPU before a fork()",
 			    gpu->index, kfd_render_path(gpu->node).s);
 	return ret ? fail_driver(ret, "amd%u: cannot acquire its address space", gpu->index) : 0;
 }
@@ -264,7 +283,9 @@ static int open_gpu(struct kfd_gpu *gpu)
 	gpu->render_fd = kfd_drm.device_get_fd(gpu->device);
 	gpu->apu = gpu->node->apu || (!kfd_drm.query_gpu_info(gpu->device, &info) &&
 				      (info.ids_flags & AMDGPU_IDS_FLAGS_FUSION));
-	ret = acquire_vm(gpu);
+	ret = check_render_file(gpu);
+	if (!ret)
+		ret = acquire_vm(gpu);
 	if (ret)
 		kfd_drm.device_deinitialize(gpu->device);
 	else

@@ -329,37 +329,51 @@ static int inspect(int fd, size_t size, struct kfd_ioctl_get_dmabuf_info_args *i
 	return 0;
 }
 
-/* NULL for host memory, and for a GPU that a cgroup hides. */
-static const struct kfd_gpu *find_owner(const struct kfd_ioctl_get_dmabuf_info_args *info)
+/* The GPU that allocated it; NULL if a cgroup hides that one. */
+static const struct kfd_gpu *find_maker(const struct kfd_ioctl_get_dmabuf_info_args *info)
 {
 	for (size_t i = 0; i < kfd.machine->gpu_count; i++) {
-		if (kfd.gpus[i].id == info->gpu_id && (info->flags & KFD_IOC_ALLOC_MEM_FLAGS_VRAM))
+		if (kfd.gpus[i].id == info->gpu_id)
 			return &kfd.gpus[i];
 	}
 	return NULL;
 }
 
+/*
+ * Picks the GPU that takes the handle. Copies run there, and only the maker is
+ * sure to have a path to device memory. Older drivers accept no other at all.
+ */
+static int choose_importer(const struct kfd_gpu *maker, bool vram, int *node)
+{
+	if (!maker || maker->index >= kfd.machine->visible_count)
+		return kfd_require(KFD_MINOR_GEM_VA, "importing from a hidden GPU");
+	if (vram || kfd.minor < KFD_MINOR_GEM_VA)
+		*node = BERTH_AMD(maker->index);
+	return 0;
+}
+
 int kfd_view_import(int node, int fd, size_t size, struct buffer **buffer)
 {
 	struct kfd_ioctl_get_dmabuf_info_args info;
-	const struct kfd_gpu *owner;
+	const struct kfd_gpu *maker;
 	struct kfd_bo *bo;
+	bool vram;
 	int ret = kfd_require(KFD_MINOR_EXPORT, "sharing by dma-buf");
 
 	if (!ret)
 		ret = inspect(fd, size, &info);
 	if (ret)
 		return ret;
-	/* Copies run on the handle's GPU, and only the owner is sure to have a path. */
-	owner = find_owner(&info);
-	if (owner && owner->index < kfd.machine->visible_count)
-		node = BERTH_AMD(owner->index);
-	ret = kfd_open(node);
+	maker = find_maker(&info);
+	vram = info.flags & KFD_IOC_ALLOC_MEM_FLAGS_VRAM;
+	ret = choose_importer(maker, vram, &node);
+	if (!ret)
+		ret = kfd_open(node);
 	if (!ret)
 		ret = kfd_bo_import(kfd_gpu(node), fd, NULL, info.size, info.flags, &bo);
 	if (ret)
 		return ret;
-	bo->owner = owner ? owner->node : NULL;
+	bo->owner = maker && vram ? maker->node : NULL;
 	ret = kfd_bo_check_access(bo, bo->gpu);
 	if (ret) {
 		kfd_bo_discard(bo);

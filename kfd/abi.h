@@ -17,6 +17,7 @@
 #define KFD_MINOR_GEM_VA 15
 #define KFD_MINOR_CONTIGUOUS 16
 
+#define KFD_ALLOC_WRITABLE (1U << 31) /* the header's overflows an int */
 #define KFD_ALLOC_EXT_COHERENT (1U << 24)
 #define KFD_ALLOC_CONTIGUOUS (1U << 23)
 #define KFD_SVM_EXT_COHERENT (1U << 7)

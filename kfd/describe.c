@@ -11,7 +11,7 @@
 /* ROCr's, except that it makes everything executable. */
 static uint32_t common_flags(const struct memory_spec *spec, bool coherent)
 {
-	uint32_t flags = KFD_IOC_ALLOC_MEM_FLAGS_WRITABLE | KFD_IOC_ALLOC_MEM_FLAGS_NO_SUBSTITUTE;
+	uint32_t flags = KFD_ALLOC_WRITABLE | KFD_IOC_ALLOC_MEM_FLAGS_NO_SUBSTITUTE;
 
 	if (coherent)
 		flags |= KFD_IOC_ALLOC_MEM_FLAGS_COHERENT;

@@ -8,8 +8,8 @@
 #include "lib/fork.h"
 #include "numa/placement.h"
 
-#define HOST_FLAGS                                                                  \
-	(KFD_IOC_ALLOC_MEM_FLAGS_WRITABLE | KFD_IOC_ALLOC_MEM_FLAGS_NO_SUBSTITUTE | \
+#define HOST_FLAGS                                                    \
+	(KFD_ALLOC_WRITABLE | KFD_IOC_ALLOC_MEM_FLAGS_NO_SUBSTITUTE | \
 	 KFD_IOC_ALLOC_MEM_FLAGS_COHERENT)
 
 DEFINE_GLOBAL_LOCK(orphans_lock, RANK_LEAF);

@@ -14,8 +14,14 @@
 		EXPECT_EQ(sizeof(theirs.name), sizeof(ours.name));             \
 	} while (0)
 
+/* As an enumerator, the header's shift is worked out by the compiler and not under UBSan. */
+enum {
+	THEIR_WRITABLE = KFD_IOC_ALLOC_MEM_FLAGS_WRITABLE
+};
+
 TEST(flags_equal_the_kernels)
 {
+	EXPECT_EQ((uint32_t)THEIR_WRITABLE, KFD_ALLOC_WRITABLE);
 	EXPECT_EQ(KFD_IOC_ALLOC_MEM_FLAGS_EXT_COHERENT, KFD_ALLOC_EXT_COHERENT);
 	EXPECT_EQ(KFD_IOC_ALLOC_MEM_FLAGS_CONTIGUOUS, KFD_ALLOC_CONTIGUOUS);
 	EXPECT_EQ(KFD_IOCTL_SVM_FLAG_EXT_COHERENT, KFD_SVM_EXT_COHERENT);

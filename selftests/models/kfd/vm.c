@@ -272,13 +272,15 @@ int gpu_fill(int gpu, uint64_t to, uint32_t pattern, uint64_t size)
 	return err;
 }
 
-/* A userptr's page may have gone since it was mapped. */
+/* A userptr's page may have gone, or become read-only, since it was mapped. */
 static int check_user_word(void *word, bool write)
 {
 	void *page = (void *)align_down((uintptr_t)word, getpagesize());
 	char byte;
 
-	if (write && raw(madvise, page, 1L, MADV_POPULATE_WRITE) == -ENOMEM)
+	/* With no length, it fails only on a kernel that lacks the advice. */
+	if (write && raw(madvise, page, 1L, MADV_POPULATE_WRITE) &&
+	    !raw(madvise, page, 0L, MADV_POPULATE_WRITE))
 		return -EFAULT;
 	return model_copy(&byte, word, 1);
 }

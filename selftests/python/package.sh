@@ -44,11 +44,11 @@ numpy_example() {
 	grep -x 'asleep: 0 held, 32 MiB on disk' "$scratch/said"
 }
 
-# gpu_example FRAMEWORK MACHINE
+# gpu_example NAME MACHINE PATTERN: the example prints two lines that match.
 gpu_example() {
-	"$BERTH_BUILD/berth-model" "$2" -- "${run_python[@]}" \
-		"$BERTH_SRC/examples/python/$1_sleep.py" | tee "$scratch/said"
-	same 2 "$(grep -c '^[a-z]*: 16 MiB freed while asleep' "$scratch/said")"
+	"$BERTH_BUILD/berth-model" "$2" -- "${run_python[@]}" "$BERTH_SRC/examples/python/$1.py" |
+		tee "$scratch/said"
+	same 2 "$(grep -cE "$3" "$scratch/said")"
 }
 
 suite test_abi
@@ -60,7 +60,11 @@ check "the NumPy example" numpy_example
 PYTHONPATH+=:$here/standins
 for machine in h100x2 hipx2; do
 	suite test_frameworks "$machine"
-	check "the PyTorch example, under a stand-in on $machine" gpu_example torch "$machine"
-	check "the CuPy example, under a stand-in on $machine" gpu_example cupy "$machine"
+	for example in torch_sleep cupy_sleep; do
+		check "$example.py, under a stand-in on $machine" \
+			gpu_example "$example" "$machine" '^(host|disk): 16 MiB freed while asleep'
+	done
+	check "cupy_allocator.py, under a stand-in on $machine" \
+		gpu_example cupy_allocator "$machine" '^(the sum is 499500|0 blocks are left)$'
 done
 finish

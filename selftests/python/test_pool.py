@@ -179,7 +179,7 @@ class Pools(unittest.TestCase):
     def test_a_captured_machine_has_its_gpus(self) -> None:
         capture = Path(os.environ["BERTH_SHARED"], "topologies/kfd-mi210-8gpu-2hives.tar.xz")
         if not capture.exists():
-            self.skipTest("the captured machines are absent")
+            self.skipTest("no captured machines in the shared folder")
         with tempfile.TemporaryDirectory() as root:
             subprocess.run(["tar", "-C", root, "--strip-components=1", "-xf", capture], check=True)
             nodes = berth.topology(root).nodes

@@ -91,7 +91,7 @@ class Snapshot(unittest.TestCase):
         self.assertIn(words, said)
         self.assertFalse(self.output.exists())
 
-    @unittest.skipUnless(SAMPLE.exists(), "the sample snapshot is absent")
+    @unittest.skipUnless(SAMPLE.exists(), "no sample snapshot in the shared folder")
     def test_a_real_snapshot_converts_and_replays(self) -> None:
         self.assertEqual(
             (0, "36 allocations, peak live 3,249,143,816 bytes\n"), self.convert(SAMPLE)

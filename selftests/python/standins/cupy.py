@@ -2,9 +2,11 @@
 """A stand-in for the part of CuPy that Berth and its example use. It is not CuPy."""
 
 import contextlib
+import ctypes
 import threading
 import weakref
 from collections.abc import Iterator
+from ctypes import c_int, c_size_t, c_void_p
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -30,11 +32,29 @@ def _from_the_driver(size: int) -> _MemoryPointer:
     return pointer
 
 
+class _CFunctionAllocator:
+    def __init__(self, param: int, malloc_func: int, free_func: int, owner: object) -> None:
+        self._param, self._owner = param, owner
+        self._malloc = ctypes.PYFUNCTYPE(c_void_p, c_void_p, c_size_t, c_int)(malloc_func)
+        self._free = ctypes.PYFUNCTYPE(None, c_void_p, c_void_p, c_int)(free_func)
+
+    def malloc(self, size: int) -> _MemoryPointer:
+        device = gpu.current.device
+        address = self._malloc(self._param, size, device)
+        pointer = _MemoryPointer(_UnownedMemory(address, size, None, device), 0)
+        weakref.finalize(pointer, self._free, self._param, address, device)
+        return pointer
+
+
 class _Chosen(threading.local):
     allocator: Any = staticmethod(_from_the_driver)
 
 
 _chosen = _Chosen()
+
+
+def _set_allocator(allocator: Any) -> None:
+    _Chosen.allocator = allocator
 
 
 @contextlib.contextmanager
@@ -63,6 +83,7 @@ def arange(count: int) -> ndarray:
 
 
 cuda = SimpleNamespace(
+    CFunctionAllocator=_CFunctionAllocator,
     MemoryPointer=_MemoryPointer,
     UnownedMemory=_UnownedMemory,
     get_allocator=lambda: _chosen.allocator,
@@ -70,5 +91,6 @@ cuda = SimpleNamespace(
     runtime=SimpleNamespace(
         is_hip=gpu.IS_HIP, getDevice=lambda: gpu.current.device, memGetInfo=gpu.memory_info
     ),
+    set_allocator=_set_allocator,
     using_allocator=_using_allocator,
 )

@@ -80,7 +80,7 @@ struct berth_pool {
 
 	struct evict_state *evict;   /* lib/evict's */
 	struct stream_state *stream; /* lib/stream's */
-	struct stranded *stranded;   /* lib/migrate's */
+	struct migration *stranded;  /* lib/migrate's */
 
 	struct list ranges, chunks, refused;
 	size_t reserved;

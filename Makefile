@@ -2,8 +2,9 @@
 #
 #   make [O=DIR]                      the library, berth, berth-model
 #   make install [PREFIX=] [DESTDIR=]
-#   make examples | selftests
+#   make examples | selftests | bench
 #   make SANITIZE=address,undefined   or thread; give it an O= of its own
+#   make CONFIG_VALGRIND=y            tell Valgrind where the blocks of host pools end
 #   make WERROR=1, C=1                warnings as errors; run sparse too
 #   make CONFIG_KFD=n CONFIG_CUDA=n   leave a back end out
 #
@@ -30,7 +31,7 @@ WARNINGS := -Wall -Wextra -Wshadow -Wundef -Wvla -Wformat=2 -Wstrict-prototypes 
 	    -Wmissing-prototypes -Wno-missing-field-initializers $(if $(WERROR),-Werror)
 SANFLAGS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer)
 ALL_CFLAGS = -std=gnu11 -D_GNU_SOURCE -pthread -fPIC -I. -Iuapi $(WARNINGS) $(SANFLAGS) \
-	     $(CPPFLAGS) $(CFLAGS)
+	     $(if $(filter y,$(CONFIG_VALGRIND)),-DCONFIG_VALGRIND) $(CPPFLAGS) $(CFLAGS)
 ALL_LDFLAGS = -pthread $(SANFLAGS) $(CFLAGS) $(LDFLAGS)
 LIB_CFLAGS := -fvisibility=hidden -fno-semantic-interposition
 
@@ -39,13 +40,17 @@ Q := $(if $(V),,@)
 say = $(if $(V),,@printf '  %-7s %s\n' '$(1)' '$(or $(2),$@)')
 
 .DELETE_ON_ERROR:
-.PHONY: all examples selftests install clean FORCE
+.PHONY: all examples selftests benchmarks bench install clean FORCE
 all:
 
 include scripts/Makefile.kbuild
 
 all: $(O)/libberth.so $(O)/libberth.a $(programs) $(modules)
 examples: $(examples)
+benchmarks: all $(filter $(O)/selftests/bench/% %/bench,$(test-files))
+
+bench:
+	$(Q)O='$(O)' scripts/bench
 
 LIB_LDLIBS := $(sort $(lib-ldlibs) -ldl)
 
@@ -60,11 +65,14 @@ $(O)/libberth.so: $(O)/$(SONAME)
 	$(Q)ln -sf $(SONAME) $@
 
 # One object, with hidden symbols made local so that they clash with none of a program's.
-$(O)/libberth.a: $(lib-objects)
+$(O)/libberth.o: $(lib-objects)
+	$(call say,LD)
+	$(Q)$(LD) -r -o $@ $^
+	$(Q)$(OBJCOPY) --localize-hidden $@
+
+$(O)/libberth.a: $(O)/libberth.o
 	$(call say,AR)
-	$(Q)$(LD) -r -o $(O)/libberth.o $^
-	$(Q)$(OBJCOPY) --localize-hidden $(O)/libberth.o
-	$(Q)rm -f $@ && $(AR) rcs $@ $(O)/libberth.o
+	$(Q)rm -f $@ && $(AR) rcs $@ $<
 
 install: all
 	$(call say,INSTALL,$(DESTDIR)$(PREFIX))

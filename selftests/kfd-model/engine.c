@@ -192,10 +192,10 @@ TEST_F(sdma, stops_at_a_doorbell_ahead_of_wptr)
 
 TEST_F(sdma, can_be_made_to_hang)
 {
-	ASSERT_EQ(0, model_kfd()->set("sdma_hang", "1"));
+	ASSERT_EQ(0, model_kfd()->set("sdma-hang", "1"));
 	SUBMIT(FENCE(self->host.addr, 1));
 	ASSERT_FALSE(finishes(&self->ring, 5));
-	ASSERT_EQ(0, model_kfd()->set("sdma_hang", NULL));
+	ASSERT_EQ(0, model_kfd()->set("sdma-hang", NULL));
 	ASSERT_TRUE(finishes(&self->ring, 10000));
 }
 
@@ -203,7 +203,7 @@ TEST_F(sdma, runs_out_of_queues)
 {
 	struct ring ring;
 
-	ASSERT_EQ(0, model_kfd()->set("sdma_queues", "1"));
+	ASSERT_EQ(0, model_kfd()->set("sdma-queues", "1"));
 	ASSERT_EQ(0, ring_start(gpu, &ring));
 	EXPECT_REFUSED(ENOMEM, "allocate_sdma_queue", ring_start(gpu, &ring));
 }

@@ -59,7 +59,7 @@ TEST_F(asked, the_nth_call_fails_once)
 
 TEST_F(asked, all_calls_fail_from_the_nth_with_a_chosen_errno)
 {
-	ASSERT_EQ(0, model_kfd()->set("fail_errno", "5"));
+	ASSERT_EQ(0, model_kfd()->set("fail-errno", "5"));
 	model_kfd()->fail(1, true);
 	EXPECT_EQ(-EIO, bo_free(&self->bo));
 	EXPECT_EQ(-EIO, bo_free(&self->bo));
@@ -80,8 +80,8 @@ TEST_F(asked, a_failed_map_gets_halfway)
 
 TEST_F(asked, map_and_unmap_stop_at_a_chosen_gpu)
 {
-	ASSERT_EQ(0, model_kfd()->set("map_fails_on", "3") ?:
-			     model_kfd()->set("unmap_fails_on", "1-2"));
+	ASSERT_EQ(0, model_kfd()->set("map-fails-on", "3") ?:
+			     model_kfd()->set("unmap-fails-on", "1-2"));
 	EXPECT_EQ(-ENOMEM, kfd(MAP_MEMORY_TO_GPU, &self->map));
 	EXPECT_EQ(0x7, mapped_on(&self->bo));
 	self->map.n_success = 0;
@@ -124,11 +124,11 @@ TEST_F(asked, host_quotas_follow_the_ram)
 
 TEST_F(asked, device_files_are_denied)
 {
-	ASSERT_EQ(0, model_kfd()->set("no_render_node", "1"));
+	ASSERT_EQ(0, model_kfd()->set("no-render-node", "1"));
 	EXPECT_EQ(-ENOENT, open_render(&raw.gpus[1]));
 	ASSERT_EQ(0, model_kfd()->set("no_render_access", "1"));
 	EXPECT_EQ(-EACCES, open_render(gpu));
-	ASSERT_EQ(0, model_kfd()->set("no_kfd_access", "1"));
+	ASSERT_EQ(0, model_kfd()->set("no-kfd-access", "1"));
 	EXPECT_EQ(-EACCES, raw_open());
 	EXPECT_EQ(-ENOENT, model_kfd()->set("no_such_quirk", "1"));
 }

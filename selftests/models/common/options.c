@@ -93,15 +93,20 @@ char *options_text(void)
 	return text;
 }
 
+/* As in the kernel's parameters, an underscore may stand for a dash. */
+static bool spells(const char *key, const char *name)
+{
+	while (*name && (*key == *name || (*key == '_' && *name == '-')))
+		key++, name++;
+	return !*key && !*name;
+}
+
 int model_set(const char *key, const char *value)
 {
-	const struct model_name *option = quirks;
-
-	while (option && option->name && strcmp(option->name, key))
-		option++;
-	if ((option && option->name) || !strcmp(key, "log"))
-		return options_put(key, value);
-	return -ENOENT;
+	for (const struct model_name *option = quirks; option && option->name; option++)
+		if (spells(key, option->name))
+			return options_put(option->name, value);
+	return strcmp(key, "log") ? -ENOENT : options_put(key, value);
 }
 
 const char *model_option(const char *key)

@@ -87,7 +87,7 @@ static void apply_options(struct topology *topology)
 			set_property(&node->parts[BANKS].properties[0], "size_in_bytes", vram);
 		if (gfx)
 			set_property(&node->properties, "gfx_target_version", gfx);
-		if (model_number("no_p2p", 0))
+		if (model_number("no-p2p", 0))
 			drop_pcie_peers(topology, node);
 	}
 }

@@ -94,7 +94,9 @@ static int ioctl_tile_config(void *data)
 	*args = (struct kfd_ioctl_get_tile_config_args){ args->tile_config_ptr,
 							 args->macro_tile_config_ptr,
 							 .gpu_id = args->gpu_id };
-	return gpu_by_id(args->gpu_id) < 0 ? -EINVAL : 0;
+	if (gpu_by_id(args->gpu_id) < 0)
+		return refuse(EINVAL, "kfd_ioctl_get_tile_config", "no such GPU");
+	return 0;
 }
 
 static int ioctl_cu_mask(void *data)
@@ -103,7 +105,9 @@ static int ioctl_cu_mask(void *data)
 
 	if (!args->num_cu_mask || args->num_cu_mask % 32)
 		return refuse(EINVAL, "kfd_ioctl_set_cu_mask", "not a multiple of 32 bits");
-	return table_get(&process->queue_ids, args->queue_id) ? 0 : -EFAULT;
+	if (!table_get(&process->queue_ids, args->queue_id))
+		return refuse(EFAULT, "pqm_update_mqd", "no such queue");
+	return 0;
 }
 
 static int ioctl_runtime(void *data)

@@ -237,7 +237,7 @@ static int map_on(struct object *object, int gpu)
 	uint64_t size = object->buffer->size;
 	int err = 0;
 
-	if (quirk_names("map_fails_on", gpu))
+	if (quirk_names("map-fails-on", gpu))
 		return refuse(ENOMEM, "berth-model", "told to fail on this GPU");
 	if (!object->va)
 		return refuse(EINVAL, "kfd_mem_attach", "the buffer has no address");
@@ -259,7 +259,7 @@ static int unmap_from(struct object *object, int gpu)
 {
 	struct mapping *mapping = mapping_of(object, gpu, 0);
 
-	if (quirk_names("unmap_fails_on", gpu))
+	if (quirk_names("unmap-fails-on", gpu))
 		return refuse(ENOMEM, "berth-model", "told to fail on this GPU");
 	if (!mapping)
 		return refuse(EINVAL, "amdgpu_amdkfd_gpuvm_unmap_memory_from_gpu", "not mapped");

@@ -121,7 +121,7 @@ static int choose_dmabuf(const struct request *request)
 static int choose(const struct file *file, struct request *request)
 {
 	if (!request->size || request->offset % GPU_PAGE)
-		return -EINVAL;
+		return refuse(EINVAL, "do_mmap", "no size, or an offset inside a page");
 	if (file && file->inherited)
 		return refuse(EINVAL, "berth-model", "the file is a parent process's");
 	/* amdgpu_gem_object_mmap lets libhsakmt have one that allows no access. */

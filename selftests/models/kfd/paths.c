@@ -57,7 +57,7 @@ static void find_render_node(struct path *path, const char *number)
 	for (int gpu = 0; gpu < machine.gpu_count && !*end; gpu++) {
 		if (machine.gpus[gpu].minor != minor)
 			continue;
-		if (quirk_names("no_render_node", gpu))
+		if (quirk_names("no-render-node", gpu))
 			path->name = "/proc/self/no-render-node";
 		else
 			path->kind = PATH_RENDER;
@@ -106,9 +106,9 @@ void path_resolve(struct path *path, const char *name)
 
 int path_permission(const struct path *path)
 {
-	if (path->kind == PATH_KFD && model_number("no_kfd_access", 0))
+	if (path->kind == PATH_KFD && model_number("no-kfd-access", 0))
 		return -EACCES;
-	if (path->kind == PATH_RENDER && model_number("no_render_access", 0))
+	if (path->kind == PATH_RENDER && model_number("no-render-access", 0))
 		return -EACCES;
 	if (path->kind == PATH_RENDER && quirk_names("hidden", path->gpu))
 		return refuse(EPERM, "devcgroup_inode_permission", "the cgroup denies this GPU");

@@ -166,7 +166,7 @@ int injected(const char *name)
 {
 	if (!model_call(name))
 		return 0;
-	return refuse(model_number("fail_errno", ENOMEM) ?: ENOMEM, "berth-model", "told to fail");
+	return refuse(model_number("fail-errno", ENOMEM) ?: ENOMEM, "berth-model", "told to fail");
 }
 
 bool interrupted(void)

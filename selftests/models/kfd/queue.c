@@ -228,7 +228,7 @@ static uint64_t queues_on(int gpu, int engine)
 static int choose_engine(struct queue *queue, uint32_t wanted)
 {
 	const struct gpu *gpu = &machine.gpus[queue->gpu];
-	uint64_t fewest = model_number("sdma_queues", gpu->engine_queues);
+	uint64_t fewest = model_number("sdma-queues", gpu->engine_queues);
 	uint32_t first = 0, end = gpu->engines + gpu->xgmi_engines;
 
 	if (queue->type == QUEUE_TYPE_SDMA_BY_ENGINE && wanted >= end)

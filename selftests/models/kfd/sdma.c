@@ -162,7 +162,7 @@ static int64_t pending_bytes(struct queue *queue)
 	uint64_t rung = queue_doorbell(queue), written;
 	int err;
 
-	if (rung == queue->done || model_number("sdma_hang", 0))
+	if (rung == queue->done || model_number("sdma-hang", 0))
 		return 0;
 	if (rung < queue->done || rung % 4 || rung - queue->done >= queue->size)
 		return queue_reject(queue, "doorbell %#lx with rptr %#lx on a ring of %#lx bytes",

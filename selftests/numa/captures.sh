@@ -84,9 +84,9 @@ invent() {
 	cd "$scratch/root/$nodes" || return
 	echo 1,3 | tee online has_memory has_cpu >/dev/null
 	for id in 1 3; do
-		printf 'Node %d MemTotal: 4096 kB\nNode %d MemFree: 1024 kB\n' $id $id >node$id/meminfo
-		echo $id >node$id/cpulist
-		echo $((1 << id)) >node$id/cpumap
+		printf 'Node %d MemTotal: 4096 kB\nNode %d MemFree: 1024 kB\n' "$id" "$id" >"node$id/meminfo"
+		echo "$id" >"node$id/cpulist"
+		echo $((1 << id)) >"node$id/cpumap"
 	done
 	echo 10 17 >node1/distance
 	echo 17 10 >node3/distance

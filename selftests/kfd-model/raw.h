@@ -11,7 +11,6 @@
 #include "selftests/models/control.h"
 #include "selftests/models/kfd/uapi.h"
 
-#define ALLOC(flag) ((uint32_t)KFD_IOC_ALLOC_MEM_FLAGS_##flag)
 #define VRAM (ALLOC(VRAM) | ALLOC(WRITABLE))
 #define GTT (ALLOC(GTT) | ALLOC(WRITABLE))
 #define USERPTR (ALLOC(USERPTR) | ALLOC(WRITABLE))

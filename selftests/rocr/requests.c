@@ -3,12 +3,10 @@
  * What Berth and ROCr ask of the driver for the same request, as the model logs it. Each
  * deliberate difference has its reason.
  */
-#include "kfd/abi.h"
 #include "selftests/kfd-model/log.h"
 #include "selftests/lib/harness.h"
 #include "selftests/rocr/rocr.h"
 
-#define ALLOC(flag) ((uint32_t)KFD_IOC_ALLOC_MEM_FLAGS_##flag)
 #define BLOCK (4 * MiB)
 #define HOST BERTH_CPU(0)
 #define MAX_REQUESTS 64

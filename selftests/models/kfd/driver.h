@@ -15,8 +15,6 @@
 #include "selftests/models/kfd/ranges.h"
 #include "selftests/models/kfd/uapi.h"
 
-#define ALLOC(flag) ((uint32_t)KFD_IOC_ALLOC_MEM_FLAGS_##flag)
-
 /* Small numbers for objects. The lowest free one is used again, as by the kernel's idr. */
 struct table {
 	void **slots;

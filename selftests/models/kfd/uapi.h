@@ -6,6 +6,11 @@
 #include <libdrm/amdgpu_drm.h>
 #include <linux/kfd_ioctl.h>
 
+/* The header shifts a signed 1 that far, which is undefined. */
+#undef KFD_IOC_ALLOC_MEM_FLAGS_WRITABLE
+#define KFD_IOC_ALLOC_MEM_FLAGS_WRITABLE (1U << 31)
+#define ALLOC(flag) ((__u32)KFD_IOC_ALLOC_MEM_FLAGS_##flag)
+
 /* The minor version that brought each. */
 #define SINCE_SVM 5
 #define SINCE_AVAILABLE_MEMORY 9

@@ -36,13 +36,16 @@ static bool is_device_memory(const struct gpu_buffer *buffer)
 static struct route route_of(const struct transfer *transfer)
 {
 	const struct gpu_buffer *dst = on_gpu(&transfer->dst), *src = on_gpu(&transfer->src);
-	const struct mapping *any = transfer->dst.mapping ?: transfer->src.mapping;
+	const struct span *ours = transfer->dst.mapping ? &transfer->dst : &transfer->src;
 
 	if (is_device_memory(src) || (src && !dst))
 		return (struct route){ src->gpu, false };
 	if (dst)
 		return (struct route){ dst->gpu, false };
-	return (struct route){ to_gpu_buffer(any->buffer)->gpu, true };
+	/* One end is always a mapping of this back end. */
+	if (!ours->mapping)
+		__builtin_unreachable();
+	return (struct route){ to_gpu_buffer(ours->mapping->buffer)->gpu, true };
 }
 
 static int agent_of(struct route route)

@@ -176,7 +176,7 @@ static int host_numa_works(struct gpu *gpu, const CUmemAllocationProp *prop)
 		return ret;
 	result = scope.calls->MemCreate(&handle, CHUNK_STEP, prop, 0);
 	if (!result)
-		handle_abandon(&scope, handle);
+		leftover_undo(&scope, LEFTOVER_HANDLE, handle, 0);
 	scope_leave(&scope);
 	/* Other errors may pass, and the host's own pages do meanwhile. */
 	if (!result || result == CUDA_ERROR_INVALID_VALUE || result == CUDA_ERROR_NOT_SUPPORTED)

@@ -56,9 +56,8 @@ static int register_pages(struct gpu_registration *new, unsigned int flags)
 	ret = pin(&scope, addr, new->base.size);
 	if (!ret) {
 		ret = find_device_addr(&scope, &new->base, flags);
-		/* Twice, since nobody could try again later. */
-		if (ret && scope.calls->MemHostUnregister(addr))
-			scope.calls->MemHostUnregister(addr);
+		if (ret)
+			leftover_undo(&scope, LEFTOVER_REGISTRATION, device_ptr(addr), 0);
 	}
 	scope_leave(&scope);
 	return ret;
@@ -80,6 +79,7 @@ int gpu_register(const struct memory_spec *spec, void *addr, size_t size, unsign
 	if (!new)
 		return fail_no_metadata();
 	*new = (struct gpu_registration){ { gpu->driver->vendor->backend, addr, size }, gpu };
+	leftovers_retry();
 	ret = register_pages(new, flags);
 	if (ret)
 		free(new);

@@ -10,13 +10,6 @@ static bool is_managed(const struct buffer *buffer)
 	return buffer->memory == BERTH_MEMORY_SHARED;
 }
 
-/* Nobody could try again later. */
-void handle_abandon(const struct scope *scope, CUmemGenericAllocationHandle handle)
-{
-	if (scope->calls->MemRelease(handle))
-		scope->calls->MemRelease(handle);
-}
-
 static struct gpu_buffer *buffer_new(struct gpu *gpu, int node, enum berth_memory memory,
 				     size_t size)
 {
@@ -135,8 +128,8 @@ static int map_locked(const struct scope *scope, struct gpu_mapping *mapping)
 		ret = access_open_to_cpu(mapping);
 	if (!ret)
 		list_add(&mapping->link, &mapping->range->mappings);
-	else if (scope->calls->MemUnmap(ptr, mapping->size))
-		scope->calls->MemUnmap(ptr, mapping->size);
+	else
+		leftover_undo(scope, LEFTOVER_MAPPING, ptr, mapping->size);
 	return ret;
 }
 
@@ -178,6 +171,7 @@ int gpu_map(struct mapping *mapping)
 	if (!range || range->gpu->driver != gpu->driver || range->managed != is_managed(buffer))
 		return fail(-EINVAL, "the %s at %p are not in one range that was reserved for %s",
 			    size_text(mapping->size).s, mapping->addr, node_text(gpu->node).s);
+	leftovers_retry();
 	ret = scope_enter(&scope, gpu);
 	if (ret)
 		return ret;
@@ -256,7 +250,7 @@ static int import_handle(const struct scope *scope, struct gpu_buffer *buffer, i
 		return gpu_fail(scope->gpu, result, "import descriptor %d", fd);
 	result = scope->calls->MemGetAllocationPropertiesFromHandle(&prop, buffer->handle);
 	if (result) {
-		handle_abandon(scope, buffer->handle);
+		leftover_undo(scope, LEFTOVER_HANDLE, buffer->handle, 0);
 		return gpu_fail(scope->gpu, result, "inspect the import of descriptor %d", fd);
 	}
 	if (prop.location.type == CU_MEM_LOCATION_TYPE_HOST_NUMA)

@@ -90,8 +90,21 @@ int gpu_map(struct mapping *mapping);
 int gpu_unmap(struct mapping *mapping);
 int gpu_export(struct buffer *buffer, int *fd);
 int gpu_import(int node, int fd, size_t size, struct buffer **buffer);
-/* Releases a handle that no caller knows of. */
-void handle_abandon(const struct scope *scope, CUmemGenericAllocationHandle handle);
+
+/* leftover.c */
+enum leftover_kind {
+	LEFTOVER_HANDLE,
+	LEFTOVER_MAPPING,
+	LEFTOVER_RESERVATION,
+	LEFTOVER_MANAGED,
+	LEFTOVER_REGISTRATION,
+};
+
+/* Gives back a handle or an address. If the driver refuses, leftovers_retry() tries again. */
+void leftover_undo(const struct scope *scope, enum leftover_kind kind, unsigned long long what,
+		   size_t size);
+/* For trim, and before the calls that a leftover could be in the way of. */
+void leftovers_retry(void);
 
 /* access.c. Those that take an agent need a scope. */
 int gpu_set_access(struct mapping *mapping, const int *nodes, size_t count,

@@ -53,11 +53,10 @@ static CUresult give_back(const struct scope *scope, const struct gpu_range *ran
 	return scope->calls->MemAddressFree(range->raw, range->raw_size);
 }
 
-/* No caller knows of the range, so none could try again later. */
 static void abandon(const struct scope *scope, const struct gpu_range *range)
 {
-	if (give_back(scope, range))
-		give_back(scope, range);
+	leftover_undo(scope, range->managed ? LEFTOVER_MANAGED : LEFTOVER_RESERVATION, range->raw,
+		      range->raw_size);
 }
 
 /* Managed memory takes no alignment, and HIP 6 ignores it. */
@@ -149,6 +148,7 @@ int gpu_unreserve(const struct memory_spec *spec __maybe_unused, void *addr, siz
 	if (!range || range->size != size)
 		return fail(-EINVAL, "the %s at %p are not one reservation", size_text(size).s,
 			    addr);
+	leftovers_retry();
 	ret = scope_enter(&scope, range->gpu);
 	if (ret)
 		return ret;

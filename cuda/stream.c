@@ -373,31 +373,36 @@ int gpu_drain(int node)
 	return ret;
 }
 
+static void idle_take_all(struct list *to, struct list *idle)
+{
+	struct list *link;
+
+	while ((link = idle_take(idle)))
+		list_add(link, to);
+}
+
 /* One stream stays idle, as lane_stock() wants, and so does what the driver will not destroy. */
 static void trim_idle(const struct scope *scope)
 {
 	struct gpu *gpu = scope->gpu;
-	struct list *spare = idle_take(&gpu->idle_streams), *link;
+	struct event *event, *next_event;
+	struct lane *lane, *next_lane;
+	DEFINE_LIST(events);
+	DEFINE_LIST(lanes);
 
-	while ((link = idle_take(&gpu->idle_streams))) {
-		struct lane *lane = container_of(link, struct lane, link);
-
-		if (scope->calls->StreamDestroy(lane->stream)) {
-			idle_put(link, &gpu->idle_streams);
-			break;
-		}
-		free(lane);
+	idle_take_all(&lanes, &gpu->idle_streams);
+	list_for_each_entry_safe(lane, next_lane, &lanes, link) {
+		if (!next_lane || scope->calls->StreamDestroy(lane->stream))
+			idle_put(&lane->link, &gpu->idle_streams);
+		else
+			free(lane);
 	}
-	if (spare)
-		idle_put(spare, &gpu->idle_streams);
-	while ((link = idle_take(&gpu->idle_events))) {
-		struct event *event = container_of(link, struct event, link);
-
-		if (scope->calls->EventDestroy(event->event)) {
+	idle_take_all(&events, &gpu->idle_events);
+	list_for_each_entry_safe(event, next_event, &events, link) {
+		if (scope->calls->EventDestroy(event->event))
 			event_put(event);
-			break;
-		}
-		free(event);
+		else
+			free(event);
 	}
 }
 
@@ -416,7 +421,10 @@ void gpu_trim(struct vendor *vendor)
 	struct driver *driver = driver_running(vendor);
 	struct scope scope;
 
-	for (int i = 0; driver && i < driver->gpu_count; i++) {
+	if (!driver)
+		return;
+	leftovers_retry();
+	for (int i = 0; i < driver->gpu_count; i++) {
 		if (!has_idle(&driver->gpus[i]) || scope_enter(&scope, &driver->gpus[i]))
 			continue;
 		trim_idle(&scope);

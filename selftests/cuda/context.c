@@ -43,8 +43,10 @@ static int tour(int node, void *stream, CUcontext expected)
 	STEP(berth_free_on(ptr, stream));
 	STEP(berth_pool_trim(pool));
 #undef STEP
-	if (berth_pool_destroy(pool) && berth_pool_destroy(pool))
-		abort();
+	/* The one failure may fall on the first try. */
+	for (int failures = 0; berth_pool_destroy(pool); failures++)
+		if (failures)
+			abort();
 	return ret;
 }
 

@@ -58,6 +58,30 @@ TEST(a_gpu_may_be_near_a_node_that_is_not_there)
 	check_host_pool(_metadata, cuda()->version >= HOST_NUMA_VERSION);
 }
 
+/* Opening a map to the CPU is a second call, and undoing the map may fail with it. */
+TEST(a_restore_can_be_repeated_after_the_driver_stopped_at_any_call)
+{
+	struct berth_pool *pool;
+	void *ptr;
+
+	REQUIRE_MODEL();
+	ASSERT_OK(berth_pool_create(OPTS(.node = CUDA0, .memory = BERTH_MEMORY_HOST), &pool));
+	ASSERT_OK(berth_alloc(pool, 4096, 0, &ptr));
+	ASSERT_OK(pattern_write(ptr, 4096, 1));
+	for (uint64_t nth = 1; nth == 1 || model_cuda()->failed(); nth++) {
+		int ret;
+
+		ASSERT_OK(berth_pool_evict(pool, BERTH_TIER_HOST));
+		model_cuda()->fail(nth, true);
+		ret = berth_pool_restore(pool);
+		model_cuda()->fail(0, false);
+		if (ret)
+			ASSERT_OK(berth_pool_restore(pool));
+		ASSERT_OK(pattern_check(ptr, 4096, 1));
+	}
+	ASSERT_OK(berth_pool_destroy(pool));
+}
+
 /* Every 2 MiB, across the border: pieces are cut at such multiples. */
 static int marks(int (*action)(const void *, size_t, uint64_t), char *ptr)
 {

@@ -7,8 +7,6 @@
 #define NEWEST_CUDA 13000
 #define NEWEST_HIP 7020
 
-extern const struct model_family hip_family;
-
 /* --driver as major * 1000 + minor * 10; -1 if it is no version. */
 int version_option(int fallback);
 /* The version that the HIP model poses as, in the same form. */

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* The address space as a GPU sees it. */
+#include <assert.h>
 #include <errno.h>
 #include <search.h>
 #include <string.h>
@@ -143,6 +144,7 @@ static int piece_write(const struct piece *piece, const char *from)
 	int ret = 0;
 
 	if (!piece->buffer) {
+		assert(piece->host);
 		memmove(piece->host + piece->offset, from, piece->size);
 		return 0;
 	}

@@ -124,9 +124,9 @@ static int evict_changing(struct turn *turn)
 	if (!ret)
 		ret = remap_drain(turn);
 	/* A block that was freed behind a fence is not live, but is still in use. */
-	for (bool more = !ret; more && pool->stream;) {
+	if (!ret && pool->stream) {
 		pool_unlock(pool);
-		more = stream_reclaim(pool, true);
+		ret = stream_settle(pool);
 		pool_lock(pool);
 	}
 	if (!ret)

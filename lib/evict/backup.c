@@ -250,13 +250,20 @@ int backup_load(struct backup *backup, struct turn *turn, const struct runs *liv
 	size_t unflushed = 0;
 	int ret = 0;
 
-	for (size_t i = 0; !ret && i < backup->nr_in_ram; i++)
-		if (!backup->pieces[i].dropped)
-			ret = copy_piece(&copy, &backup->pieces[i], &unflushed);
+	if (!pool_gpu(turn->pool))
+		prefault_start(&backup->prefault, live);
+	for (size_t i = 0; !ret && i < backup->nr_in_ram; i++) {
+		const struct piece *piece = &backup->pieces[i];
+
+		prefault_wait(&backup->prefault, piece->offset + piece->size);
+		if (!piece->dropped)
+			ret = copy_piece(&copy, piece, &unflushed);
+	}
 	if (!ret)
 		ret = flush_pieces(&copy, &unflushed);
 	if (!ret && backup->file.fd >= 0)
 		ret = spill_move(backup, &copy);
+	prefault_stop(&backup->prefault);
 	return ret;
 }
 

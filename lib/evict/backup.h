@@ -3,6 +3,7 @@
 #ifndef LIB_EVICT_BACKUP_H
 #define LIB_EVICT_BACKUP_H
 
+#include "lib/evict/prefault.h"
 #include "lib/evict/ram.h"
 #include "lib/evict/runs.h"
 #include "lib/evict/spillfile.h"
@@ -24,8 +25,9 @@ struct backup {
 	size_t nr_in_ram;
 	uint64_t ram_end; /* the offset in the image at which the file starts */
 	struct spill_file file;
-	int node;	      /* of the pieces in RAM */
-	size_t staging_bytes; /* of the last spill */
+	int node;		  /* of the pieces in RAM */
+	size_t staging_bytes;	  /* of the last spill */
+	struct prefault prefault; /* of the pool's pages, during backup_load() */
 };
 
 /* Locked. A backup that knows what is live, and holds nothing yet. */

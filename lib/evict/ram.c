@@ -12,8 +12,7 @@
 DEFINE_GLOBAL_LOCK(refused_lock, RANK_LEAF);
 static DEFINE_LIST(refused);
 
-/* A GPU whose memory is in the pool, or 0. */
-static int pool_gpu(struct berth_pool *pool)
+int pool_gpu(struct berth_pool *pool)
 {
 	const struct chunk *chunk;
 
@@ -65,6 +64,10 @@ int ram_map(struct ram_source *source, size_t size)
 	}
 	source->next = addr;
 	source->left = size;
+	prefault_stop(&source->prefault);
+	source->stretch = (struct run){ (uintptr_t)addr, size };
+	source->image = (struct runs){ &source->stretch, 1, .size = size };
+	prefault_start(&source->prefault, &source->image);
 	return 0;
 }
 
@@ -102,6 +105,7 @@ int ram_cut(struct ram_source *source, size_t size, size_t least, struct segment
 		.process = process_generation(),
 	};
 	list_init(&segment->link);
+	prefault_wait(&source->prefault, source->stretch.size - source->left + size);
 	if (source->gpu)
 		pin_segment(source, segment, least);
 	source->next += segment->size;
@@ -112,6 +116,7 @@ int ram_cut(struct ram_source *source, size_t size, size_t least, struct segment
 
 void ram_close(struct ram_source *source)
 {
+	prefault_stop(&source->prefault);
 	free_pages(source->next, source->left);
 	placement_put(source->placement);
 }

@@ -4,6 +4,7 @@
 #define LIB_EVICT_RAM_H
 
 #include "lib/copy.h"
+#include "lib/evict/prefault.h"
 #include "lib/evict/turn.h"
 
 /* Whole pages that are pinned, and given back, as one. */
@@ -25,7 +26,14 @@ struct ram_source {
 	size_t pin_max; /* the most that the driver may take at once; 0: it takes no more */
 	char *next;	/* what is left of the stretch */
 	size_t left;
+	/* The stretch, as the one run of an image. */
+	struct run stretch;
+	struct runs image;
+	struct prefault prefault;
 };
+
+/* A GPU whose memory is in the pool, or 0. The pool is changing. */
+int pool_gpu(struct berth_pool *pool);
 
 /* For the pool of @turn, which is changing it. */
 int ram_open(struct ram_source *source, struct turn *turn);

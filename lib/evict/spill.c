@@ -119,6 +119,8 @@ static void start_piece(struct spill *spill, struct piece *piece)
 	lane->moved = 0;
 	if (spill->writing)
 		spill->error = copy_staged(spill, lane);
+	else
+		prefault_wait(&spill->backup->prefault, piece->offset + piece->size);
 	if (!submit(spill, lane))
 		return;
 	spill->nr_idle--;

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* Pools that take turns on one budget, from several threads. */
 #include <pthread.h>
+#include <sys/syscall.h>
 
 #include "selftests/evict/fixture.h"
 
@@ -165,6 +166,15 @@ TEST_F(evict, a_pool_can_be_destroyed_while_another_wants_its_room)
 	}
 	pthread_join(thread, &failure);
 	ASSERT_EQ(NULL, failure) TH_LOG("%s", (char *)failure);
+}
+
+/* Large enough for helper threads to fault pages in, with threads for the disk as well. */
+TEST_F(evict, the_librarys_own_threads_keep_in_step)
+{
+	ASSERT_OK(tenant_add(&self->weights, 1, 20 * MiB + 1));
+	ASSERT_OK(berth_pool_set_evict_opts(self->pool, EVICT_OPTS(.ram_limit = 17 * MiB)));
+	ASSERT_EQ(0, refuse_call(SYS_io_uring_setup, -1, EPERM));
+	ASSERT_OK(tenant_cycle(&self->weights, BERTH_TIER_AUTO));
 }
 
 TEST_HARNESS_MAIN

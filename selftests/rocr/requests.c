@@ -152,7 +152,10 @@ static void ask_rocr(const struct request *request, struct asked *asked)
 	}
 }
 
-/* ROCr makes all memory executable; Berth does so when it is asked to. */
+/*
+ * ROCr makes all memory executable; Berth does so when it is asked to. Host memory that is also
+ * dedicated would be GTT, so that its owner can mprotect() it.
+ */
 static int berth_end(int node, int other, const struct request *request, struct berth_pool **pool,
 		     void **ptr)
 {
@@ -163,7 +166,7 @@ static int berth_end(int node, int other, const struct request *request, struct 
 				       BERTH_AMD(0),
 		.memory = node == HOST ? BERTH_MEMORY_HOST : BERTH_MEMORY_DEVICE,
 		.grain = request->grain,
-		.flags = BERTH_POOL_DEDICATED | BERTH_POOL_EXECUTABLE |
+		.flags = (node == HOST ? 0 : BERTH_POOL_DEDICATED) | BERTH_POOL_EXECUTABLE |
 			 (request->contiguous ? BERTH_POOL_CONTIGUOUS : 0),
 	};
 

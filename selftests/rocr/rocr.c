@@ -11,18 +11,40 @@
 
 struct rocr rocr;
 
+static const char *conda_library(const char *name)
+{
+	static char path[PATH_MAX];
+
+	snprintf(path, sizeof(path), "%s/rocm/lib/%s", getenv("BERTH_CLIENTS") ?: "", name);
+	return access(path, F_OK) ? NULL : path;
+}
+
+/* A sanitizer brings the system's C++ library in, which is too old for conda-forge's ROCr. */
+static __attribute__((constructor)) void restart_with_newer_cxx(int argc, char **argv)
+{
+	const char *newer = conda_library("libstdc++.so.6"), *old = getenv("LD_PRELOAD") ?: "";
+	char *preload;
+
+	if (!newer || strstr(old, newer) || !dlopen("libstdc++.so.6", RTLD_LAZY | RTLD_NOLOAD))
+		return;
+	if (asprintf(&preload, "%s:%s", old, newer) > 0 && !setenv("LD_PRELOAD", preload, 1))
+		execv("/proc/self/exe", argv);
+	abort();
+}
+
 const char *rocr_load(bool from_conda)
 {
-	char path[PATH_MAX];
+	const char *path = from_conda ? conda_library(SONAME) : SONAME;
 
 	if (access("/dev/kfd", R_OK | W_OK))
 		return "no AMD GPU";
-	snprintf(path, sizeof(path), "%s/rocm/lib/" SONAME, getenv("BERTH_CLIENTS") ?: "");
-	if (from_conda && access(path, F_OK))
+	if (!path)
 		return "conda-forge's ROCr is not installed";
-	rocr.library = dlopen(from_conda ? path : SONAME, RTLD_NOW);
-	if (!rocr.library)
-		return dlerror();
+	rocr.library = dlopen(path, RTLD_NOW);
+	if (!rocr.library) {
+		fprintf(stderr, "# %s\n", dlerror());
+		abort();
+	}
 	rocr.recent = hsa(amd_portable_export_dmabuf);
 	/* It keeps its signals, queues and cached blocks to the end. */
 	if (model_kfd())

@@ -8,18 +8,18 @@
 /* Below this, staging is cheaper than mapping host memory for one copy. */
 #define WORTH_MAPPING SLOT_SIZE
 
-/* One end of a copy. Device memory has only @bo, and ordinary host memory only @host. */
+/* One end of a copy. */
 struct end {
-	struct kfd_bo *bo;
-	char *addr; /* where a GPU finds it once @bo is held */
-	char *host; /* where the CPU does */
+	struct kfd_bo *bo; /* NULL for ordinary host memory */
+	char *addr;	   /* where a GPU finds it once @bo is held */
+	bool host;	   /* the CPU finds it there too */
 };
 
 static int resolve(const struct span *span, struct end *end)
 {
 	const struct mapping *mapping = span->mapping;
 
-	*end = (struct end){ .addr = span->addr, .host = span->addr };
+	*end = (struct end){ .addr = span->addr, .host = true };
 	if (mapping) {
 		const struct kfd_buffer *buffer = to_kfd_buffer(mapping->buffer);
 
@@ -27,7 +27,7 @@ static int resolve(const struct span *span, struct end *end)
 		if (!buffer->host_mapped) {
 			end->addr = end->bo->addr + mapping->offset +
 				    ((char *)span->addr - (char *)mapping->addr);
-			end->host = NULL;
+			end->host = false;
 		}
 	} else if (span->registration) {
 		end->bo = to_kfd_registration(span->registration)->bo;
@@ -113,8 +113,8 @@ static int copy_with_host(struct engine **engine, const struct end *dst, const s
 	ret = use(engine, gpu, false, device->bo);
 	if (ret)
 		return ret;
-	return dst->host ? read_staged(*engine, dst->host, src->addr, size) :
-			   write_staged(*engine, dst->addr, src->host, size);
+	return dst->host ? read_staged(*engine, dst->addr, src->addr, size) :
+			   write_staged(*engine, dst->addr, src->addr, size);
 }
 
 /* While one piece goes from @reader's staging memory to @dst, the next is read. */
@@ -210,7 +210,7 @@ static int copy_one(struct engine **engine, const struct transfer *transfer)
 		return copy_between_devices(engine, &dst, &src, transfer->size);
 	if (!dst.host || !src.host)
 		return copy_with_host(engine, &dst, &src, transfer->size);
-	memmove(dst.host, src.host, transfer->size);
+	memmove(dst.addr, src.addr, transfer->size);
 	return 0;
 }
 
@@ -251,7 +251,7 @@ int kfd_fill(const struct span *span, uint8_t byte, size_t size)
 	if (ret || !size)
 		return ret;
 	if (dst.host) {
-		memset(dst.host, byte, size);
+		memset(dst.addr, byte, size);
 		return 0;
 	}
 	ret = use(&engine, dst.bo->gpu, false, dst.bo);

@@ -178,7 +178,7 @@ static int create_gpus(int fd, const struct kfd_machine *machine, struct kfd_gpu
 		gpus[i].node = machine->gpus[i];
 		gpus[i].index = i;
 		gpus[i].id = machine->gpus[i]->gpu_id;
-		for (int j = 0; j < count; j++) {
+		for (int j = 0; apertures && j < count; j++) {
 			if (apertures[j].gpu_id == gpus[i].id)
 				gpus[i].va_limit = apertures[j].gpuvm_limit;
 		}

@@ -18,7 +18,7 @@
 	X(bo_free)             \
 	X(bo_va_op_raw)
 
-#define LIBDRM_POINTER(name) __typeof__(amdgpu_##name) *name;
+#define LIBDRM_POINTER(name) __typeof__(&amdgpu_##name) name;
 
 extern struct libdrm {
 	LIBDRM_CALLS(LIBDRM_POINTER)

@@ -141,6 +141,21 @@ static int describe_shared(const struct memory_spec *spec, struct memory_traits 
 	return ret;
 }
 
+/*
+ * Whether host memory is to be the driver's own rather than registered pages.
+ * Code in a buffer of its own may be write-protected later. The driver would
+ * then fail to fault registered pages in again, and keep all queues stopped.
+ */
+static bool takes_gtt(const struct memory_spec *spec)
+{
+	const uint64_t code = BERTH_POOL_EXECUTABLE | BERTH_POOL_DEDICATED;
+
+	if (spec->flags & BERTH_POOL_EXPORTABLE)
+		return true;
+	return (spec->flags & (code | BERTH_POOL_STRICT)) == code &&
+	       placement_is_plain(spec->placement);
+}
+
 int kfd_describe(const struct memory_spec *spec, struct memory_traits *traits)
 {
 	bool exportable = spec->flags & BERTH_POOL_EXPORTABLE;
@@ -155,7 +170,7 @@ int kfd_describe(const struct memory_spec *spec, struct memory_traits *traits)
 			      "only device memory can be contiguous; drop BERTH_POOL_CONTIGUOUS");
 	if (spec->memory == BERTH_MEMORY_SHARED)
 		return describe_shared(spec, traits);
-	if (spec->memory == BERTH_MEMORY_HOST && !exportable)
+	if (spec->memory == BERTH_MEMORY_HOST && !takes_gtt(spec))
 		return describe_pages(spec, traits);
 
 	ret = exportable ? kfd_require(KFD_MINOR_EXPORT, "sharing by dma-buf") : 0;

@@ -9,10 +9,10 @@
 /*
  * Host code loses its write permission, which pages that a driver has merely
  * registered do not survive: KFD faults them in again for writing, and keeps
- * the process's queues stopped until that works. An exportable buffer is the
- * driver's own, and the CPU's rights to it are independent of the GPU's.
+ * the process's queues stopped until that works. With these flags the buffer is
+ * the driver's own, and the CPU's rights to it are independent of the GPU's.
  */
-#define GPU_HOST_CODE (BERTH_POOL_EXECUTABLE | BERTH_POOL_EXPORTABLE | BERTH_POOL_DEDICATED)
+#define GPU_HOST_CODE (BERTH_POOL_EXECUTABLE | BERTH_POOL_DEDICATED)
 
 static const struct berth_pool_opts homes[NR_HOMES] = {
 	[HOME_PROGRAM] = { .name = "loader-program", .memory = BERTH_MEMORY_HOST },

@@ -291,29 +291,38 @@ TEST_F(loader, bad_requests_are_refused)
 }
 
 /* Each step is tried again after its failure, as a runtime might. */
+static void load_with_retries(struct __test_metadata *_metadata, struct berth_loader *loader,
+			      int kind, const void *bytes)
+{
+	struct berth_segment *segment;
+	void *addr;
+
+	if (berth_segment_alloc(loader, kind, SIZE, 0, BERTH_SEGMENT_ZERO, &segment))
+		ASSERT_OK(berth_segment_alloc(loader, kind, SIZE, 0, 0, &segment));
+	ASSERT_OK(berth_segment_copy(segment, 0, bytes, SIZE));
+	if (berth_segment_freeze(segment))
+		ASSERT_OK(berth_segment_freeze(segment));
+	ASSERT_OK(berth_segment_address(segment, 0, &addr));
+	if (pattern_check(addr, SIZE, 1))
+		ASSERT_OK(pattern_check(addr, SIZE, 1));
+	if (berth_loader_destroy(loader))
+		ASSERT_OK(berth_loader_destroy(loader));
+}
+
 TEST_F(loader, every_driver_call_may_fail)
 {
 	const struct model_control *model = model_of(variant->node);
-	struct berth_segment *segment;
 	struct berth_loader *loader;
-	void *addr;
 
 	if (!model)
 		SKIP(return, "only a model can fail a driver call");
-	for (uint64_t nth = 1; nth == 1 || model->failed(); nth++) {
-		ASSERT_OK(berth_loader_create(&self->opts, &loader));
-		model->fail(nth, false);
-		if (berth_segment_alloc(loader, BERTH_SEGMENT_CODE_AGENT, SIZE, 0, 0, &segment))
-			ASSERT_OK(berth_segment_alloc(loader, BERTH_SEGMENT_CODE_AGENT, SIZE, 0, 0,
-						      &segment));
-		ASSERT_OK(berth_segment_copy(segment, 0, self->bytes, SIZE));
-		if (berth_segment_freeze(segment))
-			ASSERT_OK(berth_segment_freeze(segment));
-		ASSERT_OK(berth_segment_address(segment, 0, &addr));
-		if (pattern_check(addr, SIZE, 1))
-			ASSERT_OK(pattern_check(addr, SIZE, 1));
-		if (berth_loader_destroy(loader))
-			ASSERT_OK(berth_loader_destroy(loader));
+	for (int kind = 0; kind < NR_KINDS; kind++) {
+		for (uint64_t nth = 1; nth == 1 || model->failed(); nth++) {
+			model->fail(0, false);
+			ASSERT_OK(berth_loader_create(&self->opts, &loader));
+			model->fail(nth, false);
+			load_with_retries(_metadata, loader, kind, self->bytes);
+		}
 	}
 }
 

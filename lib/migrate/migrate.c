@@ -4,8 +4,6 @@
 #include "lib/hooks.h"
 #include "lib/migrate/migrate.h"
 #include "lib/node.h"
-#include "lib/stream/stream.h"
-#include "lib/vm/nodeset.h"
 
 void migrate_destroy(struct berth_pool *pool)
 {
@@ -26,23 +24,15 @@ static int rescue(struct berth_pool *pool, struct turn *turn)
 }
 
 /* Drivers unmap without waiting for queued work, which includes that on deferred frees. */
-static int wait_for_work(const struct request *request)
+static int wait_for_work(const struct request *request, struct turn *turn)
 {
-	const struct chunk *chunk = NULL;
-	struct nodeset nodes = { 0 };
-	int ret = 0;
+	int ret = remap_drain(turn);
 
-	while (!ret && (chunk = migrate_next_chunk(request, chunk)))
-		for (unsigned int i = 0; i < chunk->nr_claims && !ret; i++)
-			if (chunk->claims[i].granted)
-				ret = nodeset_add(&nodes, chunk->claims[i].node);
+	if (ret || request->block)
+		return ret;
 	pool_unlock(request->pool);
-	if (!ret)
-		ret = nodeset_drain(&nodes);
-	if (!ret && !request->block)
-		ret = stream_settle(request->pool);
+	ret = stream_settle(request->pool);
 	pool_lock(request->pool);
-	nodeset_clear(&nodes);
 	return ret;
 }
 
@@ -105,7 +95,7 @@ static int migrate_changing(const struct request *request, struct turn *turn, bo
 		ret = migrate_find_target(request, &target);
 	if (ret)
 		return ret;
-	ret = wait_for_work(request);
+	ret = wait_for_work(request, turn);
 	if (!ret)
 		ret = move_to(request, &target, turn, remapped);
 	home_exit(&target);
@@ -144,6 +134,14 @@ static int migrate_in_turn(const struct request *request, struct turn *turn, boo
 	return ret;
 }
 
+static void name_subject(const struct request *request)
+{
+	if (request->block)
+		error_prefix("cannot migrate the block at %p", request->block);
+	else
+		error_prefix("cannot migrate pool \"%s\"", request->pool->name);
+}
+
 /* Finds a block's pool. A stranded pool passes, since migrating is what mends it. */
 static int check(struct request *request, const char *call)
 {
@@ -165,7 +163,7 @@ static int check(struct request *request, const char *call)
 	if (!ret)
 		home_exit(&target);
 	else
-		error_prefix("%s of pool \"%s\"", call, request->pool->name);
+		name_subject(request);
 	pool_unlock(request->pool);
 	return ret;
 }
@@ -183,7 +181,7 @@ static int migrate(struct request *request, const char *call)
 		return ret;
 	ret = migrate_in_turn(request, &turn, &remapped);
 	if (ret)
-		error_prefix("%s of pool \"%s\"", call, request->pool->name);
+		name_subject(request);
 	remap_end(&turn, remapped);
 	return ret;
 }

@@ -25,6 +25,7 @@ struct move {
 	struct home home;
 	struct buffer *spare; /* of @home, if it has one */
 	bool moved;
+	bool failed;
 };
 
 /* In pool->stranded while it can go neither on nor back. */

@@ -217,7 +217,10 @@ static int step(struct migration *migration, struct move *move)
 {
 	int ret = may_move_in_place(move) ? move_in_place(migration->pool, move) : -EXDEV;
 
-	return ret == -EXDEV ? move_by_copy(migration, move) : ret;
+	if (ret == -EXDEV)
+		ret = move_by_copy(migration, move);
+	move->failed |= !!ret;
+	return ret;
 }
 
 int migration_run(struct migration *migration)
@@ -250,6 +253,16 @@ static int put_lifted_back(struct migration *migration)
 	return set_down(migration);
 }
 
+/* A driver that failed halfway through taking access away may not have given it back. */
+static int grant_again(struct chunk *chunk)
+{
+	int ret = chunk_sync_access(chunk);
+
+	if (!ret)
+		ret = chunk_reset_access(chunk);
+	return ret ? ret : chunk_sync_access(chunk);
+}
+
 int migration_undo(struct migration *migration)
 {
 	int ret = migration->lifted ? put_lifted_back(migration) : 0;
@@ -258,9 +271,8 @@ int migration_undo(struct migration *migration)
 	{
 		if (!ret && move->moved)
 			ret = step(migration, move);
-		/* It may have lost its registrations before the step that failed. */
-		if (!ret && !move->chunk->ready)
-			ret = chunk_sync_access(move->chunk);
+		if (!ret && move->failed)
+			ret = grant_again(move->chunk);
 	}
 	return ret;
 }

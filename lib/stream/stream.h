@@ -103,7 +103,5 @@ void stream_lane_seal(struct stream_state *state, struct lane *lane, struct batc
 
 /* Releases blocks until @patience fences of @lane were pending. Drops the lock meanwhile. */
 bool stream_lane_poll(struct berth_pool *pool, struct lane *lane, size_t patience);
-/* Unlocked. Waits for every deferred free but the captured, and releases its block. */
-int stream_settle(struct berth_pool *pool);
 
 #endif

@@ -96,6 +96,8 @@ static int obtain(struct berth_buffer *buffer, size_t size, const int *fd)
 		ret = fail(-EINVAL, "a buffer of 0 bytes cannot be mapped; give its size");
 	if (!ret)
 		ret = vm_check_multiple("size", size, home->traits.granule);
+	if (!ret && !fd)
+		ret = home_check_size(home, size);
 	if (!ret)
 		ret = vm_areas_prepare(&handles);
 	if (!ret && fd)

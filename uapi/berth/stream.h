@@ -20,8 +20,9 @@ struct berth_fence {
 
 /*
  * Frees a block of any pool, and reuses its memory only once @fence has finished.
- * Later calls on the pool poll it; trim, evict, migrate, destroy and an allocation
- * that would otherwise fail wait for it. On failure the fence stays the caller's.
+ * Later calls on the pool poll it; trimming, evicting, migrating or destroying the
+ * pool, and an allocation that would otherwise fail, wait for it. On failure the
+ * fence stays the caller's.
  */
 BERTH_API int berth_free_after(void *ptr, const struct berth_fence *fence);
 

@@ -152,7 +152,7 @@ static int cuda_stream_id(const struct scope *scope, CUstream stream, uint64_t *
 	ret = gpu_try(scope->gpu, scope->calls->StreamGetId(stream, &number), "identify stream %p",
 		      (void *)stream);
 	if (!ret)
-		*id = number + 1;
+		*id = cuda_id_of(number);
 	return ret;
 }
 

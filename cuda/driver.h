@@ -129,6 +129,12 @@ static inline int gpu_index(const struct gpu *gpu)
 	return BERTH_NODE_INDEX(gpu->node);
 }
 
+/* The driver numbers streams from 0, which to lib/ means unknown. */
+static inline uint64_t cuda_id_of(unsigned long long number)
+{
+	return number + 1;
+}
+
 static inline CUdeviceptr device_ptr(const void *addr)
 {
 	return (uintptr_t)addr;

@@ -327,11 +327,36 @@ static int inspect_stream(const struct scope *scope, CUstream stream, uint64_t *
 	return 0;
 }
 
+/*
+ * Every allocation on a stream asks this. A created CUDA stream knows its context, and
+ * neither call disturbs a capture, so two calls do in place of a scope's seven.
+ */
+static bool identify_quickly(const struct gpu *gpu, CUstream stream, uint64_t *id)
+{
+	const struct calls *calls = &gpu->driver->calls;
+	CUstreamCaptureStatus status;
+	unsigned long long number;
+
+	if (!calls->StreamGetId || is_legacy(stream) || stream == CU_STREAM_PER_THREAD ||
+	    calls->StreamIsCapturing(stream, &status) || status != CU_STREAM_CAPTURE_STATUS_NONE ||
+	    calls->StreamGetId(stream, &number))
+		return false;
+	*id = cuda_id_of(number);
+	return true;
+}
+
 int gpu_stream_info(int node, void *stream, uint64_t *id, bool *capturing)
 {
 	struct scope scope;
-	int ret = enter_stream(&scope, node, stream);
+	struct gpu *gpu;
+	int ret = gpu_of(node, &gpu);
 
+	if (ret)
+		return ret;
+	*capturing = false;
+	if (identify_quickly(gpu, stream, id))
+		return 0;
+	ret = enter_stream(&scope, node, stream);
 	if (ret)
 		return ret;
 	ret = inspect_stream(&scope, stream, id, capturing);

@@ -292,6 +292,21 @@ TEST_F(range, a_relaxed_thread_may_make_them)
 	ASSERT_CU(cuda_capture_end(self->stream, NULL));
 }
 
+TEST_F(range, a_capture_allows_questions_about_another_stream)
+{
+	CUstreamCaptureStatus status;
+	unsigned long long id;
+	void *other;
+
+	ASSERT_CU(cuda_stream_create(0, &other));
+	ASSERT_CU(cuda_capture_begin(self->stream));
+	ASSERT_CU(cuda()->StreamIsCapturing(other, &status));
+	ASSERT_EQ(CU_STREAM_CAPTURE_STATUS_NONE, status);
+	if (cuda()->StreamGetId)
+		ASSERT_CU(cuda()->StreamGetId(other, &id));
+	ASSERT_CU(cuda_capture_end(self->stream, NULL));
+}
+
 /* This is how Berth knows that a capture is still going on. */
 TEST_F(range, a_stream_that_joined_a_capture_is_in_it_until_the_end)
 {

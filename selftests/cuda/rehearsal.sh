@@ -5,6 +5,9 @@
 # shellcheck source=selftests/lib/tap.sh
 . "$(dirname "$(realpath "$0")")/../lib/tap.sh"
 
+# The distribution's, for which its NumPy is installed.
+export PYTHON=${PYTHON:-/usr/bin/python3}
+
 rehearse() {
 	"$BERTH_SRC/scripts/gpu-check" --pack "$scratch/pack"
 	JOBS=2 "$BERTH_BUILD/berth-model" h100x1 -- env LD_LIBRARY_PATH="$BERTH_BUILD/selftests/cuda/plain" \
@@ -13,6 +16,7 @@ rehearse() {
 	grep 'ok  *core/alloc@cuda: [1-9]' "$scratch/said"
 	grep 'rule holds: mapping from an offset' "$scratch/said"
 	grep 'SKIP needs the CUDA model' "$scratch/log"
+	! "$PYTHON" -c 'import numpy' || grep 'ok  *python/numpy' "$scratch/said"
 	grep '^PASSED.* on a MODEL' "$scratch/said"
 }
 

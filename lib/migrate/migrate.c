@@ -7,13 +7,13 @@
 
 void migrate_destroy(struct berth_pool *pool)
 {
-	migration_free((struct migration *)pool->stranded);
+	migration_free(pool->stranded);
 	pool->stranded = NULL;
 }
 
 static int rescue(struct berth_pool *pool, struct turn *turn)
 {
-	struct migration *migration = (struct migration *)pool->stranded;
+	struct migration *migration = pool->stranded;
 	int ret;
 
 	migration->turn = turn;
@@ -50,7 +50,7 @@ static void give_up(struct migration *migration)
 		migration_free(migration);
 		return;
 	}
-	pool->stranded = (void *)migration;
+	pool->stranded = migration;
 	if (!pool->broken)
 		error_set(
 			"%s; going back failed too, so repeat the migration before using the pool",

@@ -50,8 +50,7 @@ void migration_free(struct migration *migration)
 	struct saved_error cause;
 
 	error_save(&cause);
-	for_each_move(move, migration)
-	{
+	for_each_move(move, migration) {
 		if (move->spare)
 			backing_release(migration->pool, &move->home, move->spare);
 		home_exit(&move->home);
@@ -87,7 +86,8 @@ static int get_staging(struct migration *migration)
 
 	if (!list_empty(&migration->staging))
 		return 0;
-	for_each_move(move, migration) size = max_size(size, move->chunk->map.size);
+	for_each_move(move, migration)
+		size = max_size(size, move->chunk->map.size);
 	if (size > host_room())
 		return fail(
 			-ENOMEM,
@@ -228,14 +228,15 @@ int migration_run(struct migration *migration)
 	int ret = 0;
 
 	/* Running out of memory is the likely failure, so it comes before anything has moved. */
-	for_each_move(move, migration)
-	{
+	for_each_move(move, migration) {
 		if (!ret && !move->chunk->ready)
 			ret = chunk_back(move->chunk);
 		if (!ret && !may_move_in_place(move))
 			ret = get_spare(migration, move);
 	}
-	for_each_move(move, migration) if (!ret) ret = step(migration, move);
+	for_each_move(move, migration)
+		if (!ret)
+			ret = step(migration, move);
 	return ret;
 }
 
@@ -267,8 +268,7 @@ int migration_undo(struct migration *migration)
 {
 	int ret = migration->lifted ? put_lifted_back(migration) : 0;
 
-	for_each_move(move, migration)
-	{
+	for_each_move(move, migration) {
 		if (!ret && move->moved)
 			ret = step(migration, move);
 		if (!ret && move->failed)

@@ -189,15 +189,15 @@ int vm_views_set_access(uintptr_t start, uintptr_t end, const int *nodes, size_t
 	int ret = nodeset_add_all(&set, nodes, count);
 
 	vm_areas_close(&vm_views, start, end);
-	for_each_view(view, start, end)
-	{
+	for_each_view(view, start, end) {
 		vm_view_checkpoint(view);
 		if (!ret)
 			ret = set_for_view(view, &set, access);
 	}
 	if (ret) {
 		error_save(&cause);
-		for_each_view(view, start, end) vm_view_roll_back(view);
+		for_each_view(view, start, end)
+			vm_view_roll_back(view);
 		error_restore(&cause);
 	}
 	vm_areas_open(&vm_views, start, end);

@@ -79,8 +79,7 @@ static int device_address(const struct host_lock *lock, const struct nodeset *no
 	for (int kind = BERTH_KIND_CPU + 1; kind < NR_NODE_KINDS; kind++) {
 		if (!nodeset_of_kind(nodes, kind).count)
 			continue;
-		for_each_pin(pin, kind, lock->start, lock->end)
-		{
+		for_each_pin(pin, kind, lock->start, lock->end) {
 			uintptr_t own = (uintptr_t)pin->registration->device_addr - pin->area.start;
 
 			if (known && own != shift)

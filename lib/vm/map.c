@@ -125,8 +125,7 @@ int vm_views_drain(uintptr_t start, uintptr_t end)
 	struct view *view;
 	int ret = 0;
 
-	for_each_view(view, start, end)
-	{
+	for_each_view(view, start, end) {
 		for (size_t i = 0; i < view->nr_grants && !ret; i++)
 			if (view->grants[i].access != BERTH_ACCESS_NONE)
 				ret = nodeset_add(&users, view->grants[i].node);
@@ -161,8 +160,7 @@ static void map_again(uintptr_t start, uintptr_t end)
 	struct view *view;
 
 	error_save(&cause);
-	for_each_view(view, start, end)
-	{
+	for_each_view(view, start, end) {
 		if (!view->mapped)
 			view->mapped = !view->map.buffer->backend->map(&view->map);
 		if (view->mapped)
@@ -193,8 +191,7 @@ int vm_views_unmap(uintptr_t start, uintptr_t end)
 	int ret = 0;
 
 	vm_areas_close(&vm_views, start, end);
-	for_each_view(view, start, end)
-	{
+	for_each_view(view, start, end) {
 		vm_view_checkpoint(view);
 		if (!ret)
 			ret = unmap_view(view);

@@ -243,7 +243,9 @@ int vm_pins_update(int kind, const struct list *locks, uintptr_t *start, uintptr
 	list_for_each_entry(lock, locks, link)
 		if (!ret && lock_needs(lock, kind, *start, *end))
 			ret = cover_lock(kind, lock);
-	for_each_pin(pin, kind, *start, *end) if (!ret) ret = update_access(kind, locks, pin);
+	for_each_pin(pin, kind, *start, *end)
+		if (!ret)
+			ret = update_access(kind, locks, pin);
 	return ret;
 }
 

@@ -82,10 +82,8 @@ static int mark_standing(struct chunk *chunk)
 	return 0;
 }
 
-int chunk_reset_access(struct chunk *chunk)
+void chunk_forget_grants(struct chunk *chunk)
 {
-	int ret = mark_standing(chunk);
-
 	for (unsigned int i = 0; i < chunk->nr_claims; i++) {
 		struct claim *claim = &chunk->claims[i];
 		/* Host pages are open to the CPU, and faulted in only if a block asks. */
@@ -93,6 +91,13 @@ int chunk_reset_access(struct chunk *chunk)
 
 		claim->granted = open ? BERTH_ACCESS_READ_WRITE : BERTH_ACCESS_NONE;
 	}
+}
+
+int chunk_reset_access(struct chunk *chunk)
+{
+	int ret = mark_standing(chunk);
+
+	chunk_forget_grants(chunk);
 	return ret;
 }
 
@@ -144,9 +149,9 @@ static int unpin(struct chunk *chunk, int kind)
 		return 0;
 	chunk->pool->driver_calls++;
 	ret = registration->backend->unregister_host(registration);
-	if (ret)
-		return ret;
-	store_release(&chunk->pins[kind], NULL);
+	if (!ret)
+		store_release(&chunk->pins[kind], NULL);
+	/* A driver that refuses may have ended the access first, so it is given anew either way. */
 	for (unsigned int i = 0; i < chunk->nr_claims; i++) {
 		struct claim *claim = &chunk->claims[i];
 
@@ -155,7 +160,7 @@ static int unpin(struct chunk *chunk, int kind)
 			chunk->ready = false;
 		}
 	}
-	return 0;
+	return ret;
 }
 
 int chunk_unpin(struct chunk *chunk)

@@ -38,11 +38,11 @@ int chunk_unmap(struct chunk *chunk)
 	annotate_usable(chunk_start(chunk), chunk->map.size);
 	chunk->pool->driver_calls++;
 	ret = chunk->map.buffer->backend->unmap(&chunk->map);
-	if (ret)
-		return ret;
-	chunk->mapped = false;
+	chunk->mapped = ret != 0;
+	/* A driver that refuses may have ended the access first, so it is given anew either way. */
 	chunk->ready = false;
-	return 0;
+	chunk_forget_grants(chunk);
+	return ret;
 }
 
 int chunk_back(struct chunk *chunk)

@@ -86,6 +86,8 @@ struct claim *chunk_claim(struct chunk *chunk, int node);
 bool chunk_stands_on(const struct chunk *chunk, int node);
 /* Gives a mapped chunk the access that its claims ask for, with one call for each driver. */
 int chunk_sync_access(struct chunk *chunk);
+/* Assumes that the drivers allow no more than a new mapping does. */
+void chunk_forget_grants(struct chunk *chunk);
 /* Notes what a new mapping allows before any claim is granted. */
 int chunk_reset_access(struct chunk *chunk);
 /* Ends its registrations. */

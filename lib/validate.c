@@ -123,8 +123,9 @@ static int check_chunks(const struct berth_pool *pool)
 		count++;
 	}
 	CHECK(count == pool->nr_chunks, 0);
-	/* A migration holds the old and the new buffers at once. */
-	CHECK(held == pool->held || pool_changing(pool), 0);
+	/* A migration, running or stranded, holds the old and the new buffers at once. */
+	CHECK(held == pool->held || (held < pool->held && (pool_changing(pool) || pool->stranded)),
+	      0);
 	return 0;
 }
 

@@ -1,5 +1,9 @@
 // SPDX-License-Identifier: MIT
-/* In the "tiers" guest, on the KFD model of mi210x8: amd0-3 hang from node 0, amd4-7 from node 1. */
+/*
+ * In the "tiers" guest. On the KFD model of mi210x8, amd0-3 hang from node 0
+ * and amd4-7 from node 1. The CUDA model is set to hang from node 4, which has
+ * no CPUs, and to refuse host memory there (nccl#2190), so that Berth places it.
+ */
 #include "selftests/guest/admin.h"
 #include "selftests/lib/harness.h"
 
@@ -13,16 +17,17 @@ FIXTURE(gpu)
 
 FIXTURE_VARIANT(gpu)
 {
-	int node, near;
+	int node, near, far;
 };
 
-FIXTURE_VARIANT_ADD(gpu, amd1){ BERTH_AMD(1), 0 };
-FIXTURE_VARIANT_ADD(gpu, amd6){ BERTH_AMD(6), 1 };
+FIXTURE_VARIANT_ADD(gpu, amd1){ BERTH_AMD(1), 0, 1 };
+FIXTURE_VARIANT_ADD(gpu, amd6){ BERTH_AMD(6), 1, 0 };
+FIXTURE_VARIANT_ADD(gpu, cuda0){ BERTH_CUDA(0), 4, 0 };
 
 /* From the far side, so that first touch would get it wrong. */
 FIXTURE_SETUP(gpu)
 {
-	ASSERT_EQ(0, run_on_cpu(!variant->near));
+	ASSERT_EQ(0, run_on_cpu(variant->far));
 }
 
 FIXTURE_TEARDOWN(gpu)
@@ -79,7 +84,7 @@ TEST_F(gpu, stands_for_its_node_in_a_placement)
 	ASSERT_EQ(SIZE, placed_on(&self->block, variant->near));
 }
 
-/* The source is marked too, but was counted before. */
+/* The source is marked too, but was counted before. CUDA's driver does its own staging. */
 TEST_F(gpu, staging_is_on_its_node)
 {
 	struct berth_pool_opts opts = { .sz = sizeof(opts), .node = variant->node };
@@ -91,10 +96,10 @@ TEST_F(gpu, staging_is_on_its_node)
 	ASSERT_OK(berth_alloc(block->pool, SIZE, 0, &block->ptr));
 	memset(source, MARK, sizeof(source));
 	near = marked_on(variant->near);
-	far = marked_on(!variant->near);
+	far = marked_on(variant->far);
 	ASSERT_OK(berth_copy(block->ptr, source, sizeof(source)));
 	ASSERT_GE(marked_on(variant->near), near + sizeof(source));
-	ASSERT_EQ(far, marked_on(!variant->near));
+	ASSERT_EQ(far, marked_on(variant->far));
 }
 
 TEST_F(gpu, a_backup_lands_on_its_node)
@@ -107,10 +112,10 @@ TEST_F(gpu, a_backup_lands_on_its_node)
 	ASSERT_OK(berth_alloc(block->pool, SIZE, 0, &block->ptr));
 	ASSERT_OK(berth_fill(block->ptr, MARK, SIZE));
 	near = marked_on(variant->near);
-	far = marked_on(!variant->near);
+	far = marked_on(variant->far);
 	ASSERT_OK(berth_pool_evict(block->pool, BERTH_TIER_HOST));
 	ASSERT_GE(marked_on(variant->near), near + SIZE);
-	ASSERT_EQ(far, marked_on(!variant->near));
+	ASSERT_EQ(far, marked_on(variant->far));
 	ASSERT_OK(berth_pool_restore(block->pool));
 	ASSERT_OK(bytes_check(block->ptr, SIZE, MARK));
 	ASSERT_FAILS(-EOPNOTSUPP, placed_report(block), "GPU's own");

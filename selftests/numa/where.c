@@ -52,9 +52,11 @@ TEST_F(where, tells_huge_pages_from_base_pages_in_one_mapping)
 {
 	char *start = self->block.ptr;
 
-	start[0] = 1;
 	ASSERT_EQ(0, madvise(start, SIZE, MADV_HUGEPAGE) && errno != EINVAL);
 	start[4 * MiB] = 1;
+	/* In this order khugepaged never has the chance to collapse the base page. */
+	ASSERT_EQ(0, madvise(start, SIZE, MADV_NOHUGEPAGE) && errno != EINVAL);
+	start[0] = 1;
 	if (mapping_bytes(start, "AnonHugePages:") != 2 * MiB)
 		SKIP(return, "the kernel gave no transparent huge page");
 	ASSERT_OK(berth_where(start, 5 * MiB, self->entries, &self->count));

@@ -13,9 +13,8 @@ int main(int argc, char **argv)
 
 	if (argc < 2)
 		return 2;
-	ret = raw_connect()	   ?:
-		      acquire(gpu) ?:
-				     bo_new(gpu, strtoul(argv[1], NULL, 10) * MiB, VRAM, &bo);
+	ret = raw_connect() ?: acquire(gpu);
+	ret = ret ?: bo_new(gpu, strtoul(argv[1], NULL, 10) * MiB, VRAM, &bo);
 	if (!ret && argc < 3)
 		ret = bo_unmap(&bo, gpu) ?: bo_free(&bo);
 	if (ret)

@@ -80,8 +80,8 @@ TEST_F(asked, a_failed_map_gets_halfway)
 
 TEST_F(asked, map_and_unmap_stop_at_a_chosen_gpu)
 {
-	ASSERT_EQ(0, model_kfd()->set("map-fails-on", "3") ?:
-			     model_kfd()->set("unmap-fails-on", "1-2"));
+	ASSERT_EQ(0, model_kfd()->set("map-fails-on", "3"));
+	ASSERT_EQ(0, model_kfd()->set("unmap-fails-on", "1-2"));
 	EXPECT_EQ(-ENOMEM, kfd(MAP_MEMORY_TO_GPU, &self->map));
 	EXPECT_EQ(0x7, mapped_on(&self->bo));
 	self->map.n_success = 0;

@@ -180,9 +180,9 @@ int try_mmap(size_t size, int prot, int flags, int fd, uint64_t offset)
 
 int ring_prepare(const struct gpu *gpu, struct ring *ring)
 {
-	int ret = bo_new(gpu, RING_SIZE, GTT, &ring->packets) ?:
-			  bo_new(gpu, 4096, GTT, &ring->pointers);
+	int ret = bo_new(gpu, RING_SIZE, GTT, &ring->packets);
 
+	ret = ret ?: bo_new(gpu, 4096, GTT, &ring->pointers);
 	if (ret)
 		return ret;
 	ring->written = 0;

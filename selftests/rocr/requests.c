@@ -159,11 +159,10 @@ static void ask_rocr(const struct request *request, struct asked *asked)
 static int berth_end(int node, int other, const struct request *request, struct berth_pool **pool,
 		     void **ptr)
 {
+	int gpu = other ?: BERTH_AMD(0);
 	struct berth_pool_opts opts = {
 		.sz = sizeof(opts),
-		.node = node != HOST ? node :
-			other	     ?:
-				       BERTH_AMD(0),
+		.node = node == HOST ? gpu : node,
 		.memory = node == HOST ? BERTH_MEMORY_HOST : BERTH_MEMORY_DEVICE,
 		.grain = request->grain,
 		.flags = (node == HOST ? 0 : BERTH_POOL_DEDICATED) | BERTH_POOL_EXECUTABLE |
@@ -184,8 +183,8 @@ static int ask_berth(const struct request *request, struct asked *asked)
 	if (!ret && !request->from)
 		note_flags(asked);
 	if (!ret && request->from) {
-		ret = berth_end(request->from, request->to, request, &from, &src) ?:
-			      berth_copy(dst, src, request->size);
+		ret = berth_end(request->from, request->to, request, &from, &src);
+		ret = ret ?: berth_copy(dst, src, request->size);
 		if (!ret)
 			note_packets(asked, dst, src);
 	}

@@ -133,11 +133,16 @@ bool same_package(int a, int b);
 int injected(const char *name);
 /* With the quirk "eintr": true and false by turns, so that a repeated call gets through. */
 bool interrupted(void);
-/* Logs that the kernel function @rule refuses, and returns -@err. */
-int refuse(int err, const char *rule, const char *why);
 int table_add(struct table *table, void *item, size_t lowest);
 void *table_get(const struct table *table, size_t id);
 void table_remove(struct table *table, size_t id);
+
+/* Logs that the kernel function @rule refuses, and returns -@err. */
+static inline int refuse(int err, const char *rule, const char *why)
+{
+	model_log("refused by %s: %s (errno %d)", rule, why, err);
+	return -err;
+}
 
 static inline bool since(unsigned int minor_version)
 {

@@ -28,9 +28,10 @@ static int drm_version(struct file *file, void *data)
 	args->version_major = 3;
 	args->version_minor = since(SINCE_LINUX_6_12) ? 61 : 49;
 	args->version_patchlevel = 0;
-	return copy_field(args->name, &args->name_len, "amdgpu")	   ?:
-		       copy_field(args->date, &args->date_len, "20150101") ?:
-		       copy_field(args->desc, &args->desc_len, "AMD GPU");
+	if (copy_field(args->name, &args->name_len, "amdgpu") ||
+	    copy_field(args->date, &args->date_len, "20150101"))
+		return -EFAULT;
+	return copy_field(args->desc, &args->desc_len, "AMD GPU");
 }
 
 static uint32_t family_of(uint32_t gfx)
@@ -252,12 +253,10 @@ static int drm_va(struct file *file, void *data)
 		return err ?: clear_mappings(file, mapping.range);
 	if (!mapping.object)
 		return refuse(ENOENT, "amdgpu_gem_va_ioctl", "no such handle");
-	if (args->operation == AMDGPU_VA_OP_MAP)
-		return vm_map(file, &mapping);
 	if (args->operation == AMDGPU_VA_OP_REPLACE)
-		return vm_check(&mapping)			   ?:
-			       clear_mappings(file, mapping.range) ?:
-								     vm_map(file, &mapping);
+		err = vm_check(&mapping) ?: clear_mappings(file, mapping.range);
+	if (args->operation != AMDGPU_VA_OP_UNMAP)
+		return err ?: vm_map(file, &mapping);
 	old = ranges_find(&file->mappings, va, va + 1);
 	if (!old || old->range.start != align_down(va, GPU_PAGE) || old->object != mapping.object)
 		return refuse(ENOENT, "amdgpu_vm_bo_unmap", "no mapping of it starts there");

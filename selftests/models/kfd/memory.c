@@ -175,9 +175,9 @@ int ioctl_alloc(void *data)
 		return -EINTR;
 	err = kind & DEVICE_PAGES ? take_device_page(&model, args->size) :
 				    take_memory(&model, align_up(size, GPU_PAGE));
-	err = err   ?:
-		      add_handle(object_create(process->devices[model.gpu].vm, &model),
-				 &args->handle);
+	if (err)
+		return err;
+	err = add_handle(object_create(process->devices[model.gpu].vm, &model), &args->handle);
 	if (!err)
 		args->mmap_offset = kind == ALLOC(MMIO_REMAP) ?
 					    MMAP_OFFSET(MMAP_MMIO, args->gpu_id) :

@@ -177,12 +177,6 @@ bool interrupted(void)
 	return last_time;
 }
 
-int refuse(int err, const char *rule, const char *why)
-{
-	model_log("refused by %s: %s (errno %d)", rule, why, err);
-	return -err;
-}
-
 int table_add(struct table *table, void *item, size_t lowest)
 {
 	size_t id = max_size(table->first_free, lowest);

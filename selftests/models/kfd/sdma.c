@@ -33,22 +33,22 @@ static bool count_fits(struct queue *queue, uint32_t count)
 
 static int run_copy(struct queue *queue, const uint32_t *packet)
 {
+	uint64_t from = address_at(packet + 3), to = address_at(packet + 5);
+
 	if (!count_fits(queue, packet[1]))
 		return 0;
-	return gpu_copy(queue->gpu, address_at(packet + 5), address_at(packet + 3), packet[1] + 1) ?:
-		       1;
+	return gpu_copy(queue->gpu, to, from, packet[1] + 1) ?: 1;
 }
 
 static int run_fill(struct queue *queue, const uint32_t *packet)
 {
 	uint64_t to = address_at(packet + 1);
-	uint32_t unit = packet[0] >> 30;
+	uint32_t unit = packet[0] >> 30, byte = packet[3] & 0xff;
 
 	if (!count_fits(queue, packet[4]))
 		return 0;
 	if (!unit)
-		return gpu_fill(queue->gpu, to, (packet[3] & 0xff) * 0x01010101, packet[4] + 1) ?:
-												  1;
+		return gpu_fill(queue->gpu, to, byte * 0x01010101, packet[4] + 1) ?: 1;
 	if (unit != FILL_DWORDS || to % 4)
 		return queue_reject(queue, "a fill in units of %d bytes at %#lx", 1 << unit, to);
 	return gpu_fill(queue->gpu, to, packet[3], (packet[4] | 3) + 1) ?: 1;
@@ -135,9 +135,9 @@ static void log_packet(const struct queue *queue, const struct opcode *opcode,
 static int fetch(const struct queue *queue, uint32_t *words, uint64_t size)
 {
 	uint64_t offset = queue->done % queue->size, first = min_size(size, queue->size - offset);
+	int err = gpu_read(queue->gpu, words, queue->ring + offset, first);
 
-	return gpu_read(queue->gpu, words, queue->ring + offset, first) ?:
-		       gpu_read(queue->gpu, (char *)words + first, queue->ring, size - first);
+	return err ?: gpu_read(queue->gpu, (char *)words + first, queue->ring, size - first);
 }
 
 static int advance(struct queue *queue, uint64_t bytes)

@@ -109,28 +109,28 @@ static void put_log(const char *path)
 	put("log", realpath(path, full) ?: path);
 }
 
-static void parse_option(struct job *job, int option)
+static void parse_option(struct job *job, int option, char *value)
 {
 	switch (option) {
 	case 'd':
-		put("driver", optarg);
+		put("driver", value);
 		break;
 	case 'm':
-		put_vram(optarg);
+		put_vram(value);
 		break;
 	case 'f':
-		put_fail(optarg);
+		put_fail(value);
 		break;
 	case 's':
 		if (job->quirk_count == ARRAY_SIZE(job->quirks))
 			usage_error("--set may be given %zu times", job->quirk_count);
-		job->quirks[job->quirk_count++] = optarg;
+		job->quirks[job->quirk_count++] = value;
 		break;
 	case 'g':
-		put_log(optarg);
+		put_log(value);
 		break;
 	case 'r':
-		job->report_path = optarg;
+		job->report_path = value;
 		break;
 	case 'n':
 		job->no_leaks = true;
@@ -167,13 +167,15 @@ static void parse_arguments(struct job *job, int argc, char **argv)
 	int option;
 
 	while ((option = getopt_long(argc, argv, "-h", options, NULL)) != -1) {
+		char *value = optarg ?: "";
+
 		if (option != 1)
-			parse_option(job, option);
+			parse_option(job, option, value);
 		else if (job->machine)
 			usage_error("put -- between the machine and the command: %s -- %s",
-				    job->machine, optarg);
+				    job->machine, value);
 		else
-			job->machine = optarg;
+			job->machine = value;
 	}
 	if (!job->machine || optind == argc) {
 		fputs(usage, stderr);

@@ -10,6 +10,7 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
+#include <sys/syscall.h>
 #include <sys/sysinfo.h>
 #include <unistd.h>
 
@@ -252,7 +253,8 @@ int host_set_access(struct mapping *mapping, const int *nodes __maybe_unused, si
 		return protect(mapping, access);
 	if (access != BERTH_ACCESS_NONE)
 		return make_resident(buffer, &pages);
-	if (wants_lock(buffer) && munlock(pages.addr, pages.size))
+	/* The sanitizers turn munlock() into nothing, but leave mlock2() alone. */
+	if (wants_lock(buffer) && syscall(SYS_munlock, pages.addr, pages.size))
 		return fail(-ENOMEM, "cannot unlock %s: %s; check vm.max_map_count",
 			    size_text(pages.size).s, errno_text(errno).s);
 	return 0;
@@ -361,34 +363,47 @@ int host_export_fd(struct buffer *base, int *fd)
 	return 0;
 }
 
-static int check_import(int fd, size_t size, struct stat *status)
+static int fail_examine(int fd)
 {
-	if (fstat(fd, status))
+	if (errno == EBADF)
 		return fail(-EBADF, "descriptor %d is not open", fd);
-	if (fcntl(fd, F_GET_SEALS) < 0 || (fcntl(fd, F_GETFL) & O_ACCMODE) != O_RDWR)
+	return fail(-errno, "cannot examine descriptor %d: %s", fd, errno_text(errno).s);
+}
+
+static int check_import(int fd, size_t size, size_t *huge_size)
+{
+	int seals, flags = fcntl(fd, F_GETFL);
+	struct stat status;
+	struct statfs fs;
+
+	if (flags < 0 || fstat(fd, &status) || fstatfs(fd, &fs))
+		return fail_examine(fd);
+	seals = fcntl(fd, F_GET_SEALS);
+	if (seals < 0 && errno != EINVAL)
+		return fail_examine(fd);
+	if (seals < 0 || (flags & O_ACCMODE) != O_RDWR)
 		return fail(-EINVAL,
 			    "descriptor %d is not writable host memory; import a GPU's on that GPU",
 			    fd);
-	if (size > (uint64_t)status->st_size)
+	if (size > (uint64_t)status.st_size)
 		return fail(-EINVAL, "descriptor %d holds %s, not %s", fd,
-			    size_text(status->st_size).s, size_text(size).s);
+			    size_text(status.st_size).s, size_text(size).s);
+	*huge_size = fs.f_type == HUGETLBFS_MAGIC ? fs.f_bsize : 0;
 	return 0;
 }
 
 int host_import_fd(int node, int fd, size_t size, struct buffer **result)
 {
 	struct host_buffer *buffer;
-	struct statfs fs;
-	struct stat status;
-	int ret = check_import(fd, size, &status);
+	size_t huge_size = 0;
+	int ret = check_import(fd, size, &huge_size);
 
 	if (ret)
 		return ret;
 	buffer = new_buffer(node, BERTH_MEMORY_HOST, size);
 	if (!buffer)
 		return fail_no_metadata();
-	if (!fstatfs(fd, &fs) && fs.f_type == HUGETLBFS_MAGIC)
-		buffer->huge_size = fs.f_bsize;
+	buffer->huge_size = huge_size;
 	buffer->fd = fcntl(fd, F_DUPFD_CLOEXEC, 0);
 	if (buffer->fd < 0) {
 		ret = fail_no_fd("dup");

@@ -159,8 +159,9 @@ static void verdict_keep(const CUmemAllocationProp *prop, bool works)
 }
 
 /*
- * 1 if the driver allocates on the NUMA node of @prop, 0 if not. No attribute
- * tells: it refuses a node without CPUs, and all of them under some seccomp filters.
+ * 1 if the driver allocates on the NUMA node of @prop, 0 if it never will, or an error that
+ * may pass. No attribute tells: it refuses a node without CPUs, and all of them under some
+ * seccomp filters.
  */
 static int host_numa_works(struct gpu *gpu, const CUmemAllocationProp *prop)
 {
@@ -178,9 +179,9 @@ static int host_numa_works(struct gpu *gpu, const CUmemAllocationProp *prop)
 	if (!result)
 		leftover_undo(&scope, LEFTOVER_HANDLE, handle, 0);
 	scope_leave(&scope);
-	/* Other errors may pass, and the host's own pages do meanwhile. */
-	if (!result || result == CUDA_ERROR_INVALID_VALUE || result == CUDA_ERROR_NOT_SUPPORTED)
-		verdict_keep(prop, !result);
+	if (result && result != CUDA_ERROR_INVALID_VALUE && result != CUDA_ERROR_NOT_SUPPORTED)
+		return gpu_fail(gpu, result, "pin host memory on cpu%d", prop->location.id);
+	verdict_keep(prop, !result);
 	return !result;
 }
 
@@ -217,9 +218,10 @@ static int describe_host(struct gpu *gpu, const struct memory_spec *spec,
 
 	if (gpu->has_host_numa && placement_is_plain(spec->placement))
 		works = host_numa_works(gpu, &prop);
-	if (works < 0)
+	/* For a new pool the host's own pages will do, whatever the driver's reason. */
+	if (works < 0 && node_is_cpu(spec->node))
 		return works;
-	if (!works)
+	if (works <= 0)
 		return describe_host_pages(gpu, spec, traits);
 	traits->caps = VMM_CAPS | CPU_CAPS | BERTH_CAP_MIGRATE | BERTH_CAP_MIGRATE_HOST;
 	if (spec->flags & BERTH_POOL_EXPORTABLE)

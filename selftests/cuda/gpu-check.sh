@@ -51,7 +51,7 @@ a_failing_test_fails_it() {
 examples_that_fail_or_are_missing_are_told() {
 	printf '%s\n' '#!/bin/sh' 'case "$*" in *torch_sleep.py | *cupy*) exit 1 ;; esac' >"$scratch/python"
 	chmod +x "$scratch/python"
-	PYTHON=$scratch/python gives 1 on_model h100x1 python/
+	PYTHON=$scratch/python gives 1 on_model h100x1 'python/.*_sleep'
 	said 'FAILED +python/torch'
 	said 'not run +python/cupy'
 	said '^1 steps passed, 1 failed, 1 not run'

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* The default RAM budget under a cgroup's limit, read from made-up files. guest.c has real ones. */
+/* The default RAM budget under a cgroup's limit, read from made-up files. */
 #include <sys/stat.h>
 
 #include "selftests/evict/mounts.h"

@@ -65,9 +65,11 @@ TEST_F(evict, a_migration_gives_the_same_notice)
 {
 	struct listener listener = { &self->weights, .quiesce_result = -ETIMEDOUT };
 	const int peer = find_peer(variant->node, variant->memory);
+	struct berth_pool_info info = { .sz = sizeof(info) };
 
-	if (!peer)
-		SKIP(return, "no second GPU reaches this memory");
+	ASSERT_OK(berth_pool_info(self->pool, &info));
+	if (!peer || !(info.caps & BERTH_CAP_MIGRATE))
+		SKIP(return, "this memory has nowhere to migrate to");
 	ASSERT_OK(tenant_add(&self->weights, 1, 4096));
 	LISTEN(&listener);
 	ASSERT_FAILS(-ETIMEDOUT, berth_pool_migrate(self->pool, peer), "quiesce");

@@ -77,7 +77,7 @@ TEST_F(evict, a_backup_that_is_not_kept_leaves_ram_at_restore)
 
 	ASSERT_OK(tenant_add(&self->weights, 1, size));
 	ASSERT_OK(tenant_cycle(&self->weights, BERTH_TIER_HOST));
-	for (int cycle = 0; cycle < 3; cycle++) {
+	for (int cycle = 0; cycle < 10; cycle++) {
 		/* A model's device memory is shared, and a host pool's takes the backup's place. */
 		int64_t asleep, awake, before = status_bytes("RssAnon:");
 

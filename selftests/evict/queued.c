@@ -99,14 +99,16 @@ TEST_F(evict, a_peer_that_uses_the_pool_is_drained_too)
 	ASSERT_EQ(0, cuda_stream_destroy(stream));
 }
 
-TEST_F(evict, a_graph_replays_after_restore)
+TEST_F(evict, a_capture_refuses_and_its_graph_replays_after_restore)
 {
-	void *stream, *graph, *block;
+	void *stream, *graph, *block, *captured;
 
 	ASSERT_OK(berth_alloc(self->pool, SIZE, 0, &block));
 	ASSERT_EQ(0, cuda_stream_create(0, &stream));
 	ASSERT_EQ(0, cuda_capture_begin(stream));
 	ASSERT_EQ(0, cuda_write_later(stream, block, 9, SIZE));
+	ASSERT_OK(berth_alloc_on(self->pool, 256, 0, stream, &captured));
+	ASSERT_FAILS(-EBUSY, berth_pool_evict(self->pool, BERTH_TIER_HOST), "captur");
 	ASSERT_EQ(0, cuda_capture_end(stream, &graph));
 	ASSERT_OK(tenant_cycle(&self->weights, BERTH_TIER_DISCARD));
 	ASSERT_EQ(0, cuda_graph_launch(graph, stream));

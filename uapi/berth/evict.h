@@ -116,7 +116,7 @@ struct berth_job;
 BERTH_API int berth_pool_evict_start(struct berth_pool *pool, enum berth_tier tier,
 				     struct berth_job **job);
 BERTH_API int berth_pool_restore_start(struct berth_pool *pool, struct berth_job **job);
-/* A descriptor that polls as readable once the job has ended. It is the job's to close. */
+/* A descriptor that polls as readable once the job has ended. berth_job_wait() closes it. */
 BERTH_API int berth_job_fd(struct berth_job *job);
 /* In bytes. @total is 0 until it is known. */
 BERTH_API int berth_job_progress(struct berth_job *job, uint64_t *done, uint64_t *total);

@@ -5,6 +5,19 @@
 
 #include "lib/evict/io.h"
 
+/*
+ * liburing maps rings by raw system calls, so ThreadSanitizer would take one
+ * thread's ring for another's that had the same address before.
+ */
+static void order_rings(void)
+{
+#ifdef __SANITIZE_THREAD__
+	static unsigned int rings;
+
+	__atomic_add_fetch(&rings, 1, __ATOMIC_ACQ_REL);
+#endif
+}
+
 int evict_thread_start(pthread_t *thread, void *(*function)(void *data), void *data)
 {
 	sigset_t blocked, old;
@@ -73,6 +86,7 @@ void io_queue_open(struct io_queue *queue, int fd, bool writing, unsigned int de
 	list_init(&queue->waiting);
 	list_init(&queue->finished);
 	queue->has_ring = try_ring && !io_uring_queue_init(depth, &queue->ring, 0);
+	order_rings();
 	if (queue->has_ring || depth == 1)
 		return;
 	while (queue->nr_threads < min_size(depth, IO_THREADS) &&
@@ -165,6 +179,7 @@ void io_queue_close(struct io_queue *queue)
 	/* The kernel takes a ring down in its own time, and would keep the pages until then. */
 	if (queue->registered.iov_len)
 		io_uring_unregister_buffers(&queue->ring);
+	order_rings();
 	if (queue->has_ring)
 		io_uring_queue_exit(&queue->ring);
 	pthread_mutex_lock(&queue->lock);

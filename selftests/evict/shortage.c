@@ -194,4 +194,37 @@ TEST_F(evict, a_restore_that_fails_at_any_chunk_gives_all_back)
 	sweep(_metadata, self, variant->node, RESTORE, BERTH_TIER_HOST);
 }
 
+FIXTURE(hung){};
+FIXTURE_VARIANT(hung){};
+FIXTURE_VARIANT_ADD(hung, amd){};
+
+FIXTURE_SETUP(hung)
+{
+	if (!model_kfd())
+		SKIP(return, "there is no modelled driver to fail");
+	ASSERT_EQ(0, setenv("BERTH_KFD_TIMEOUT_MS", "50", 1));
+	/* What a hung engine may still reach is never given back. */
+	model_kfd()->allow_leaks();
+}
+
+FIXTURE_TEARDOWN(hung)
+{
+}
+
+TEST_F(hung, a_copy_that_never_ends_releases_nothing)
+{
+	struct berth_pool_opts opts = { .sz = sizeof(opts), .node = BERTH_AMD(0) };
+	struct berth_pool *pool;
+	void *block;
+
+	ASSERT_EQ(0, model_kfd()->set("sdma_hang", ""));
+	ASSERT_OK(berth_pool_create(&opts, &pool));
+	ASSERT_OK(berth_alloc(pool, 2 * MiB, 0, &block));
+	ASSERT_EQ(-EIO, berth_pool_evict(pool, BERTH_TIER_HOST));
+	ASSERT_EQ(2 * MiB, pool_stats(pool).held_bytes);
+	ASSERT_EQ(0, model_kfd()->write(0, block, "", 1));
+	ASSERT_FAILS(-EIO, berth_alloc(pool, 1, 0, &block), "timed out");
+	ASSERT_EQ(-EIO, berth_pool_restore(pool));
+}
+
 TEST_HARNESS_MAIN

@@ -34,11 +34,13 @@ TEST_F(evict, every_tier_brings_every_byte_back)
 
 TEST_F(evict, every_kind_of_pool_comes_back)
 {
+	int ret;
+
 	ADD_POOL(0, .flags = BERTH_POOL_DEDICATED);
 	ADD_POOL(1, .flags = BERTH_POOL_STRICT, .chunk_size = 2 * MiB);
-	/* Not every driver can export host memory. */
-	if (self->on_device || variant->node == BERTH_CPU(0))
-		ADD_POOL(2, .flags = BERTH_POOL_EXPORTABLE);
+	/* Not every driver can export. */
+	ret = berth_pool_create(POOL_OPTS(.flags = BERTH_POOL_EXPORTABLE), &self->others[2].pool);
+	ASSERT_TRUE(!ret || ret == -EOPNOTSUPP);
 	for (struct tenant *tenant = self->others; tenant->pool; tenant++) {
 		ASSERT_OK(tenant_add(tenant, 2, 1001));
 		ASSERT_OK(tenant_add(tenant, 1, 2 * MiB + 1));

@@ -3,6 +3,19 @@
 #ifndef LIB_EVICT_IO_H
 #define LIB_EVICT_IO_H
 
+/* sparse minds that glibc and the kernel both define these, and lacks a macro of the compiler's. */
+#ifdef __CHECKER__
+#include <sys/uio.h>
+#undef RWF_HIPRI
+#undef RWF_DSYNC
+#undef RWF_SYNC
+#undef RWF_NOWAIT
+#undef RWF_APPEND
+#ifndef __GCC_ATOMIC_TEST_AND_SET_TRUEVAL
+#define __GCC_ATOMIC_TEST_AND_SET_TRUEVAL 1
+#endif
+#endif
+
 #include <liburing.h>
 #include <pthread.h>
 

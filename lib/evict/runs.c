@@ -20,7 +20,7 @@ static uintptr_t run_end(const struct run *run)
 
 static int runs_append(struct runs *runs, const struct run *run)
 {
-	if (runs->count == runs->room) {
+	if (!runs->items || runs->count == runs->room) {
 		size_t room = max_size(16, 2 * runs->room);
 		struct run *items = reallocarray(runs->items, room, sizeof(*items));
 

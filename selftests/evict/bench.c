@@ -286,9 +286,10 @@ static void sparse_beside_packed(void)
 
 static bool parse_options(int argc, char **argv)
 {
+	const char *dir = getenv("BERTH_SPILL_DIR");
 	int option;
 
-	config.dir = getenv("BERTH_SPILL_DIR") ?: "/var/tmp";
+	config.dir = dir && *dir ? dir : "/var/tmp";
 	while ((option = getopt(argc, argv, "d:m:n:r:")) != -1) {
 		if (option == 'd')
 			config.dir = optarg;

@@ -123,7 +123,7 @@ TEST_F(evict, direct_writes_that_fail_midway_are_done_plainly)
 	self->disk->direct_only = true;
 	self->disk->error = EINVAL;
 	ASSERT_CYCLES(has_io_uring() ? BERTH_IO_URING : 0, BERTH_IO_DIRECT | BERTH_IO_TMPFILE);
-	ASSERT_GT(self->disk->faults, 0);
+	ASSERT_TRUE(bad_disk_faulted(self->disk));
 }
 
 TEST_F(evict, short_writes_are_finished)
@@ -133,7 +133,7 @@ TEST_F(evict, short_writes_are_finished)
 	self->disk->from = MiB;
 	self->disk->most = 300001;
 	ASSERT_CYCLES(BERTH_IO_DIRECT, 0);
-	ASSERT_GT(self->disk->faults, 0);
+	ASSERT_TRUE(bad_disk_faulted(self->disk));
 
 	/* Less than a page cannot be followed by a direct write. */
 	self->disk->from = 5 * MiB - 64 * KiB;
@@ -267,7 +267,7 @@ TEST_F(evict, a_kill_during_a_spill_leaves_nothing)
 	child = start_spiller();
 	ASSERT_GT(child, 0);
 	EXPECT_TRUE(bad_disk_faulted(self->disk));
-	EXPECT_EQ(1, self->disk->files);
+	EXPECT_EQ(1, (int)self->disk->files);
 	kill(child, SIGKILL);
 	self->disk->stall = false;
 	ASSERT_EQ(child, waitpid(child, &status, 0));

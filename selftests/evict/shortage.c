@@ -90,7 +90,7 @@ TEST_F(evict, memory_that_goes_after_it_was_seen_is_an_ordinary_error)
 
 	/* It would fit if the idle pool went, but for a rival that is quicker. */
 	RIVAL(6 * MiB);
-	on_query = self->model && self->on_device && !self->model->set("rival-on-query", "");
+	on_query = self->model && self->on_device && !self->model->set("rival-on-query", "1");
 	if (!on_query)
 		RIVAL(2 * MiB);
 	ASSERT_FAILS(-ENOMEM, berth_alloc(self->pool, 8 * MiB, 0, &block), "cannot allocate 8");
@@ -217,7 +217,7 @@ TEST_F(hung, a_copy_that_never_ends_releases_nothing)
 	struct berth_pool *pool;
 	void *block;
 
-	ASSERT_EQ(0, model_kfd()->set("sdma_hang", ""));
+	ASSERT_EQ(0, model_kfd()->set("sdma_hang", "1"));
 	ASSERT_OK(berth_pool_create(&opts, &pool));
 	ASSERT_OK(berth_alloc(pool, 2 * MiB, 0, &block));
 	ASSERT_EQ(-EIO, berth_pool_evict(pool, BERTH_TIER_HOST));

@@ -96,7 +96,7 @@ TEST_F(evict, repeats_do_nothing_and_a_freed_block_loses_its_backup)
 	ASSERT_OK(tenant_add(&self->weights, 4, 2 * MiB));
 	for (size_t i = 0; i < 2; i++) {
 		struct berth_evict_info before, after;
-		struct stat full, punched;
+		struct stat full = { 0 }, punched;
 		int fd = -1;
 
 		ASSERT_OK(berth_pool_evict(self->pool, keeping[i]));

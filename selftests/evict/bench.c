@@ -29,7 +29,7 @@ static struct {
 	size_t size;
 	int rounds;
 	char fio_file[32];
-} config = { .size = 2 * GiB, .rounds = 5 };
+} config = { .dir = "/var/tmp", .size = 2 * GiB, .rounds = 5 };
 
 struct series {
 	double values[ROUNDS_MAX];
@@ -289,7 +289,8 @@ static bool parse_options(int argc, char **argv)
 	const char *dir = getenv("BERTH_SPILL_DIR");
 	int option;
 
-	config.dir = dir && *dir ? dir : "/var/tmp";
+	if (dir && *dir)
+		config.dir = dir;
 	while ((option = getopt(argc, argv, "d:m:n:r:")) != -1) {
 		if (option == 'd')
 			config.dir = optarg;

@@ -3,6 +3,7 @@
 #   make [O=DIR]                      the library, berth, berth-model
 #   make install [PREFIX=] [DESTDIR=]
 #   make examples | selftests | bench
+#   make dist | deb                   a tarball of HEAD; Debian packages from it
 #   make SANITIZE=address,undefined   or thread; give it an O= of its own
 #   make CONFIG_VALGRIND=y            tell Valgrind where the blocks of host pools end
 #   make WERROR=1, C=1                warnings as errors; run sparse too
@@ -15,7 +16,8 @@ PREFIX ?= /usr/local
 BINDIR ?= $(PREFIX)/bin
 LIBDIR ?= $(PREFIX)/lib
 INCLUDEDIR ?= $(PREFIX)/include
-MANDIR ?= $(PREFIX)/share/man
+DATADIR ?= $(PREFIX)/share
+MANDIR ?= $(DATADIR)/man
 CONFIG_KFD ?= y
 CONFIG_CUDA ?= y
 
@@ -40,7 +42,7 @@ Q := $(if $(V),,@)
 say = $(if $(V),,@printf '  %-7s %s\n' '$(1)' '$(or $(2),$@)')
 
 .DELETE_ON_ERROR:
-.PHONY: all examples selftests benchmarks bench install clean FORCE
+.PHONY: all examples selftests benchmarks bench install dist deb clean FORCE
 all:
 
 include scripts/Makefile.kbuild
@@ -89,7 +91,21 @@ install: all
 	$(Q)sed -e 's|@PREFIX@|$(PREFIX)|; s|@LIBDIR@|$(LIBDIR)|; s|@INCLUDEDIR@|$(INCLUDEDIR)|' \
 		-e 's|@VERSION@|$(VERSION)|; s|@LIBS@|$(LIB_LDLIBS) -pthread|' lib/berth.pc.in \
 		>$(DESTDIR)$(LIBDIR)/pkgconfig/berth.pc
+	$(Q)install -D -m 644 -t $(DESTDIR)$(DATADIR)/berth examples/traces/*.csv
 	$(Q)scripts/install-man $(DESTDIR)$(MANDIR)
+
+RELEASE := berth-$(VERSION)
+
+dist:
+	$(call say,DIST,$(O)/$(RELEASE).tar.gz)
+	$(Q)mkdir -p $(O)
+	$(Q)git archive --prefix=$(RELEASE)/ -o $(O)/$(RELEASE).tar.gz HEAD
+
+# The packages land in $(O)/deb. None of this make's settings may reach that build.
+deb: dist
+	$(call say,DEB,$(O)/deb)
+	$(Q)rm -rf $(O)/deb && mkdir $(O)/deb && tar -xf $(O)/$(RELEASE).tar.gz -C $(O)/deb
+	$(Q)cd $(O)/deb/$(RELEASE) && env -u MAKEFLAGS -u O dpkg-buildpackage -b -uc -us
 
 clean:
 	rm -rf $(O)

@@ -43,8 +43,9 @@ BERTH_API int berth_free_on(void *ptr, void *stream);
 BERTH_API int berth_pool_release_captured(struct berth_pool *pool);
 
 /*
- * Waits for all work queued on a cuda or hip node; -EBUSY during a capture. A CPU
- * has none. -EOPNOTSUPP on an amd node, whose queues only their owner knows.
+ * Waits for all work queued on a cuda or hip node. A CPU has none. -EOPNOTSUPP on
+ * an amd node, whose queues only their owner knows. -EBUSY during a capture; one on
+ * a non-blocking stream that no call above was given is invalidated as well.
  */
 BERTH_API int berth_node_drain(int node);
 

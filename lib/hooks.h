@@ -52,5 +52,7 @@ void migrate_destroy(struct berth_pool *pool);
  */
 int vm_locate(struct place *place, bool write);
 void vm_unlocate(const struct place *place);
+/* Unlocked. Retries what drivers refused to take back or to undo. Keeps the last error. */
+void vm_trim(void);
 
 #endif

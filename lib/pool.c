@@ -164,6 +164,7 @@ int berth_pool_create(const struct berth_pool_opts *asked, struct berth_pool **c
 /* Any back end may have made queues or staging for this pool's copies. */
 static void trim_backends(void)
 {
+	vm_trim();
 	for (int kind = 1; kind < NR_NODE_KINDS; kind++) {
 		const struct backend *backend = backend_of_kind(kind);
 

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "lib/fork.h"
+#include "lib/hooks.h"
 #include "lib/node.h"
 #include "lib/sized.h"
 #include "lib/vm/vm.h"
@@ -72,6 +73,15 @@ static void remove_abandoned(void)
 		if (reservation->generation == process_generation())
 			remove_import(reservation);
 	error_restore(&cause);
+}
+
+void vm_trim(void)
+{
+	vm_locks_retry();
+	vm_lock();
+	remove_abandoned();
+	vm_buffers_retry();
+	vm_unlock();
 }
 
 static int map_import(struct berth_buffer *buffer, int node, struct reservation **result)

@@ -113,6 +113,17 @@ static int update_stale(void)
 	return ret;
 }
 
+void vm_locks_retry(void)
+{
+	struct saved_error cause;
+
+	error_save(&cause);
+	pthread_mutex_lock(&list_lock);
+	update_stale();
+	pthread_mutex_unlock(&list_lock);
+	error_restore(&cause);
+}
+
 /* Gives @lock the nodes in @nodes, and takes its old ones in exchange; or changes nothing. */
 static int change_nodes(struct host_lock *lock, struct nodeset *nodes, void **device_ptr)
 {

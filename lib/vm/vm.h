@@ -65,6 +65,8 @@ int vm_check_multiple(const char *what, size_t value, size_t granule);
 /* -EINVAL if the range is empty or wraps around. */
 int vm_check_range(const void *addr, size_t size);
 int vm_fail_forked(void);
+/* Finishes undoing a failed host lock or unlock. Keeps the last error. */
+void vm_locks_retry(void);
 
 /* The calls below need vm_lock(). */
 

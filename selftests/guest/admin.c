@@ -76,6 +76,11 @@ long huge_pages_free(int id)
 	return read_number(HUGE_DIR "/free_hugepages", id);
 }
 
+int numa_balancing_set(bool on)
+{
+	return put("/proc/sys/kernel", "numa_balancing", on ? "1" : "0");
+}
+
 int run_on_cpu(int cpu)
 {
 	cpu_set_t set;

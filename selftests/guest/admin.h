@@ -15,6 +15,9 @@ int cgroup_v1_enter(const char *controller, const char *file, const char *value)
 int huge_pages_set(int id, int count);
 long huge_pages_free(int id);
 
+/* The guests boot with it off: on Linux 6.1 it hides pages from move_pages(). */
+int numa_balancing_set(bool on);
+
 int run_on_cpu(int cpu);
 
 /* Hides a folder of sysfs from this process. */

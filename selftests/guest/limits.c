@@ -125,8 +125,8 @@ TEST(a_best_effort_restore_outlives_the_loss_of_its_node)
 	ASSERT_OK(berth_pool_evict(block.pool, BERTH_TIER_DISK));
 	ASSERT_EQ(0, cgroup_enter("cpuset.mems", "0"));
 	ASSERT_OK(berth_pool_restore(block.pool));
-	ASSERT_EQ(SIZE, placed_on(&block, 0));
 	ASSERT_TRUE(placed_intact(&block));
+	ASSERT_EQ(SIZE, placed_on(&block, 0));
 	ASSERT_OK(placed_report(&block));
 	ASSERT_EQ(BERTH_PLACED_UNBOUND | BERTH_PLACED_OTHER_NODE, block.info.flags);
 	ASSERT_TRUE(strstr(block.info.reason, "cpuset"));

@@ -242,7 +242,7 @@ TEST(pages_that_numa_balancing_watches_are_not_called_absent)
 	struct berth_pages_info entries[8] = { { .sz = sizeof(*entries) } };
 
 	ASSERT_NE(MAP_FAILED, plain);
-	ASSERT_EQ(1, read_number("/proc/sys/kernel/numa_balancing"));
+	ASSERT_EQ(0, numa_balancing_set(true));
 	ASSERT_EQ(0, run_on_cpu(0));
 	ASSERT_EQ(0, madvise(plain, SIZE / 2, MADV_NOHUGEPAGE));
 	memset(plain, 1, SIZE);
@@ -253,6 +253,7 @@ TEST(pages_that_numa_balancing_watches_are_not_called_absent)
 		ASSERT_OK(berth_where(plain, SIZE, entries, &count));
 		ASSERT_NE(0, entries[count - 1].page_size);
 	}
+	ASSERT_EQ(0, numa_balancing_set(false));
 }
 
 TEST(a_placed_thread_runs_near_its_memory_and_its_pools_follow)

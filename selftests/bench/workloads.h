@@ -38,7 +38,7 @@ static uint64_t held(void);
 #define held() 0
 #endif
 
-#define BATCHES 9
+#define BATCHES 21
 #define CHURN_BLOCKS 10000
 #define CHURN_WARM_UP 100000
 #define CHURN_BATCH 20000
@@ -196,6 +196,7 @@ static void run_many(size_t count)
 {
 	void **blocks = array(count, sizeof(*blocks));
 	double best, metadata = malloc_in_use();
+	size_t next = 0;
 
 	for (size_t i = 0; i < count; i++) {
 		size_t other = lrand48() % (i + 1);
@@ -205,12 +206,12 @@ static void run_many(size_t count)
 	}
 	metadata = malloc_in_use() - metadata;
 	fastest(best) {
-		for (size_t i = 0; i < count; i++) {
-			give(blocks[i]);
-			blocks[i] = must_take(256);
+		for (size_t i = 0; i < PROBES; i++, next = next + 1 < count ? next + 1 : 0) {
+			give(blocks[next]);
+			blocks[next] = must_take(256);
 		}
 	}
-	printf("{\"ns\": %g, \"metadata\": %g}\n", best / (double)count, metadata / (double)count);
+	printf("{\"ns\": %g, \"metadata\": %g}\n", best / PROBES, metadata / (double)count);
 	free(blocks);
 }
 

@@ -88,28 +88,43 @@ static bool documented(int result)
 	       (result == -ENODEV && strstr(berth_last_error(), "cannot start"));
 }
 
+static bool says_device_lost(int result)
+{
+	return result == -EIO && strstr(berth_last_error(), "restart the process");
+}
+
+static bool watched_pool_is_lost(void)
+{
+	for (size_t i = 0; i < nr_pools; i++) {
+		void *ptr = NULL;
+
+		if (says_device_lost(berth_alloc(pools[i], 1, 0, &ptr)))
+			return true;
+		MUST(berth_free(ptr));
+	}
+	return false;
+}
+
 /*
  * The one outcome with no retry. A copy was queued, and then no wait for it would work, so
- * the device may still write: its pool must refuse to hand out memory ever again.
+ * the device may still write, and its pool refuses to hand out memory ever again.
  */
-static void end_if_device_lost(void)
+static void end_with_device_lost(void)
 {
-	void *ptr;
+	MUST(!outcome->driver_stays_down);
+	for (size_t i = 0; i < nr_pools; i++)
+		MUST(berth_pool_validate(pools[i]));
+	model_of(subject.node)->allow_leaks();
+	outcome->injected = true;
+	outcome->lost++;
+	_exit(0);
+}
 
-	for (size_t i = 0; i < nr_pools; i++) {
-		int ret = berth_alloc(pools[i], 1, 0, &ptr);
-
-		if (!ret)
-			MUST(berth_free(ptr));
-		if (ret == -EIO && strstr(berth_last_error(), "restart the process")) {
-			MUST(!outcome->driver_stays_down);
-			MUST(berth_pool_validate(pools[i]));
-			model_of(subject.node)->allow_leaks();
-			outcome->injected = true;
-			outcome->lost++;
-			_exit(0);
-		}
-	}
+void trial_retried(int result, const char *call, int line)
+{
+	if (says_device_lost(result))
+		end_with_device_lost();
+	trial_must(result, call, line);
 }
 
 void trial_failed(int result, const char *call, int line)
@@ -117,8 +132,8 @@ void trial_failed(int result, const char *call, int line)
 	inject_end();
 	if (!inject_first() || !documented(result) || strlen(berth_last_error()) < 20)
 		trial_must(result, call, line);
-	if (result == -EIO)
-		end_if_device_lost();
+	if (outcome->driver_stays_down && watched_pool_is_lost())
+		end_with_device_lost();
 	check_watched(true);
 }
 

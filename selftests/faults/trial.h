@@ -32,12 +32,13 @@ extern struct subject subject;
 		inject_pause();                                \
 		if (result) {                                  \
 			trial_failed(result, #call, __LINE__); \
-			MUST(call);                            \
+			trial_retried(call, #call, __LINE__);  \
 		}                                              \
 	} while (0)
 
 void trial_must(int result, const char *call, int line);
 void trial_failed(int result, const char *call, int line);
+void trial_retried(int result, const char *call, int line);
 
 /* A pool on the subject that is validated after a failure, and destroyed at the end. */
 struct berth_pool *watched_pool(uint64_t flags);

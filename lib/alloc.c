@@ -48,11 +48,12 @@ int berth_alloc(struct berth_pool *pool, size_t size, size_t align, void **ptr)
 			return hand_out(cache, block, size, ptr);
 		}
 	} else if (last < CACHED_MAX) {
-		size_t rounded = align_up(size, EXTENT_STEP);
-		struct extent **entry = cache_large(cache, rounded), *extent = *entry;
+		size_t rounded = extent_size_for(size);
+		struct shelf *shelf = cache_shelf(cache, rounded);
+		struct extent *extent = shelf->count ? shelf->extents[shelf->count - 1] : NULL;
 
 		if (extent && extent->size == rounded && !(extent->addr & mask)) {
-			*entry = NULL;
+			shelf->count--;
 			store_release(&extent->asked, size);
 			return hand_out(cache, (void *)extent->addr, size, ptr);
 		}
@@ -95,7 +96,7 @@ static inline int free_slot(struct slab *slab, void *ptr)
 static inline int free_extent(struct extent *extent, void *ptr)
 {
 	size_t size = load_acquire(&extent->asked);
-	struct extent **entry;
+	struct shelf *shelf;
 	struct cache *cache;
 
 	if (size - 1 >= CACHED_MAX || load_relaxed(&extent->addr) != (uintptr_t)ptr)
@@ -103,13 +104,13 @@ static inline int free_extent(struct extent *extent, void *ptr)
 	cache = cache_at(extent->pool->slot);
 	if (unlikely(!cache || !cache_enter(cache)))
 		return block_free(ptr);
-	entry = cache_large(cache, extent->size);
-	if (*entry) {
+	shelf = cache_shelf(cache, extent->size);
+	if (shelf->count == shelf->room) {
 		cache_leave(cache);
 		return block_free(ptr);
 	}
 	store_release(&extent->asked, 0);
-	*entry = extent;
+	shelf->extents[shelf->count++] = extent;
 	return take_back(cache, ptr, size);
 }
 

@@ -73,11 +73,11 @@ void block_release(struct block *block)
 static void keep_in_cache(struct cache *cache, const struct block *block)
 {
 	if (block->extent) {
-		struct extent **entry = cache_large(cache, block->extent->size);
+		struct shelf *shelf = cache_shelf(cache, block->extent->size);
 
-		if (*entry)
-			cache_release_large(block->pool, entry);
-		*entry = block->extent;
+		if (shelf->count == shelf->room)
+			cache_clear_shelf(block->pool, shelf, 1);
+		shelf->extents[shelf->count++] = block->extent;
 	} else {
 		struct bin *bin = &cache->bins[block->slab->size_class];
 
@@ -150,8 +150,7 @@ static int take_block(struct berth_pool *pool, size_t size, size_t align, struct
 
 	if (last < SMALL_MAX && !pool->dedicated)
 		return take_slot(pool, class_of(last), block);
-	/* The index needs blocks that share a cell to be a page long. */
-	size = max_size(align_up(size, EXTENT_STEP), pool->dedicated ? 0 : INDEX_PAGE);
+	size = pool->dedicated ? align_up(size, EXTENT_STEP) : extent_size_for(size);
 	ret = heap_alloc(pool, size, max_size(align, EXTENT_STEP), &extent,
 			 zeroed ? zeroed : &unused);
 	if (ret)

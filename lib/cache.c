@@ -78,38 +78,39 @@ int cache_refill(struct cache *cache, unsigned int size_class)
 	return 0;
 }
 
-void cache_release_large(struct berth_pool *pool, struct extent **entry)
+void cache_clear_shelf(struct berth_pool *pool, struct shelf *shelf, unsigned int count)
 {
-	index_remove_block(*entry);
-	heap_free(pool, *entry, false);
-	pool->blocks_out--;
-	*entry = NULL;
-}
-
-static bool flush_large(struct cache *cache)
-{
-	bool any = false;
-
-	for (size_t i = 0; i < ARRAY_SIZE(cache->large); i++) {
-		if (cache->large[i]) {
-			cache_release_large(cache->pool, &cache->large[i]);
-			any = true;
-		}
+	for (unsigned int i = 0; i < count; i++) {
+		index_remove_block(shelf->extents[i]);
+		heap_free(pool, shelf->extents[i], false);
 	}
-	return any;
+	pool->blocks_out -= count;
+	shelf->count -= count;
+	for (unsigned int i = 0; i < shelf->count; i++)
+		shelf->extents[i] = shelf->extents[i + count];
 }
 
-bool cache_flush_large(struct berth_pool *pool)
+static void flush_extents(struct cache *cache)
+{
+	for (struct shelf *shelf = cache->shelves; shelf < cache->shelves + NR_SHELVES; shelf++)
+		if (shelf->count)
+			cache_clear_shelf(cache->pool, shelf, shelf->count);
+}
+
+bool cache_flush_extents(struct berth_pool *pool)
 {
 	struct cache *cache = cache_at(pool->slot);
+	size_t blocks_out = pool->blocks_out;
 
-	return cache && flush_large(cache);
+	if (cache)
+		flush_extents(cache);
+	return pool->blocks_out != blocks_out;
 }
 
 static void drain(struct cache *cache)
 {
 	fold(cache);
-	flush_large(cache);
+	flush_extents(cache);
 	for (unsigned int size_class = 0; size_class < NR_CLASSES; size_class++) {
 		struct bin *bin = &cache->bins[size_class];
 
@@ -201,6 +202,8 @@ static struct cache *cache_create(struct berth_pool *pool)
 			(struct bin){ slot, slot, slot + bin_capacity(size_class), NULL };
 		slot = cache->bins[size_class].end;
 	}
+	for (size_t i = 0; i < NR_SHELVES; i++)
+		cache->shelves[i].room = i < NR_MEDIUM ? SHELF_MAX : 1;
 	list_add(&cache->link, &pool->caches);
 	cache_table.caches[pool->slot] = cache;
 	return cache;
@@ -280,8 +283,8 @@ size_t caches_count_blocks(const struct berth_pool *pool)
 	size_t count = 0;
 
 	list_for_each_entry(cache, &pool->caches, link) {
-		for (size_t i = 0; i < ARRAY_SIZE(cache->large); i++)
-			count += !!cache->large[i];
+		for (size_t i = 0; i < ARRAY_SIZE(cache->shelves); i++)
+			count += cache->shelves[i].count;
 		for (size_t i = 0; i < ARRAY_SIZE(cache->bins); i++)
 			count += cache->bins[i].top - cache->bins[i].bottom;
 	}

@@ -12,9 +12,12 @@
 
 #include "lib/pool.h"
 
-/* Extents up to this size are cached too, one for each of a few sizes. */
+/* Extents are cached too: a shelf for each medium class, and a few that hold one larger extent. */
 #define CACHED_MAX (2 * MiB)
+#define NR_MEDIUM (MEDIUM_DOUBLINGS << CLASS_SHIFT)
 #define LARGE_SHIFT 3
+#define NR_SHELVES (NR_MEDIUM + (1 << LARGE_SHIFT))
+#define SHELF_MAX 7
 
 enum cache_stop {
 	CACHE_RUNS,
@@ -27,14 +30,19 @@ struct bin {
 	struct slab *owned;
 };
 
+struct shelf {
+	uint32_t count, room;
+	struct extent *extents[SHELF_MAX];
+};
+
 struct cache {
 	uint8_t busy;
 	uint8_t stop;
 	int64_t live, peak; /* bytes since it was last folded into the pool */
 	struct berth_pool *pool;
 	struct list link; /* in pool->caches */
-	struct extent *large[1 << LARGE_SHIFT] __cacheline_aligned;
-	struct bin bins[NR_CLASSES];
+	struct bin bins[NR_CLASSES] __cacheline_aligned;
+	struct shelf shelves[NR_SHELVES];
 	struct slot slots[];
 };
 
@@ -71,9 +79,15 @@ static inline bool cache_enter(struct cache *cache)
 	return false;
 }
 
-static inline struct extent **cache_large(struct cache *cache, size_t size)
+/* @size is an extent's. */
+static inline struct shelf *cache_shelf(struct cache *cache, size_t size)
 {
-	return &cache->large[size * 0x9e3779b97f4a7c15ULL >> (64 - LARGE_SHIFT)];
+	unsigned int order = ilog2(size - 1);
+	size_t medium = ((order - INDEX_PAGE_SHIFT - 1) << CLASS_SHIFT) +
+			((size - 1) >> (order - CLASS_SHIFT));
+	size_t large = NR_MEDIUM + (size * 0x9e3779b97f4a7c15ULL >> (64 - LARGE_SHIFT));
+
+	return &cache->shelves[size > SMALL_MAX && size <= MEDIUM_MAX ? (uint32_t)medium : large];
 }
 
 /* The calls below need the pool's lock. */
@@ -87,9 +101,9 @@ int cache_refill(struct cache *cache, unsigned int size_class);
 /* Makes room in a full bin. */
 void cache_halve(struct cache *cache, unsigned int size_class);
 /* Gives back the calling thread's cached extents. True if it had any. */
-bool cache_flush_large(struct berth_pool *pool);
-/* Gives a cached extent back to the heap. */
-void cache_release_large(struct berth_pool *pool, struct extent **entry);
+bool cache_flush_extents(struct berth_pool *pool);
+/* Gives the oldest @count extents of a shelf back to the heap. */
+void cache_clear_shelf(struct berth_pool *pool, struct shelf *shelf, unsigned int count);
 
 /* Between these the caller may use every cache, and the pool's counts are exact. */
 void caches_stop(struct berth_pool *pool);

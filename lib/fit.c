@@ -13,15 +13,20 @@ static unsigned int bin_of(size_t size)
 	return (shift << FIT_SUB_SHIFT) + (steps >> shift);
 }
 
+static struct extent *or_sink(struct fit *fit, struct extent *extent)
+{
+	return (struct extent *)((uintptr_t)extent | ((uintptr_t)&fit->sink & -(uintptr_t)!extent));
+}
+
+/* Whether a bin is empty cannot be predicted, so these two have no branch. */
 void fit_insert(struct fit *fit, struct extent *extent)
 {
 	unsigned int bin = bin_of(extent->size);
 	struct extent *first = fit->bins[bin];
 
-	store_release(&extent->bin_prev, NULL);
+	store_release(&extent->bin_link, &fit->bins[bin]);
 	extent->bin_next = first;
-	if (first)
-		store_release(&first->bin_prev, extent);
+	store_release(&or_sink(fit, first)->bin_link, &extent->bin_next);
 	fit->bins[bin] = extent;
 	fit->subs[bin / FIT_SUBS] |= 1ULL << bin % FIT_SUBS;
 	fit->levels |= 1ULL << bin / FIT_SUBS;
@@ -29,18 +34,11 @@ void fit_insert(struct fit *fit, struct extent *extent)
 
 void fit_remove(struct fit *fit, struct extent *extent)
 {
-	struct extent *next = extent->bin_next, *prev = extent->bin_prev;
-	unsigned int bin;
+	unsigned int bin = bin_of(extent->size);
 
-	if (next)
-		store_release(&next->bin_prev, prev);
-	if (prev) {
-		prev->bin_next = next;
-		return;
-	}
-	bin = bin_of(extent->size);
-	fit->bins[bin] = next;
-	fit->subs[bin / FIT_SUBS] &= ~((uint64_t)!next << bin % FIT_SUBS);
+	*extent->bin_link = extent->bin_next;
+	store_release(&or_sink(fit, extent->bin_next)->bin_link, extent->bin_link);
+	fit->subs[bin / FIT_SUBS] &= ~((uint64_t)!fit->bins[bin] << bin % FIT_SUBS);
 	fit->levels &= ~((uint64_t)!fit->subs[bin / FIT_SUBS] << bin / FIT_SUBS);
 }
 

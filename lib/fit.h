@@ -28,8 +28,8 @@ struct extent {
 	size_t size;
 	size_t asked; /* the caller's size and BLOCK_NOTED; 0 unless the block is live */
 	union {
-		struct berth_pool *pool; /* EXTENT_BLOCK */
-		struct extent *bin_prev; /* EXTENT_FREE */
+		struct berth_pool *pool;  /* EXTENT_BLOCK */
+		struct extent **bin_link; /* EXTENT_FREE: what points to it */
 	};
 	union {
 		struct extent *bin_next; /* EXTENT_FREE */
@@ -43,6 +43,7 @@ struct extent {
 struct fit {
 	uint64_t levels;
 	uint64_t subs[FIT_LEVELS];
+	struct extent sink; /* takes the writes to a neighbour that is not there */
 	struct extent *bins[FIT_LEVELS * FIT_SUBS];
 };
 

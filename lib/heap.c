@@ -232,22 +232,27 @@ static int add_island(struct berth_pool *pool, size_t size, size_t align, struct
 	return ret;
 }
 
+static struct extent *find_harder(struct berth_pool *pool, size_t size, size_t align)
+{
+	/* At the limit the answer may be "no", which is worth a whole search. */
+	bool tight = pool->limit && pool->held + size + 2 * pool->step > pool->limit;
+	struct extent *extent;
+
+	if (pool->dedicated)
+		return NULL;
+	extent = find_cheapest(pool, size, align, tight ? SIZE_MAX : GROWTH_CANDIDATES);
+	return extent ? extent : fit_find(&pool->fit, size, align);
+}
+
 /* No good fit is backed. Looks harder, and reserves more addresses if it must. */
 static __noinline int find_or_grow(struct berth_pool *pool, size_t size, size_t align,
 				   struct extent **extent, struct zeroed *zeroed)
 {
 	int ret;
 
-	cache_flush_large(pool);
-	*extent = NULL;
-	if (!pool->dedicated) {
-		/* At the limit the answer may be "no", which is worth a whole search. */
-		bool tight = pool->limit && pool->held + size + 2 * pool->step > pool->limit;
-
-		*extent = find_cheapest(pool, size, align, tight ? SIZE_MAX : GROWTH_CANDIDATES);
-		if (!*extent)
-			*extent = fit_find(&pool->fit, size, align);
-	}
+	*extent = find_harder(pool, size, align);
+	if ((!*extent || cost_of(pool, *extent, size, align)) && cache_flush_extents(pool))
+		*extent = find_harder(pool, size, align);
 	if (*extent && !cost_of(pool, *extent, size, align))
 		return 0;
 	/* Before reserving addresses for a size that can never be backed. */

@@ -6,7 +6,7 @@
 #include "lib/stable.h"
 
 #define LINEAR_CLASSES 16
-#define CLASSES_PER_DOUBLING 8
+#define CLASSES_PER_DOUBLING (1 << CLASS_SHIFT)
 #define SLAB_MIN (SLOTS_MAX * SMALL_STEP)
 #define SLOTS_MIN 8
 

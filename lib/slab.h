@@ -9,8 +9,12 @@
 #define SMALL_MAX INDEX_PAGE
 #define SMALL_STEP 64
 /* Every 64 bytes up to 1 KiB, then eight for each doubling. */
+#define CLASS_SHIFT 3
 #define NR_CLASSES 56
 #define SLOTS_MAX 1024
+/* Above the slabs, extents are rounded up to such classes too, so that they can be cached. */
+#define MEDIUM_DOUBLINGS 3
+#define MEDIUM_MAX (SMALL_MAX << MEDIUM_DOUBLINGS)
 
 /* In a slot's state: the block has a struct note, so free takes the slow path. */
 #define SLOT_NOTED (1U << 31)
@@ -56,6 +60,15 @@ extern uint8_t size_classes[SMALL_MAX / SMALL_STEP] __attribute__((visibility("h
 static inline unsigned int class_of(size_t last)
 {
 	return size_classes[last / SMALL_STEP];
+}
+
+/* The size of the extent for a block of @size that gets no slot. */
+static inline size_t extent_size_for(size_t size)
+{
+	/* The index needs blocks that share a cell to be a page long. */
+	size = max_size(size, INDEX_PAGE);
+	return align_up(size, size <= MEDIUM_MAX ? (size_t)1 << (ilog2(size - 1) - CLASS_SHIFT) :
+						   EXTENT_STEP);
 }
 
 static inline struct slab *entry_slab(uintptr_t entry)

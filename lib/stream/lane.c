@@ -113,7 +113,8 @@ static size_t least_capacity(const struct berth_pool *pool, size_t size, size_t 
 {
 	if (pool->dedicated)
 		return align_up(size, pool->home.traits.granule);
-	return align_up(size, size <= SMALL_MAX && align <= SMALL_MAX ? align : EXTENT_STEP);
+	return size <= SMALL_MAX && align <= SMALL_MAX ? align_up(size, align) :
+							 extent_size_for(size);
 }
 
 int stream_lane_reuse(struct berth_pool *pool, struct lane *lane, const struct stream *stream,

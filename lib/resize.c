@@ -2,6 +2,8 @@
 /* Zeroed and resizing allocation. */
 #include "lib/block.h"
 #include "lib/error.h"
+#include "lib/hooks.h"
+#include "lib/node.h"
 
 /* Frees a block that the caller never got, keeping the reason. */
 static int give_up(void *ptr, int err)
@@ -91,10 +93,64 @@ static int carry_residency(void *to, const void *from)
 	return ret;
 }
 
+/* Locked. The home of a block that has migrated on its own, or NULL. */
+static const struct home *own_home(const struct block *block)
+{
+	const struct home *home = &index_chunk(block->addr)->home, *usual = &block->pool->home;
+
+	if (home_where(home) == home_where(usual) && home->keeps == usual->keeps &&
+	    home->spec.placement == usual->spec.placement)
+		return NULL;
+	return home;
+}
+
+/* Locked. New chunks come from the pool's home, so @home stands in for it meanwhile. */
+static int alloc_at(struct berth_pool *pool, const struct home *home, size_t size, size_t align,
+		    void **ptr)
+{
+	struct home usual = pool->home;
+	struct extent *extent;
+	struct zeroed unused;
+	int ret;
+
+	pool->home = *home;
+	ret = heap_alloc(pool, align_up(size, EXTENT_STEP), max_size(align, EXTENT_STEP), &extent,
+			 &unused);
+	pool->home = usual;
+	if (ret)
+		return fail_in(ret, "cannot allocate %s from pool \"%s\" on %s", size_text(size).s,
+			       pool->name, node_text(home->spec.node).s);
+	index_add_block(extent);
+	block_revive(&(struct block){ .addr = extent->addr, .pool = pool, .extent = extent }, size,
+		     0);
+	*ptr = (void *)extent->addr;
+	return 0;
+}
+
+/* A new block where @old lives, which decides who can reach it. */
+static int alloc_beside(const struct block *old, size_t size, size_t align, void **ptr)
+{
+	struct berth_pool *pool = old->pool;
+	const struct home *home;
+	int ret;
+
+	if (!pool->dedicated)
+		return berth_alloc(pool, size, align, ptr);
+	do {
+		pool_lock(pool);
+		ret = pool_check_resident(pool);
+		home = ret ? NULL : own_home(old);
+		if (home)
+			ret = alloc_at(pool, home, size, align, ptr);
+		pool_unlock(pool);
+	} while (ret == -ENOMEM && stream_reclaim(pool, true));
+	return ret || home ? ret : berth_alloc(pool, size, align, ptr);
+}
+
 static int resize_by_copy(const struct block *old, size_t size, size_t align, void **ptr)
 {
 	void *new;
-	int ret = berth_alloc(old->pool, size, align, &new);
+	int ret = alloc_beside(old, size, align, &new);
 
 	if (ret)
 		return ret;

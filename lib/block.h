@@ -87,6 +87,15 @@ struct note *note_get(struct block *block);
 void note_tidy(struct block *block);
 void note_free(struct berth_pool *pool, struct note *note);
 void notes_clear(struct berth_pool *pool);
+/* For a block that is freed but not yet released: nobody can unexport it any more. */
+void note_end_exports(const struct block *block);
+/* No graph uses any of the pool's blocks, live or detached. */
+void notes_end_capture(struct berth_pool *pool);
+
+static inline bool block_is_captured(const struct block *block)
+{
+	return block->noted && note_find(block)->captured;
+}
 
 /* Withdraws the claims of a block that is being released. False: a chunk is left not ready. */
 bool residency_drop(const struct block *block, const struct note *note);

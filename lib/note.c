@@ -89,6 +89,30 @@ void note_tidy(struct block *block)
 	block_store_state(block);
 }
 
+void note_end_exports(const struct block *block)
+{
+	struct note *note = block->noted ? note_find(block) : NULL;
+
+	if (!note)
+		return;
+	block->pool->exports -= note->exports;
+	note->exports = 0;
+}
+
+void notes_end_capture(struct berth_pool *pool)
+{
+	struct block block;
+
+	for (size_t i = 0; i < pool->notes.nr_buckets; i++) {
+		for (struct note *note = pool->notes.buckets[i], *next; note; note = next) {
+			next = note->next;
+			note->captured = false;
+			if (block_find((void *)note->addr, &block))
+				note_tidy(&block);
+		}
+	}
+}
+
 void notes_clear(struct berth_pool *pool)
 {
 	for (size_t i = 0; i < pool->notes.nr_buckets; i++) {

@@ -74,16 +74,27 @@ void stream_deferred_put(struct stream_state *state, struct deferred *deferred)
 	state->nr_spare++;
 }
 
-bool stream_deferred_release(struct berth_pool *pool, struct list *blocks)
+void stream_deferred_release(struct berth_pool *pool, struct list *blocks)
 {
 	struct deferred *deferred, *next;
-	bool any = !list_empty(blocks);
 
 	list_for_each_entry_safe(deferred, next, blocks, link) {
+		if (block_is_captured(&deferred->block)) {
+			list_del(&deferred->link);
+			list_add_tail(&deferred->link, &pool->stream->captured);
+			deferred->batch = NULL;
+			continue;
+		}
 		block_release(&deferred->block);
 		stream_deferred_put(pool->stream, deferred);
 	}
-	return any;
+}
+
+void stream_release_captured(struct berth_pool *pool)
+{
+	notes_end_capture(pool);
+	if (pool->stream)
+		stream_deferred_release(pool, &pool->stream->captured);
 }
 
 struct batch *stream_batch_get(void)
@@ -125,6 +136,7 @@ void stream_keep_captured(struct block *block)
 {
 	struct deferred *deferred = stream_deferred_get(block->pool);
 
+	note_end_exports(block);
 	if (!deferred)
 		return;
 	deferred->block = *block;

@@ -94,11 +94,6 @@ int berth_alloc_on(struct berth_pool *pool, size_t size, size_t align, void *han
 	return ret;
 }
 
-static bool is_captured(const struct block *block)
-{
-	return block->noted && note_find(block)->captured;
-}
-
 /* Whether it is just what a new block of its pool would be. */
 static bool is_reusable(const struct block *block)
 {
@@ -123,6 +118,7 @@ static void take_over(struct deferred *deferred, struct block *block, struct lis
 		      void *handle)
 {
 	block_detach(block, (uintptr_t)handle);
+	note_end_exports(block);
 	deferred->block = *block;
 	list_add_tail(&deferred->link, list);
 }
@@ -168,7 +164,7 @@ static int free_on(struct block *block, void *handle)
 	deferred = stream_deferred_get(pool);
 	if (!deferred)
 		return fail_no_metadata();
-	if (stream.capturing || is_captured(block)) {
+	if (stream.capturing || (pool->state == POOL_EVICTED && block_is_captured(block))) {
 		take_over(deferred, block, &pool->stream->captured, handle);
 		return 0;
 	}
@@ -214,7 +210,7 @@ static int free_after(struct block *block, const struct berth_fence *fence)
 		return fail_no_metadata();
 	}
 	batch->fence = *fence;
-	take_over(deferred, block, is_captured(block) ? &state->captured : &blocks, NULL);
+	take_over(deferred, block, &blocks, NULL);
 	stream_batch_queue(state, batch, &state->unordered, &blocks);
 	stream_lane_poll(pool, &state->unordered, FREE_PATIENCE);
 	return 0;
@@ -249,8 +245,7 @@ int berth_pool_release_captured(struct berth_pool *pool)
 
 	if (ret)
 		return ret;
-	if (pool->stream)
-		stream_deferred_release(pool, &pool->stream->captured);
+	stream_release_captured(pool);
 	pool_unlock(pool);
 	return 0;
 }

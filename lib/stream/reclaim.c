@@ -230,7 +230,7 @@ static int finish(struct berth_pool *pool)
 		return fail(-EDEADLK,
 			    "a fence of pool \"%s\" cannot destroy it; do that afterwards",
 			    pool->name);
-	stream_deferred_release(pool, &pool->stream->captured);
+	stream_release_captured(pool);
 	stream_state_free(pool);
 	return 0;
 }

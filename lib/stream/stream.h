@@ -74,8 +74,10 @@ struct stream_state *stream_state_get(struct berth_pool *pool);
 struct deferred *stream_deferred_get(struct berth_pool *pool);
 struct batch *stream_batch_get(void);
 void stream_deferred_put(struct stream_state *state, struct deferred *deferred);
-/* Gives the blocks on a list back to the pool. True if there were any. */
-bool stream_deferred_release(struct berth_pool *pool, struct list *blocks);
+/* Gives the blocks on a list back to the pool, or to state->captured if a graph may use them. */
+void stream_deferred_release(struct berth_pool *pool, struct list *blocks);
+/* No graph is left. A block that is also behind a fence stays there. */
+void stream_release_captured(struct berth_pool *pool);
 /* Queues @batch, whose fence is set, on @lane, and moves @blocks into it. */
 void stream_batch_queue(struct stream_state *state, struct batch *batch, struct lane *lane,
 			struct list *blocks);

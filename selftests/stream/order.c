@@ -226,6 +226,66 @@ TEST_F(order, a_capture_stays_valid_and_keeps_its_addresses)
 	ASSERT_EQ(0, pool_stats(self->pool).held_bytes);
 }
 
+static int alloc_in_capture(struct berth_pool *pool, void *stream, void **block)
+{
+	int ret = cuda_capture_begin(stream);
+
+	ret = ret ?: berth_alloc_on(pool, SIZE, 0, stream, block);
+	return ret ?: cuda_capture_end(stream, NULL);
+}
+
+TEST_F(order, a_graphs_block_also_waits_for_the_work_queued_before_its_free)
+{
+	void *block, *other;
+
+	ASSERT_OK(alloc_in_capture(self->pool, self->stream, &block));
+	ASSERT_EQ(0, cuda_write_later(self->stream, block, 0xee, SIZE));
+	ASSERT_OK(berth_free_on(block, self->stream));
+	ASSERT_OK(berth_pool_release_captured(self->pool));
+	ASSERT_OK(berth_alloc_on(self->pool, SIZE, 0, self->other, &other));
+	ASSERT_NE(block, other);
+	ASSERT_OK(berth_free(other));
+	ASSERT_OK(berth_pool_trim(self->pool));
+	ASSERT_EQ(0, pool_stats(self->pool).held_bytes);
+}
+
+/* For a fence's poll this is "not yet", and for its wait "finished". */
+static int only_when_waited_for(void *data)
+{
+	return 0;
+}
+
+TEST_F(order, a_graphs_block_waits_for_both_its_fence_and_its_graph)
+{
+	struct berth_fence fence = { sizeof(fence), NULL, only_when_waited_for,
+				     only_when_waited_for };
+	void *block, *other;
+
+	ASSERT_OK(alloc_in_capture(self->pool, self->stream, &block));
+	ASSERT_OK(berth_free_after(block, &fence));
+	ASSERT_OK(berth_pool_trim(self->pool));
+	ASSERT_EQ(SIZE, pool_stats(self->pool).held_bytes);
+
+	ASSERT_OK(alloc_in_capture(self->pool, self->stream, &other));
+	ASSERT_OK(berth_free_after(other, &fence));
+	ASSERT_OK(berth_pool_release_captured(self->pool));
+	for (int i = 0; i < 2; i++) {
+		ASSERT_OK(berth_alloc(self->pool, SIZE, 0, &block));
+		ASSERT_NE(other, block);
+	}
+}
+
+TEST_F(order, a_block_that_outlives_its_graph_is_freed_like_any_other)
+{
+	void *block;
+
+	ASSERT_OK(alloc_in_capture(self->pool, self->stream, &block));
+	ASSERT_OK(berth_pool_release_captured(self->pool));
+	ASSERT_OK(berth_free(block));
+	ASSERT_OK(berth_pool_trim(self->pool));
+	ASSERT_EQ(0, pool_stats(self->pool).held_bytes);
+}
+
 TEST_F(order, bad_calls_are_refused)
 {
 	void *block = &block;

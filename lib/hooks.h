@@ -20,6 +20,10 @@ bool evict_make_room(struct berth_pool *pool, size_t size);
 void evict_block_freed(struct berth_pool *pool, uintptr_t addr, size_t size);
 /* Before a pool is destroyed, unlocked: may refuse. Called again if destroying is retried. */
 int evict_prepare_destroy(struct berth_pool *pool);
+/* Unlocked: the pool stays after all. */
+void evict_cancel_destroy(struct berth_pool *pool);
+/* Unlocked, and keeps the last error: retries backups that a driver would not let go. */
+void evict_trim(void);
 /* Unlocked, with the pool empty and POOL_MOVING: drops pool->evict and any backup. */
 void evict_destroy(struct berth_pool *pool);
 /* Locked, in the child of a fork(): whether the backup of an evicted pool is the child's too. */
@@ -27,8 +31,13 @@ bool evict_survives_fork(struct berth_pool *pool);
 /* Locked: whether the pool may not be remapped now. Sets the last error if so. */
 bool evict_pinned(struct berth_pool *pool);
 
-/* lib/stream. Only the last is called while pool->stream is NULL. */
+/* lib/stream */
 
+/*
+ * Whether this thread is in a fence of @pool, or for NULL of any pool. A change
+ * of the pool waits for its fences, so a fence must not wait for the change.
+ */
+bool stream_in_fence(const struct berth_pool *pool);
 /* Unlocked. Releases blocks whose fences are done, or waits for some. True if any came back. */
 bool stream_reclaim(struct berth_pool *pool, bool wait);
 /* Unlocked. Waits for every deferred free but the captured, and releases its block. */

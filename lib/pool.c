@@ -164,6 +164,7 @@ int berth_pool_create(const struct berth_pool_opts *asked, struct berth_pool **c
 /* Any back end may have made queues or staging for this pool's copies. */
 static void trim_backends(void)
 {
+	evict_trim();
 	vm_trim();
 	for (int kind = 1; kind < NR_NODE_KINDS; kind++) {
 		const struct backend *backend = backend_of_kind(kind);
@@ -226,14 +227,17 @@ static void free_all_blocks(struct berth_pool *pool)
 static int prepare_destroy(struct berth_pool *pool)
 {
 	int ret = pool_enter(pool);
-	bool deferred;
 
 	if (ret)
 		return ret;
-	deferred = pool->stream;
 	pool_unlock(pool);
 	ret = evict_prepare_destroy(pool);
-	return !ret && deferred ? stream_destroy(pool) : ret;
+	if (ret)
+		return ret;
+	ret = stream_destroy(pool);
+	if (ret)
+		evict_cancel_destroy(pool);
+	return ret;
 }
 
 int berth_pool_destroy(struct berth_pool *pool)

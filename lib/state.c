@@ -4,6 +4,7 @@
 #include "lib/block.h"
 #include "lib/cache.h"
 #include "lib/error.h"
+#include "lib/hooks.h"
 
 static __cold int fail_state(const struct berth_pool *pool)
 {
@@ -62,7 +63,7 @@ static bool changed_by_another(const struct berth_pool *pool)
 
 int pool_check_resident(struct berth_pool *pool)
 {
-	while (pool->state == POOL_MOVING && changed_by_another(pool))
+	while (pool->state == POOL_MOVING && changed_by_another(pool) && !stream_in_fence(pool))
 		pthread_cond_wait(&pool->changed, &pool->lock);
 	return pool->state == POOL_RESIDENT ? 0 : fail_state(pool);
 }

@@ -123,7 +123,7 @@ static int evict_changing(struct turn *turn)
 
 	if (!ret)
 		ret = remap_drain(turn);
-	/* A block that was freed behind a fence is not live, but is still in use. */
+	/* A block freed behind a fence since the notice is not live, but is still in use. */
 	if (!ret && pool->stream) {
 		pool_unlock(pool);
 		ret = stream_settle(pool);

@@ -156,7 +156,7 @@ static bool would_deadlock(struct berth_job *job)
 	if (!in_evict_callback())
 		return false;
 	pool_lock(pool);
-	behind_us = !list_empty(&job->turn.link) && turn_is_ours(pool);
+	behind_us = !list_empty(&job->turn.link) && turn_waits_for_us(pool);
 	pool_unlock(pool);
 	return behind_us;
 }

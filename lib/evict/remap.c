@@ -68,16 +68,21 @@ int remap_give_notice(struct turn *turn, bool *warned)
 	if (ret)
 		return ret;
 	pool_unlock(turn->pool);
-	turn_before_remap(turn);
-	*warned = true;
-	return turn_relock(turn);
+	/* So may the work behind fences, which can also use the pool only while it is resident. */
+	if (!turn->one_block || turn->state->opts.before_remap)
+		ret = stream_settle(turn->pool);
+	if (!ret) {
+		turn_before_remap(turn);
+		*warned = true;
+	}
+	return turn_relock(turn) ?: ret;
 }
 
-int remap_begin(struct berth_pool *pool, struct turn *turn)
+int remap_begin(struct berth_pool *pool, bool one_block, struct turn *turn)
 {
 	int ret;
 
-	*turn = (struct turn){ .kind = TURN_OTHER };
+	*turn = (struct turn){ .kind = TURN_OTHER, .one_block = one_block };
 	ret = turn_take(pool, turn);
 	if (ret)
 		return ret;

@@ -15,7 +15,7 @@ int remap_give_notice(struct turn *turn, bool *warned);
 /* No lock may be held for these. */
 
 /* Before pool_begin_change(): waits its turn and gives notice. -EBUSY: pinned or evicted. */
-int remap_begin(struct berth_pool *pool, struct turn *turn);
+int remap_begin(struct berth_pool *pool, bool one_block, struct turn *turn);
 /* After pool_end_change(): runs after_remap. The last error stays as it is. */
 void remap_end(struct turn *turn, bool pages_changed);
 

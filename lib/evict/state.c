@@ -215,7 +215,7 @@ int evict_prepare_destroy(struct berth_pool *pool)
 
 	pool_lock(pool);
 	while (!ret && (state = evict_state_peek(pool)) && turn_current(pool)) {
-		if (turn_is_ours(pool)) {
+		if (turn_waits_for_us(pool)) {
 			ret = fail(-EDEADLK, "a callback of pool \"%s\" cannot destroy that pool",
 				   pool->name);
 		} else if (has_job(state)) {
@@ -231,6 +231,19 @@ int evict_prepare_destroy(struct berth_pool *pool)
 		pool->evict->dying = true;
 	pool_unlock(pool);
 	return ret;
+}
+
+void evict_cancel_destroy(struct berth_pool *pool)
+{
+	pool_lock(pool);
+	if (pool->evict)
+		pool->evict->dying = false;
+	pool_unlock(pool);
+}
+
+void evict_trim(void)
+{
+	segments_retry();
 }
 
 void evict_destroy(struct berth_pool *pool)

@@ -8,7 +8,7 @@ static __thread unsigned int callback_depth;
 
 bool in_evict_callback(void)
 {
-	return callback_depth;
+	return callback_depth || stream_in_fence(NULL);
 }
 
 struct turn *turn_current(struct berth_pool *pool)
@@ -27,6 +27,11 @@ bool turn_is_ours(struct berth_pool *pool)
 	return turn && turn->running && pthread_equal(turn->thread, pthread_self());
 }
 
+bool turn_waits_for_us(struct berth_pool *pool)
+{
+	return turn_is_ours(pool) || (turn_current(pool) && stream_in_fence(pool));
+}
+
 void turn_cancel_automatic(struct berth_pool *pool)
 {
 	struct turn *turn = turn_current(pool);
@@ -37,7 +42,7 @@ void turn_cancel_automatic(struct berth_pool *pool)
 
 int turn_queue(struct berth_pool *pool, struct turn *turn)
 {
-	if (!turn->background && turn_is_ours(pool))
+	if (!turn->background && turn_waits_for_us(pool))
 		return fail(
 			-EDEADLK,
 			"a callback of pool \"%s\" cannot wait for that pool; call this after it",

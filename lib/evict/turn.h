@@ -23,6 +23,7 @@ struct turn {
 	enum berth_tier tier;
 	bool automatic;	 /* it gives way to the pool's user */
 	bool background; /* of a job */
+	bool one_block;	 /* it migrates a live block, so the freed ones keep their pages */
 	bool running;
 	pthread_t thread; /* once it runs */
 	bool device_lost; /* a copy timed out, so a device may still reach its memory */
@@ -43,6 +44,8 @@ void turn_end(struct turn *turn);
 struct turn *turn_current(struct berth_pool *pool);
 /* Whether the calling thread is in one of the pool's callbacks. */
 bool turn_is_ours(struct berth_pool *pool);
+/* That, or it is in one of the pool's fences while some turn is under way. */
+bool turn_waits_for_us(struct berth_pool *pool);
 /* Cancels an automatic eviction, if one is under way. */
 void turn_cancel_automatic(struct berth_pool *pool);
 /* Takes the lock again. Fails, with the lock held, if the pool has been destroyed. */
@@ -59,7 +62,7 @@ int turn_quiesce(struct turn *turn);
 void turn_before_remap(struct turn *turn);
 /* Keeps the last error. */
 void turn_after_remap(struct turn *turn);
-/* Whether the calling thread is in a callback of any pool. */
+/* Whether the calling thread is in a callback or a fence of any pool. */
 bool in_evict_callback(void);
 
 #endif

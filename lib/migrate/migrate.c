@@ -176,7 +176,7 @@ static int migrate(struct request *request, const char *call)
 	int ret = check(request, call);
 
 	if (!ret)
-		ret = remap_begin(request->pool, &turn);
+		ret = remap_begin(request->pool, request->block, &turn);
 	if (ret)
 		return ret;
 	ret = migrate_in_turn(request, &turn, &remapped);

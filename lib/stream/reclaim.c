@@ -17,6 +17,28 @@ enum progress {
 	PROGRESS,
 };
 
+/* A fence that this thread is in. They nest, since a fence may call the library. */
+struct fence_call {
+	const struct berth_pool *pool;
+	bool finished; /* only its release is left */
+	struct fence_call *outer;
+};
+
+static __thread struct fence_call *innermost;
+
+static bool in_fence(const struct berth_pool *pool, bool only_pending)
+{
+	for (const struct fence_call *call = innermost; call; call = call->outer)
+		if ((!pool || call->pool == pool) && !(only_pending && call->finished))
+			return true;
+	return false;
+}
+
+bool stream_in_fence(const struct berth_pool *pool)
+{
+	return in_fence(pool, false);
+}
+
 /* A parent's work cannot reach a child's memory, and its fences are not the child's to call. */
 static bool inherited(const struct batch *batch)
 {
@@ -29,15 +51,18 @@ static bool is_claimed(const struct batch *batch)
 }
 
 /* 1: finished and released; 0: pending; or an errno. */
-static int call_fence(const struct berth_fence *fence, bool wait)
+static int call_fence(const struct berth_pool *pool, const struct berth_fence *fence, bool wait)
 {
-	int ret = wait ? fence->wait(fence->data) : fence->poll(fence->data);
+	struct fence_call call = { .pool = pool, .outer = innermost };
+	int ret;
 
-	if (ret < 0 || (!ret && !wait))
-		return ret;
-	if (fence->release)
+	innermost = &call;
+	ret = wait ? fence->wait(fence->data) : fence->poll(fence->data);
+	call.finished = ret > 0 || (!ret && wait);
+	if (call.finished && fence->release)
 		fence->release(fence->data);
-	return 1;
+	innermost = call.outer;
+	return call.finished ? 1 : ret;
 }
 
 /* As call_fence(). A finished batch is gone. */
@@ -49,7 +74,7 @@ static int consult(struct berth_pool *pool, struct batch *batch, bool wait)
 		batch->claimed = true;
 		batch->claimer = pthread_self();
 		pool_unlock(pool);
-		ret = call_fence(&batch->fence, wait);
+		ret = call_fence(pool, &batch->fence, wait);
 		pool_lock(pool);
 		batch->claimed = false;
 		pthread_cond_broadcast(&pool->changed);
@@ -244,12 +269,31 @@ static int settle(struct berth_pool *pool)
 	return ret < 0 ? ret : 0;
 }
 
+/* After settle(): whether any batch is left but one that this thread is releasing. */
+static bool has_pending(struct berth_pool *pool)
+{
+	struct batch *batch;
+	struct lane *lane;
+
+	list_for_each_entry(lane, &pool->stream->lanes, link)
+		list_for_each_entry(batch, &lane->batches, link)
+			if (!pthread_equal(batch->claimer, pthread_self()))
+				return true;
+	return in_fence(pool, true);
+}
+
 int stream_settle(struct berth_pool *pool)
 {
 	int ret;
 
 	pool_lock(pool);
 	ret = settle(pool);
+	/* From a fence it waits neither for that one nor for those that other threads are in. */
+	if (!ret && pool->stream && has_pending(pool))
+		ret = fail(
+			-EDEADLK,
+			"a fence of pool \"%s\" cannot wait for the pool's fences; do this afterwards",
+			pool->name);
 	pool_unlock(pool);
 	return ret;
 }

@@ -194,6 +194,19 @@ TEST_F(evict, a_restore_that_fails_at_any_chunk_gives_all_back)
 	sweep(_metadata, self, variant->node, RESTORE, BERTH_TIER_HOST);
 }
 
+TEST_F(evict, trim_retries_a_backup_that_the_driver_would_not_let_go)
+{
+	ASSERT_OK(tenant_add(&self->weights, 1, 2 * MiB));
+	ASSERT_OK(berth_pool_evict(self->pool, BERTH_TIER_HOST));
+	if (self->model)
+		self->model->fail(1, true);
+	ASSERT_OK(tenant_free(&self->weights, 0));
+	if (self->model)
+		self->model->fail(0, false);
+	ASSERT_OK(berth_pool_trim(self->pool));
+	ASSERT_EQ(0, node_usage(BERTH_CPU(0), BERTH_MEMORY_HOST).backup_bytes);
+}
+
 FIXTURE(hung){};
 FIXTURE_VARIANT(hung){};
 FIXTURE_VARIANT_ADD(hung, amd){};

@@ -1,4 +1,6 @@
 // SPDX-License-Identifier: MIT
+#include <stdlib.h>
+
 #include "adapters/common.h"
 #include "lib/pool.h"
 
@@ -43,6 +45,29 @@ int device_node(enum berth_node_kind kind, int device, int *node)
 		return fail(-EINVAL, "%d is not a device number; they count from 0", device);
 	*node = BERTH_NODE(kind, device);
 	return 0;
+}
+
+void *node_record_find(struct node_record **list, int node)
+{
+	struct node_record *record = load_acquire(list);
+
+	while (record && record->node != node)
+		record = record->next;
+	return record;
+}
+
+void *node_record_get(struct node_record **list, int node, size_t size)
+{
+	struct node_record *record = node_record_find(list, node);
+
+	if (record)
+		return record;
+	record = calloc(1, size);
+	if (record) {
+		*record = (struct node_record){ .next = *list, .node = node };
+		store_release(list, record);
+	}
+	return record;
 }
 
 void free_after_or_wait(void *ptr, const struct berth_fence *fence)

@@ -18,6 +18,17 @@ int pool_serves(struct berth_pool *pool, int node);
 /* The node behind a framework's device number. */
 int device_node(enum berth_node_kind kind, int device, int *node);
 
+/* The first member of a record that an adapter keeps for a node. Records are never freed. */
+struct node_record {
+	struct node_record *next;
+	int node;
+};
+
+/* The record for @node, or NULL. Needs no lock. */
+void *node_record_find(struct node_record **list, int node);
+/* Or a new one, of @size bytes and otherwise zero; NULL without memory. Under the list's lock. */
+void *node_record_get(struct node_record **list, int node, size_t size);
+
 /* berth_free_after() for callers that cannot report failure. It always releases @fence. */
 void free_after_or_wait(void *ptr, const struct berth_fence *fence);
 

@@ -17,10 +17,8 @@
 #define BATCH_BYTES (64 * MiB)
 #define BATCH_BLOCKS 4096
 
-/* Never freed. */
 struct gpu {
-	struct gpu *next;
-	int node;
+	struct node_record record;
 	uint64_t frees;	  /* so far; each takes the next number */
 	uint64_t drained; /* the frees up to this one are safe */
 	size_t batch_bytes;
@@ -32,38 +30,13 @@ struct waiting {
 };
 
 DEFINE_GLOBAL_LOCK(gpus_lock, RANK_LEAF);
-static struct gpu *gpus;
-
-/* Under gpus_lock. */
-static struct gpu *find_gpu(int node)
-{
-	struct gpu *gpu = gpus;
-
-	while (gpu && gpu->node != node)
-		gpu = gpu->next;
-	return gpu;
-}
-
-/* Under gpus_lock. */
-static struct gpu *find_or_add_gpu(int node)
-{
-	struct gpu *gpu = find_gpu(node);
-
-	if (gpu)
-		return gpu;
-	gpu = malloc(sizeof(*gpu));
-	if (gpu) {
-		*gpu = (struct gpu){ .next = gpus, .node = node };
-		gpus = gpu;
-	}
-	return gpu;
-}
+static struct node_record *gpus;
 
 static int drain(struct gpu *gpu)
 {
 	/* Only frees made before the drain begins are covered by it. */
 	uint64_t frees = load_acquire(&gpu->frees);
-	int ret = berth_node_drain(gpu->node);
+	int ret = berth_node_drain(gpu->record.node);
 
 	if (ret)
 		return ret;
@@ -97,7 +70,7 @@ static void drain_if_full(int node)
 	bool full;
 
 	pthread_mutex_lock(&gpus_lock);
-	gpu = find_gpu(node);
+	gpu = node_record_find(&gpus, node);
 	full = gpu && (gpu->batch_bytes > BATCH_BYTES || gpu->frees - gpu->drained > BATCH_BLOCKS);
 	pthread_mutex_unlock(&gpus_lock);
 	if (full)
@@ -110,7 +83,7 @@ static void join_batch(struct waiting *waiting, int node, size_t size)
 	struct gpu *gpu;
 
 	pthread_mutex_lock(&gpus_lock);
-	gpu = waiting->gpu = find_or_add_gpu(node);
+	gpu = waiting->gpu = node_record_get(&gpus, node, sizeof(*gpu));
 	if (gpu) {
 		waiting->number = gpu->frees + 1;
 		store_release(&gpu->frees, waiting->number);

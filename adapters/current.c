@@ -14,17 +14,15 @@ struct pushed {
 	uint64_t ticket;
 };
 
-/* Never freed, so readers need no lock. */
 struct device {
-	struct device *next;
-	int node;
+	struct node_record record;
 	uint64_t chosen;   /* by berth_current_set_default() */
 	uint64_t built_in; /* "default" */
 };
 
 /* For those who add a device or make its built-in pool. */
 DEFINE_GLOBAL_LOCK(devices_lock, RANK_OUTER);
-static struct device *devices;
+static struct node_record *devices;
 
 static __thread struct pushed *top;
 static pthread_once_t exit_once = PTHREAD_ONCE_INIT;
@@ -109,30 +107,6 @@ int berth_current_pop(int node)
 		    "this thread has no pool pushed for that node; pop once for each push");
 }
 
-static struct device *find_device(int node)
-{
-	struct device *device = load_acquire(&devices);
-
-	while (device && device->node != node)
-		device = device->next;
-	return device;
-}
-
-/* Under devices_lock. */
-static struct device *find_or_add_device(int node)
-{
-	struct device *device = find_device(node);
-
-	if (device)
-		return device;
-	device = malloc(sizeof(*device));
-	if (device) {
-		*device = (struct device){ .next = devices, .node = node };
-		store_release(&devices, device);
-	}
-	return device;
-}
-
 int berth_current_set_default(int node, struct berth_pool *pool)
 {
 	struct device *device;
@@ -145,7 +119,7 @@ int berth_current_set_default(int node, struct berth_pool *pool)
 		return ret;
 
 	pthread_mutex_lock(&devices_lock);
-	device = find_or_add_device(node);
+	device = node_record_get(&devices, node, sizeof(*device));
 	if (device)
 		store_release(&device->chosen, pool ? pool_ticket(pool) : 0);
 	pthread_mutex_unlock(&devices_lock);
@@ -164,7 +138,7 @@ static struct berth_pool *pushed_pool(int node)
 
 static struct berth_pool *default_pool(int node)
 {
-	struct device *device = find_device(node);
+	struct device *device = node_record_find(&devices, node);
 	struct berth_pool *pool;
 
 	if (!device)
@@ -177,7 +151,7 @@ static struct berth_pool *default_pool(int node)
 static int make_default_pool(int node, struct berth_pool **pool)
 {
 	struct berth_pool_opts opts = { .sz = sizeof(opts), .name = "default", .node = node };
-	struct device *device = find_or_add_device(node);
+	struct device *device = node_record_get(&devices, node, sizeof(*device));
 	int ret;
 
 	if (!device)

@@ -2,6 +2,7 @@
 # SPDX-License-Identifier: MIT
 # berth-model as a command: its machines, options, report and exit status.
 . "$(dirname "$(readlink -f "$0")")/../lib/tap.sh"
+. "$BERTH_SRC/selftests/kfd/captured.sh"
 
 model=$BERTH_BUILD/berth-model
 berth=$BERTH_BUILD/berth
@@ -105,7 +106,7 @@ made_up_root() {
 
 # capture NAME GAPS JSON
 capture() {
-	tar -xf "$BERTH_SHARED/topologies/kfd-$1.tar.xz" -C "$scratch"
+	unpack_capture "kfd-$1"
 	exits 0 '' --no-leaks "$scratch/kfd-$1" -- "$hold" 2
 	same "$2" "$(sed 's/.* lacks: //' "$scratch/err")"
 	gpus "$3" "$scratch/kfd-$1"
@@ -142,9 +143,5 @@ for name in machines wrong_usage exit_status leaves_nothing report leaks failure
 	sparse installed; do
 	check "$name" "$name"
 done
-if [ -d "$BERTH_SHARED/topologies" ]; then
-	check captures captures
-else
-	skip captures "no captured topologies in $BERTH_SHARED"
-fi
+with_captures captures captures
 finish

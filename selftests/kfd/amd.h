@@ -102,6 +102,23 @@ static inline char *new_block(struct __test_metadata *_metadata, FIXTURE_DATA(am
 	return block;
 }
 
+/* 0 if such a pool holds what is written to it. */
+static inline int try_pool(const struct berth_pool_opts *opts)
+{
+	struct berth_pool *pool;
+	void *block;
+	int ret = berth_pool_create(opts, &pool);
+
+	if (ret)
+		return ret;
+	ret = berth_alloc(pool, 5000, 0, &block);
+	if (!ret)
+		ret = pattern_write(block, 5000, opts->flags);
+	if (!ret)
+		ret = pattern_check(block, 5000, opts->flags);
+	return berth_pool_destroy(pool) || ret ? -EIO : 0;
+}
+
 static inline struct berth_node_info node_info(const FIXTURE_DATA(amd) * self, int node)
 {
 	struct berth_node_info info = { .sz = sizeof(info) };

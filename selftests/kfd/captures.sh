@@ -3,9 +3,10 @@
 # "berth topo --root" on KFD trees captured from real machines, against their published answers.
 . "$(dirname "$(readlink -f "$0")")/../lib/tap.sh"
 . "$BERTH_SRC/selftests/kfd/topo.sh"
+. "$BERTH_SRC/selftests/kfd/captured.sh"
 
 load_capture() {
-	tar -xf "$BERTH_SHARED/topologies/$1.tar.xz" -C "$scratch"
+	unpack_capture "$1"
 	load --root "$scratch/$1"
 }
 
@@ -55,10 +56,6 @@ radeons() {
 }
 
 for machine in mi308x mi210 vega10 radeons; do
-	if [ -d "$BERTH_SHARED/topologies" ]; then
-		check "$machine" "$machine"
-	else
-		skip "$machine" "no captured topologies in $BERTH_SHARED"
-	fi
+	with_captures "$machine" "$machine"
 done
 finish

@@ -83,23 +83,6 @@ TEST_F(amd, host_memory_comes_in_every_grain)
 		  grains);
 }
 
-/* 0 if such a pool holds what is written to it. */
-static int try_pool(const struct berth_pool_opts *opts)
-{
-	struct berth_pool *pool;
-	void *block;
-	int ret = berth_pool_create(opts, &pool);
-
-	if (ret)
-		return ret;
-	ret = berth_alloc(pool, 5000, 0, &block);
-	if (!ret)
-		ret = pattern_write(block, 5000, opts->flags);
-	if (!ret)
-		ret = pattern_check(block, 5000, opts->flags);
-	return berth_pool_destroy(pool) || ret ? -EIO : 0;
-}
-
 TEST_F(amd, a_region_takes_the_flags_that_it_lists_and_no_other)
 {
 	struct berth_region_info region;

@@ -12,14 +12,6 @@
 			ASSERT_FAILS(-EOPNOTSUPP, call, "needs Linux " kernel); \
 	} while (0)
 
-static int try_pool(const struct berth_pool_opts *opts)
-{
-	struct berth_pool *pool;
-	int ret = berth_pool_create(opts, &pool);
-
-	return ret ? ret : berth_pool_destroy(pool);
-}
-
 static int try_buffer(enum berth_memory memory)
 {
 	struct berth_buffer_opts opts = { .sz = sizeof(opts), .node = AMD0, .memory = memory };

@@ -218,6 +218,7 @@ void object_destroy(struct file *file, struct object *object);
 int object_export(const struct object *object, int flags);
 /* Take an object out of the process's counts before a change, and put it back after. */
 void object_count(const struct object *object, int sign);
+void object_add_mapping(struct object *object);
 int vm_check(const struct mapping *mapping);
 int vm_map(struct file *vm, const struct mapping *mapping);
 void vm_unmap(struct file *vm, struct mapping *mapping);

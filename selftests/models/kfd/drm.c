@@ -197,9 +197,7 @@ static int split_mapping(struct file *file, uint64_t address)
 	object = mapping->object;
 	if (ranges_split(&file->mappings, address))
 		return -ENOMEM;
-	object_count(object, -1);
-	object->mappings++;
-	object_count(object, 1);
+	object_add_mapping(object);
 	return 0;
 }
 

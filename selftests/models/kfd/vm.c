@@ -22,6 +22,13 @@ void object_count(const struct object *object, int sign)
 	model_count(mappings, sign * (int)object->mappings);
 }
 
+void object_add_mapping(struct object *object)
+{
+	object_count(object, -1);
+	object->mappings++;
+	object_count(object, 1);
+}
+
 static struct offer *offer_of(const struct file *file, const struct model_buffer *buffer)
 {
 	return ranges_find(&file->offers, buffer->offset, buffer->offset + 1);
@@ -123,9 +130,7 @@ int vm_map(struct file *vm, const struct mapping *mapping)
 		return refuse(EINVAL, "amdgpu_vm_bo_map", "it overlaps a mapping");
 	if (ranges_insert(&vm->mappings, mapping))
 		return -ENOMEM;
-	object_count(object, -1);
-	object->mappings++;
-	object_count(object, 1);
+	object_add_mapping(object);
 	return 0;
 }
 

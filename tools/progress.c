@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: MIT
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -31,19 +32,46 @@ void progress_start(struct progress *progress, FILE *file)
 		progress->file_size = info.st_size;
 }
 
-void progress_update(struct progress *progress, const struct trace *trace)
+static bool is_due(const struct progress *progress)
+{
+	return progress->on && seconds_now() >= progress->next_draw;
+}
+
+static void draw(struct progress *progress, const struct trace *trace, const char *activity)
 {
 	struct label share = { "" };
 
-	if (!progress->on || seconds_now() < progress->next_draw)
-		return;
 	if (progress->file_size)
 		share = format_label("%3.0f%%  ", 100.0 * (double)ftello(trace->csv.file) /
 							  (double)progress->file_size);
-	fprintf(stderr, "\r%s%s event%s, %s live" ERASE_REST, share.s, human_count(trace->events).s,
-		plural(trace->events), human_size(trace->live_bytes).s);
+	fprintf(stderr, "\r%s%s event%s, %s live%s" ERASE_REST, share.s,
+		human_count(trace->events).s, plural(trace->events),
+		human_size(trace->live_bytes).s, activity);
 	progress->next_draw = seconds_now() + DRAW_INTERVAL;
 	progress->drawn = true;
+}
+
+void progress_update(struct progress *progress, const struct trace *trace)
+{
+	if (is_due(progress))
+		draw(progress, trace, "");
+}
+
+int progress_follow(struct progress *progress, const struct trace *trace, const char *doing,
+		    struct berth_job *job)
+{
+	struct pollfd ended = { .fd = berth_job_fd(job), .events = POLLIN };
+	uint64_t done, total;
+
+	while (!poll(&ended, 1, (int)(DRAW_INTERVAL * 1000))) {
+		struct label activity = format_label("; %s", doing);
+
+		if (!berth_job_progress(job, &done, &total) && total)
+			activity = format_label("; %s, %s of %s", doing, human_size(done).s,
+						human_size(total).s);
+		draw(progress, trace, activity.s);
+	}
+	return berth_job_wait(job);
 }
 
 void progress_clear(struct progress *progress)

@@ -3,6 +3,8 @@
 #ifndef TOOLS_PROGRESS_H
 #define TOOLS_PROGRESS_H
 
+#include <berth.h>
+
 #include "tools/trace.h"
 
 struct progress {
@@ -16,6 +18,9 @@ double seconds_now(void);
 
 void progress_start(struct progress *progress, FILE *file);
 void progress_update(struct progress *progress, const struct trace *trace);
+/* berth_job_wait(), showing meanwhile how far @job has come. */
+int progress_follow(struct progress *progress, const struct trace *trace, const char *doing,
+		    struct berth_job *job);
 /* Before anything else is printed. */
 void progress_clear(struct progress *progress);
 

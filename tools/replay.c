@@ -94,12 +94,32 @@ static int verify_all(struct replay *replay, const char *when, bool discarded)
 	return cause ? stop(replay, when, cause) : 0;
 }
 
+/* On a terminal these two run in the background, so that a long one shows its progress. */
+static int evict(struct replay *replay)
+{
+	struct berth_job *job;
+
+	if (!replay->progress.on)
+		return berth_pool_evict(replay->pool, replay->tier);
+	return berth_pool_evict_start(replay->pool, replay->tier, &job) ?:
+		       progress_follow(&replay->progress, &replay->trace, "evicting", job);
+}
+
+static int restore(struct replay *replay)
+{
+	struct berth_job *job;
+
+	if (!replay->progress.on)
+		return berth_pool_restore(replay->pool);
+	return berth_pool_restore_start(replay->pool, &job) ?:
+		       progress_follow(&replay->progress, &replay->trace, "restoring", job);
+}
+
 static int evict_and_restore(struct replay *replay)
 {
 	struct berth_evict_info info = { .sz = sizeof(info) };
 
-	if (berth_pool_evict(replay->pool, replay->tier) ||
-	    berth_pool_evict_info(replay->pool, &info))
+	if (evict(replay) || berth_pool_evict_info(replay->pool, &info))
 		return stop(replay, "evict", berth_last_error());
 	if (read_stats(replay))
 		return EXIT_FAILURE;
@@ -109,7 +129,7 @@ static int evict_and_restore(struct replay *replay)
 	replay->evicted_to_ram += info.ram_bytes;
 	replay->evicted_to_disk += info.disk_bytes;
 	replay->discarded += info.discarded_bytes;
-	if (berth_pool_restore(replay->pool))
+	if (restore(replay))
 		return stop(replay, "restore", berth_last_error());
 	return verify_all(replay, "after restore", replay->tier == BERTH_TIER_DISCARD);
 }

@@ -5,8 +5,10 @@
  *
  *   FLIP=OFFSET   after a restore, flip that byte of the last block
  *   OVERLAP=1     hand out the first block again and again
+ *   SLOW=1        let the first eviction last until its progress has been asked for
  *   STREAMS=1     print each call's stream on standard error
  */
+#include <semaphore.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -17,9 +19,12 @@
 WRAPPED(berth_alloc);
 WRAPPED(berth_alloc_on);
 WRAPPED(berth_free_on);
+WRAPPED(berth_job_progress);
+WRAPPED(berth_pool_evict_start);
 WRAPPED(berth_pool_restore);
 
 static void *last_block;
+static sem_t asked;
 
 static int allocated(int ret, void **ptr)
 {
@@ -48,6 +53,31 @@ int __wrap_berth_free_on(void *ptr, void *stream)
 	if (getenv("STREAMS"))
 		fprintf(stderr, "free %p\n", stream);
 	return __real_berth_free_on(ptr, stream);
+}
+
+static int wait_until_asked(struct berth_pool *pool, void *data)
+{
+	sem_wait(&asked);
+	return sem_post(&asked);
+}
+
+int __wrap_berth_pool_evict_start(struct berth_pool *pool, enum berth_tier tier,
+				  struct berth_job **job)
+{
+	struct berth_evict_opts opts = { .sz = sizeof(opts), .quiesce = wait_until_asked };
+	static int started;
+
+	if (getenv("SLOW") && !started++ &&
+	    (sem_init(&asked, 0, 0) || berth_pool_set_evict_opts(pool, &opts)))
+		abort();
+	return __real_berth_pool_evict_start(pool, tier, job);
+}
+
+int __wrap_berth_job_progress(struct berth_job *job, uint64_t *done, uint64_t *total)
+{
+	if (getenv("SLOW"))
+		sem_post(&asked);
+	return __real_berth_job_progress(job, done, total);
 }
 
 int __wrap_berth_pool_restore(struct berth_pool *pool)

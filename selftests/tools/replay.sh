@@ -132,8 +132,26 @@ progress() {
 	same $'\r\e[K' "$(tail -c 4 terminal)"
 	holds '.events == 7' out
 }
-check_if "no pseudo-terminal here" "script -qec true /dev/null </dev/null" \
-	"progress shows on a terminal, and is erased" progress
+on_terminal() {
+	check_if "no pseudo-terminal here" "script -qec true /dev/null </dev/null" "$@"
+}
+on_terminal "progress shows on a terminal, and is erased" progress
+
+eviction_progress() {
+	local replay="faulty-berth replay small.csv --node $1 --verify --evict-every 3 --tier disk"
+
+	export TERM=xterm
+	SLOW=1 on "$1" script -qec "$replay --spill-dir . --json >out" /dev/null >terminal </dev/null
+	has "3 events, 4.77 MiB live; evicting" terminal
+	holds '.evictions == 2 and .evicted_to_disk >= 5016486' out
+	if on "$1" script -qec "$replay --spill-dir nowhere" /dev/null >terminal </dev/null; then
+		return 1
+	fi
+	grep "small.csv:4: evict: .*nowhere" terminal
+}
+for node in cpu0 amd0 cuda0; do
+	on_terminal "$node: there, evictions run in the background and show too" eviction_progress $node
+done
 
 xpath() {
 	xmllint --xpath "$1" plot.svg

@@ -41,6 +41,19 @@ no_permission() {
 check "no permission for /dev/kfd" no_permission no_kfd_access
 check "eight closed render nodes are one problem" no_permission no_render_access
 
+# The verdicts are those that the kernel's own files call for.
+huge_pages() {
+	local mm=/sys/kernel/mm transparent=absent explicit=absent
+
+	[ ! -r "$mm"/transparent_hugepage/enabled ] || transparent=ok
+	if grep -qsF '[never]' "$mm"/transparent_hugepage/enabled; then transparent=warning; fi
+	if grep -qsvx 0 "$mm"/hugepages/hugepages-{2048,1048576}kB/free_hugepages; then explicit=ok; fi
+	berth doctor --json >doctor.json || true
+	holds "[.checks[] | select(.check | startswith(\"huge\")) | .status] ==
+		[\"$transparent\", \"$explicit\"]" doctor.json
+}
+check "huge pages" huge_pages
+
 filtered() {
 	check_if "seccomp filters are refused here" "refuse mbind true" "$@"
 }

@@ -1,7 +1,5 @@
 // SPDX-License-Identifier: MIT
 /* PyTorch's and CuPy's entry points for ROCm, over AMD's own HIP runtime on the KFD model. */
-#include <limits.h>
-
 #include <berth/adapters.h>
 
 #include "selftests/hip/hip.h"
@@ -16,11 +14,7 @@ FIXTURE(frameworks)
 
 FIXTURE_SETUP(frameworks)
 {
-	char path[PATH_MAX];
-
-	snprintf(path, sizeof(path), "%s/rocm/lib/libamdhip64.so.6", getenv("BERTH_CLIENTS") ?: "");
-	if (!hip_open(path))
-		SKIP(return, "no HIP runtime; scripts/check --full installs it with micromamba");
+	REQUIRE_REAL_HIP();
 	ASSERT_EQ(0, hip.StreamCreate(&self->stream, CU_STREAM_NON_BLOCKING));
 	ASSERT_OK(berth_current_get(HIP0, &self->pool));
 }

@@ -3,6 +3,8 @@
 #ifndef SELFTESTS_HIP_HIP_H
 #define SELFTESTS_HIP_HIP_H
 
+#include <limits.h>
+
 #include "selftests/cuda/common.h"
 
 #define HIP0 BERTH_HIP(0)
@@ -42,5 +44,21 @@ static inline bool hip_open(const char *path)
 	HIP_FIND(MemcpyDtoH, , , "MemcpyDtoH", )
 	return true;
 }
+
+/* AMD's own runtime, from the optional clients. */
+static inline bool hip_open_real(void)
+{
+	char path[PATH_MAX];
+
+	snprintf(path, sizeof(path), "%s/rocm/lib/libamdhip64.so.6", getenv("BERTH_CLIENTS") ?: "");
+	return hip_open(path);
+}
+
+#define REQUIRE_REAL_HIP()                                                                              \
+	do {                                                                                            \
+		if (!hip_open_real())                                                                   \
+			SKIP(return,                                                                    \
+				   "no HIP runtime; scripts/check --full installs it with micromamba"); \
+	} while (0)
 
 #endif

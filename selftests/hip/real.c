@@ -3,8 +3,6 @@
  * AMD's own HIP runtime on the KFD model. The model runs SDMA packets and no kernels, so
  * copies to and from the host are checked here, and fills and copies within a GPU are not.
  */
-#include <limits.h>
-
 #include "selftests/hip/hip.h"
 
 static const size_t sizes[] = { 100, 70000, 2 * MiB, 9 * MiB + 3 };
@@ -16,11 +14,7 @@ FIXTURE(real)
 
 FIXTURE_SETUP(real)
 {
-	char path[PATH_MAX];
-
-	snprintf(path, sizeof(path), "%s/rocm/lib/libamdhip64.so.6", getenv("BERTH_CLIENTS") ?: "");
-	if (!hip_open(path))
-		SKIP(return, "no HIP runtime; scripts/check --full installs it with micromamba");
+	REQUIRE_REAL_HIP();
 	ASSERT_OK(berth_pool_create(OPTS(.node = HIP0), &self->pool));
 }
 

@@ -2,7 +2,7 @@
 # SPDX-License-Identifier: MIT
 # berth-model as a command: its machines, options, report and exit status.
 . "$(dirname "$(readlink -f "$0")")/../lib/tap.sh"
-. "$BERTH_SRC/selftests/kfd/captured.sh"
+. "$BERTH_SRC/selftests/lib/captures.sh"
 
 model=$BERTH_BUILD/berth-model
 berth=$BERTH_BUILD/berth

@@ -147,23 +147,12 @@ static inline struct berth_link_info link_info(const FIXTURE_DATA(amd) * self, i
 	return link;
 }
 
-/* What a GPU's page table allows at @ptr. Only a model can tell. */
-static inline enum berth_access gpu_access(const struct model_control *model, int node, void *ptr)
-{
-	char byte;
-
-	if (model->read(BERTH_NODE_INDEX(node), &byte, ptr, 1))
-		return BERTH_ACCESS_NONE;
-	return model->write(BERTH_NODE_INDEX(node), ptr, &byte, 1) ? BERTH_ACCESS_READ :
-								     BERTH_ACCESS_READ_WRITE;
-}
-
 /* On hardware this checks nothing, and a test's other checks stand alone. */
-#define EXPECT_GPU(access, node, ptr)                                                 \
-	do {                                                                          \
-		if (!self->model)                                                     \
-			break;                                                        \
-		EXPECT_EQ(BERTH_ACCESS_##access, gpu_access(self->model, node, ptr)); \
+#define EXPECT_GPU(access, node, ptr)                                                   \
+	do {                                                                            \
+		if (!self->model)                                                       \
+			break;                                                          \
+		EXPECT_EQ(BERTH_ACCESS_##access, model_access(self->model, node, ptr)); \
 	} while (0)
 
 #endif

@@ -3,7 +3,7 @@
 # "berth topo --root" on KFD trees captured from real machines, against their published answers.
 . "$(dirname "$(readlink -f "$0")")/../lib/tap.sh"
 . "$BERTH_SRC/selftests/kfd/topo.sh"
-. "$BERTH_SRC/selftests/kfd/captured.sh"
+. "$BERTH_SRC/selftests/lib/captures.sh"
 
 load_capture() {
 	unpack_capture "$1"

@@ -3,7 +3,7 @@
 # This folder's programs on the model, with the GPUs and links of real machines.
 . "$(dirname "$(readlink -f "$0")")/../lib/tap.sh"
 . "$BERTH_SRC/selftests/kfd/on.sh"
-. "$BERTH_SRC/selftests/kfd/captured.sh"
+. "$BERTH_SRC/selftests/lib/captures.sh"
 
 on_capture() {
 	unpack_capture "$1"

@@ -42,7 +42,7 @@ static void *come_and_go(void *data)
 		ret = berth_make_resident(worker->own, &worker->gpu, 1, BERTH_ACCESS_READ_WRITE);
 		if (!ret)
 			ret = berth_copy(worker->other, worker->own, SIZE);
-		if (!ret && worker->model && !gpu_access(worker->model, worker->gpu, worker->own))
+		if (!ret && worker->model && !model_access(worker->model, worker->gpu, worker->own))
 			ret = -EFAULT;
 		if (!ret)
 			ret = berth_make_unresident(worker->own, &worker->gpu, 1);

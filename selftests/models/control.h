@@ -81,4 +81,15 @@ static inline const struct model_control *model_of(int node)
 	return first == BERTH_CUDA(0) ? model_cuda() : NULL;
 }
 
+/* What a GPU's page table allows at @ptr. */
+static inline enum berth_access model_access(const struct model_control *model, int node, void *ptr)
+{
+	char byte;
+
+	if (model->read(BERTH_NODE_INDEX(node), &byte, ptr, 1))
+		return BERTH_ACCESS_NONE;
+	return model->write(BERTH_NODE_INDEX(node), ptr, &byte, 1) ? BERTH_ACCESS_READ :
+								     BERTH_ACCESS_READ_WRITE;
+}
+
 #endif

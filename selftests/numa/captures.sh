@@ -3,6 +3,7 @@
 # "berth topo --root" on captured NUMA machines, whole and damaged.
 # shellcheck source=selftests/lib/tap.sh
 . "$(dirname "$(readlink -f "$0")")/../lib/tap.sh"
+. "$BERTH_SRC/selftests/lib/captures.sh"
 
 nodes=sys/devices/system/node
 
@@ -72,7 +73,7 @@ absent() {
 }
 
 capture() {
-	tar -xf "$BERTH_SHARED/topologies/numa-$1.tar.xz" -C "$scratch"
+	unpack_capture "numa-$1"
 	load "$scratch/numa-$1"
 	"$1" "$scratch/numa-$1"
 }
@@ -133,11 +134,7 @@ nonsense() {
 }
 
 for name in sparse-ids memoryless memory-tiers cpuset-v1 cgroup2 64-nodes absent; do
-	if [ -f "$BERTH_SHARED/topologies/numa-$name.tar.xz" ]; then
-		check "capture $name" capture "$name"
-	else
-		skip "capture $name" "no topologies in $BERTH_SHARED"
-	fi
+	with_captures "capture $name" capture "$name"
 done
 check "a machine without node 0" without_node_0
 check "files that contradict each other are named" contradictions

@@ -23,7 +23,7 @@ def main() -> int:
         name = test.id().rpartition(".test_")[2].replace("_", " ")
         for _, trace in result.errors + result.failures:
             print("".join(f"#\t{line}\n" for line in trace.splitlines()), end="")
-        if result.skipped:
+        if result.skipped and result.wasSuccessful():
             print(f"skip\t{name}\t{result.skipped[0][1]}", flush=True)
         else:
             print(f"{'pass' if result.wasSuccessful() else 'fail'}\t{name}", flush=True)

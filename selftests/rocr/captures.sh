@@ -2,7 +2,7 @@
 # SPDX-License-Identifier: MIT
 # ROCr, and Berth against it, on models of machines that were captured.
 . "$(dirname "$(readlink -f "$0")")/../lib/tap.sh"
-. "$BERTH_SRC/selftests/kfd/captured.sh"
+. "$BERTH_SRC/selftests/lib/captures.sh"
 
 # passes CAPTURE PROGRAM: no test fails, and not all are skipped.
 passes() {

@@ -28,17 +28,12 @@ static inline bool has_read_only(int node)
 static inline bool node_has(int node, void *ptr, enum berth_access access)
 {
 	const struct model_control *model = model_of(node);
-	char byte;
 
 	if (is_cpu(node))
 		return access == (cpu_faults(ptr, false) ? NONE :
 				  cpu_faults(ptr, true)	 ? READ :
 							   WRITE);
-	if (!model)
-		return true;
-	if (model->read(BERTH_NODE_INDEX(node), &byte, ptr, 1))
-		return access == NONE;
-	return access == (model->write(BERTH_NODE_INDEX(node), ptr, &byte, 1) ? READ : WRITE);
+	return !model || access == model_access(model, node, ptr);
 }
 
 /* Whether @node finds at @ptr the bytes that the CPU has at @expected. As above on a real GPU. */

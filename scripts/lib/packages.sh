@@ -54,6 +54,13 @@ install_packages() {
 		apt-get -qq install -y --no-install-recommends "${names[@]}" >/dev/null
 }
 
+# install_test_packages FILE...: those, and all that building and running the quick selftests need.
+install_test_packages() {
+	local top=${BASH_SOURCE[0]%/*}/../..
+
+	install_packages "$top"/{,selftests/,selftests/*/,examples/*/}packages "$@"
+}
+
 # install_clients FILE...: optional third-party programs from conda-forge. Each line is
 # "NAME SPEC...", and goes to $BERTH_CLIENTS/NAME. Their tests skip without them.
 install_clients() {

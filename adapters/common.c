@@ -27,10 +27,11 @@ int pool_serves(struct berth_pool *pool, int node)
 	char home[BERTH_NODE_NAME_MAX], wanted[BERTH_NODE_NAME_MAX];
 	int ret = berth_pool_info(pool, &info);
 
-	if (ret || (node == BERTH_HOST ? info.caps & BERTH_CAP_CPU_ACCESS : info.node == node))
+	if (ret ||
+	    (node == BERTH_CURRENT_HOST ? info.caps & BERTH_CAP_CPU_ACCESS : info.node == node))
 		return ret;
 	berth_node_name(info.node, home, sizeof(home));
-	if (node == BERTH_HOST)
+	if (node == BERTH_CURRENT_HOST)
 		return fail(-EINVAL,
 			    "the CPU cannot reach pool \"%s\" on %s; use a pool of host memory",
 			    info.name, home);

@@ -12,7 +12,7 @@ uint64_t pool_ticket(const struct berth_pool *pool);
 /* NULL once the pool is gone. Sets no error. */
 struct berth_pool *ticket_pool(uint64_t ticket);
 
-/* Whether memory from @pool can be handed to @node: a GPU, or BERTH_HOST. */
+/* Whether memory from @pool can be handed to @node: a GPU, or BERTH_CURRENT_HOST. */
 int pool_serves(struct berth_pool *pool, int node);
 
 /* The node behind a framework's device number. */

@@ -34,8 +34,8 @@ static int to_device(int *node)
 {
 	char name[BERTH_NODE_NAME_MAX];
 
-	if (*node == BERTH_HOST || BERTH_NODE_KIND(*node) == BERTH_KIND_CPU) {
-		*node = BERTH_HOST;
+	if (*node == BERTH_CURRENT_HOST || BERTH_NODE_KIND(*node) == BERTH_KIND_CPU) {
+		*node = BERTH_CURRENT_HOST;
 		return 0;
 	}
 	return berth_node_name(*node, name, sizeof(name));

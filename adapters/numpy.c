@@ -42,7 +42,7 @@ static int handler_pool(const struct handler *handler, struct berth_pool **pool)
 	if (!*pool)
 		return fail(-ENOENT, "the pool of NumPy's handler %s is destroyed; set another",
 			    handler->numpy.name);
-	return pool_serves(*pool, BERTH_HOST);
+	return pool_serves(*pool, BERTH_CURRENT_HOST);
 }
 
 /* NumPy takes NULL for failure whatever the size, so an empty request gets a byte. */
@@ -122,7 +122,7 @@ int berth_numpy_handler(struct berth_pool *pool, void *owner, void **result)
 
 	if (!result)
 		return fail(-EINVAL, "capsule is NULL; pass a place for the result");
-	ret = pool_serves(pool, BERTH_HOST);
+	ret = pool_serves(pool, BERTH_CURRENT_HOST);
 	if (ret)
 		return ret;
 	if (!python.clear_error && !find_python())

@@ -12,7 +12,7 @@ void *berth_onednn_alloc(size_t size, size_t align)
 	struct berth_pool *pool;
 	void *ptr;
 
-	if (berth_current_get(BERTH_HOST, &pool) ||
+	if (berth_current_get(BERTH_CURRENT_HOST, &pool) ||
 	    berth_alloc(pool, max_size(size, 1), align, &ptr))
 		return NULL;
 	return ptr;
@@ -26,7 +26,7 @@ void berth_onednn_free(void *ptr)
 int berth_onednn_clear_cache(void)
 {
 	struct berth_pool *pool;
-	int ret = berth_current_get(BERTH_HOST, &pool);
+	int ret = berth_current_get(BERTH_CURRENT_HOST, &pool);
 
 	return ret ? ret : berth_pool_trim(pool);
 }

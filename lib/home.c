@@ -63,9 +63,12 @@ int home_init(struct home *home, const struct backend *backend, const struct mem
 	struct home described = { .spec = *spec };
 	int ret = backend->describe(spec, &described.traits);
 
-	if (!ret)
-		home_copy(home, &described);
-	return ret;
+	if (ret)
+		return ret;
+	if (!(spec->flags & BERTH_POOL_EXPORTABLE))
+		described.traits.caps &= ~BERTH_CAP_EXPORT;
+	home_copy(home, &described);
+	return 0;
 }
 
 void home_copy(struct home *copy, const struct home *home)

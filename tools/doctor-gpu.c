@@ -77,7 +77,6 @@ static void report_working(struct doctor *doctor, const struct vendor *vendor,
 	free(list);
 }
 
-/* Some back ends give the capability only to a pool that asks for it. */
 static bool can_share(int node)
 {
 	struct berth_pool_opts opts = { .node = node, .flags = BERTH_POOL_EXPORTABLE };

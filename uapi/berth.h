@@ -2,9 +2,9 @@
 /*
  * Berth: GPU and NUMA memory that keeps its address.
  *
- * Calls return 0 or a negative errno and are thread-safe. A failed call
- * changes nothing unless its comment says so, and berth_last_error() explains
- * it. The library never prints, exits or aborts.
+ * Calls are thread-safe. Unless its comment says otherwise, a call returns 0 or
+ * a negative errno, and if it fails changes nothing; berth_last_error() then
+ * explains. The library never prints, exits or aborts.
  *
  * A struct that the caller passes begins with @sz, its size as the caller
  * compiled it. Fields are only ever appended, and zero means the default.
@@ -55,6 +55,9 @@ enum berth_node_kind {
 #define BERTH_CUDA(n) BERTH_NODE(BERTH_KIND_CUDA, n)
 #define BERTH_HIP(n) BERTH_NODE(BERTH_KIND_HIP, n)
 
+/* Not cpu0. In an option it asks for the default, and in an answer it is unknown. */
+#define BERTH_NODE_NONE 0
+
 /* Room for any node's name and its NUL. */
 #define BERTH_NODE_NAME_MAX 16
 
@@ -98,7 +101,7 @@ struct berth_placement;
 struct berth_pool_opts {
 	size_t sz;
 	const char *name;
-	int node; /* 0: the nearest NUMA node with memory */
+	int node; /* BERTH_NODE_NONE: the nearest NUMA node with memory */
 	enum berth_memory memory;
 	uint64_t flags;	       /* BERTH_POOL_* */
 	size_t limit;	       /* most backing to hold; 0: none */
@@ -118,7 +121,7 @@ struct berth_pool_opts {
 #define BERTH_CAP_EVICT (1ULL << 3)
 #define BERTH_CAP_MIGRATE (1ULL << 4)	   /* to another node of its own kind */
 #define BERTH_CAP_MIGRATE_HOST (1ULL << 5) /* between host and GPU */
-#define BERTH_CAP_EXPORT (1ULL << 6)
+#define BERTH_CAP_EXPORT (1ULL << 6)	   /* only with BERTH_POOL_EXPORTABLE */
 #define BERTH_CAP_STREAMS (1ULL << 7)
 #define BERTH_CAP_PREFETCH (1ULL << 8)	  /* prefetch and advice */
 #define BERTH_CAP_VM (1ULL << 9)	  /* explicit virtual memory of this kind */

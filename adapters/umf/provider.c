@@ -58,7 +58,7 @@ static enum provider_result provider_initialize(const void *params, void **handl
 	struct provider *provider;
 	int ret;
 
-	ret = pool ? berth_pool_info(pool, &info) : berth_current_get(BERTH_HOST, &pool);
+	ret = pool ? berth_pool_info(pool, &info) : berth_current_get(BERTH_CURRENT_HOST, &pool);
 	if (ret)
 		return result(ret);
 	provider = malloc(sizeof(*provider));

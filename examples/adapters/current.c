@@ -18,7 +18,7 @@ static void *allocate(size_t size)
 	struct berth_pool *pool;
 	void *ptr;
 
-	check(berth_current_get(BERTH_HOST, &pool));
+	check(berth_current_get(BERTH_CURRENT_HOST, &pool));
 	check(berth_alloc(pool, size, 0, &ptr));
 	return ptr;
 }
@@ -49,13 +49,13 @@ int main(void)
 	struct berth_pool *scratch = create("scratch"), *weights = create("weights");
 	pthread_t worker;
 
-	check(berth_current_set_default(BERTH_HOST, scratch));
-	check(berth_current_push(BERTH_HOST, weights));
+	check(berth_current_set_default(BERTH_CURRENT_HOST, scratch));
+	check(berth_current_push(BERTH_CURRENT_HOST, weights));
 	run_framework("pushed");
 	if (pthread_create(&worker, NULL, run_framework, "another thread"))
 		errx(1, "cannot start a thread");
 	pthread_join(worker, NULL);
-	check(berth_current_pop(BERTH_HOST));
+	check(berth_current_pop(BERTH_CURRENT_HOST));
 	run_framework("popped");
 
 	check(berth_pool_destroy(weights));

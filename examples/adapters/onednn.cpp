@@ -140,7 +140,7 @@ int main(int argc, char **argv)
 	stats.sz = sizeof(stats);
 	try {
 		check(berth_pool_create(&opts, &pool));
-		check(berth_current_set_default(BERTH_HOST, pool));
+		check(berth_current_set_default(BERTH_CURRENT_HOST, pool));
 		double error = run();
 
 		check(berth_onednn_clear_cache());

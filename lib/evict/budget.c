@@ -253,7 +253,7 @@ static int parse_key(int node, enum berth_memory memory, struct budget_key *key)
 	return node_open(node, &backend);
 }
 
-int berth_node_set_limit(int node, enum berth_memory memory, uint64_t limit)
+int berth_node_set_limit(int node, enum berth_memory memory, size_t limit)
 {
 	struct budget_key key;
 	struct budget *budget;

@@ -72,15 +72,15 @@ TEST_F(current, each_device_has_its_own)
 	ASSERT_OK(berth_pool_create(NULL, &host));
 	ASSERT_OK(berth_current_push(self->node, self->a));
 	if (self->node == BERTH_CPU(0)) {
-		ASSERT_EQ(self->a, current(BERTH_HOST));
+		ASSERT_EQ(self->a, current(BERTH_CURRENT_HOST));
 		ASSERT_EQ(self->a, current(other));
 		return;
 	}
-	ASSERT_OK(berth_current_push(BERTH_HOST, host));
+	ASSERT_OK(berth_current_push(BERTH_CURRENT_HOST, host));
 	ASSERT_EQ(self->a, current(self->node));
 	ASSERT_NE(self->a, current(other));
 	ASSERT_OK(berth_current_pop(self->node));
-	ASSERT_EQ(host, current(BERTH_HOST));
+	ASSERT_EQ(host, current(BERTH_CURRENT_HOST));
 	ASSERT_TRUE(is_built_in(current(self->node)));
 }
 
@@ -140,9 +140,10 @@ TEST_F(current, a_pool_that_the_device_cannot_use_is_refused)
 	ASSERT_FAILS(-EINVAL, berth_current_push(3, self->a), "BERTH_CPU(n)");
 	ASSERT_EQ(-ENODEV, berth_current_get(BERTH_CUDA(77), &pool));
 	if (variant->memory == BERTH_MEMORY_DEVICE)
-		ASSERT_FAILS(-EINVAL, berth_current_push(BERTH_HOST, self->a), "CPU cannot reach");
+		ASSERT_FAILS(-EINVAL, berth_current_push(BERTH_CURRENT_HOST, self->a),
+			     "CPU cannot reach");
 	else
-		ASSERT_OK(berth_current_push(BERTH_HOST, self->a));
+		ASSERT_OK(berth_current_push(BERTH_CURRENT_HOST, self->a));
 }
 
 TEST_HARNESS_MAIN

@@ -56,7 +56,7 @@ FIXTURE_SETUP(onednn)
 
 	self->stats.sz = sizeof(self->stats);
 	ASSERT_OK(berth_pool_create(&opts, &self->pool));
-	ASSERT_OK(berth_current_push(BERTH_HOST, self->pool));
+	ASSERT_OK(berth_current_push(BERTH_CURRENT_HOST, self->pool));
 }
 
 FIXTURE_TEARDOWN(onednn)

@@ -41,7 +41,7 @@ FIXTURE_SETUP(opencl)
 	self->gate = clCreateUserEvent(self->context, NULL);
 	ASSERT_NE(NULL, self->gate);
 	ASSERT_OK(berth_pool_create(&opts, &self->pool));
-	ASSERT_OK(berth_current_set_default(BERTH_HOST, self->pool));
+	ASSERT_OK(berth_current_set_default(BERTH_CURRENT_HOST, self->pool));
 }
 
 FIXTURE_TEARDOWN(opencl)

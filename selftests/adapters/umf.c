@@ -142,7 +142,7 @@ TEST(no_parameters_mean_the_current_pool)
 	void *ptr;
 
 	ASSERT_OK(berth_pool_create(NULL, &stack.pool));
-	ASSERT_OK(berth_current_set_default(BERTH_HOST, stack.pool));
+	ASSERT_OK(berth_current_set_default(BERTH_CURRENT_HOST, stack.pool));
 	ASSERT_OK(umfMemoryProviderCreate(berth_umf_provider(), NULL, &stack.provider));
 	ASSERT_OK(umfMemoryProviderGetName(stack.provider, &name));
 	ASSERT_STREQ("berth", name);

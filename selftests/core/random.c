@@ -195,9 +195,8 @@ TEST_F(random, exportable)
 	struct berth_pool *pool;
 	int ret = berth_pool_create(opts, &pool);
 
-	/* Where the driver is too old to export, that refusal is the right outcome. */
 	if (ret == -EOPNOTSUPP)
-		return;
+		SKIP(return, "this memory cannot be exported");
 	ASSERT_OK(ret);
 	ASSERT_OK(berth_pool_destroy(pool));
 	run(_metadata, self, opts, 600);

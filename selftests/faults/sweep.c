@@ -13,15 +13,6 @@
 /* Over a chunk's border, and cheap to check. */
 #define LARGE (2 * MiB + 4099)
 
-static struct berth_pool_opts subject_opts(uint64_t flags)
-{
-	return (struct berth_pool_opts){ .sz = sizeof(struct berth_pool_opts),
-					 .node = subject.node,
-					 .memory = subject.memory,
-					 .flags = flags,
-					 .spill_dir = getenv("BERTH_SPILL_DIR") ?: "/var/tmp" };
-}
-
 static uint64_t caps_of(struct berth_pool *pool)
 {
 	struct berth_pool_info info = { .sz = sizeof(info) };
@@ -38,7 +29,7 @@ static int neighbour(void)
 
 static void start(void)
 {
-	struct berth_pool_opts opts = subject_opts(0);
+	struct berth_pool_opts opts = { sizeof(opts), NULL, subject.node, subject.memory };
 	struct berth_pool *pool;
 	char *ptr, byte = 7;
 
@@ -131,10 +122,7 @@ static void map(void)
 	size_t size = 2 * MiB;
 	char *addr;
 
-	if (!(caps_of(watched_pool(0)) & BERTH_CAP_VM)) {
-		MUST(berth_buffer_create(&opts, size, &buffer) != -EOPNOTSUPP);
-		return;
-	}
+	MUST(node_usable(subject.node));
 	TRY(berth_vm_reserve(subject.node, 2 * size, 0, NULL, (void **)&addr));
 	TRY(berth_buffer_create(&opts, size, &buffer));
 	TRY(berth_vm_map(addr, size, buffer, 0));
@@ -152,16 +140,10 @@ static void map(void)
 
 static void share(void)
 {
-	struct berth_pool_opts opts = subject_opts(BERTH_POOL_EXPORTABLE);
 	struct berth_share shared = { .sz = sizeof(shared) };
-	struct berth_pool *pool;
+	struct berth_pool *pool = watched_pool(BERTH_POOL_EXPORTABLE);
 	void *ptr, *imported;
 
-	if (!(caps_of(watched_pool(0)) & BERTH_CAP_EXPORT) && berth_pool_create(&opts, &pool)) {
-		MUST(berth_pool_create(&opts, &pool) != -EOPNOTSUPP);
-		return;
-	}
-	pool = watched_pool(BERTH_POOL_EXPORTABLE);
 	TRY(berth_alloc(pool, 5000, 0, &ptr));
 	MUST(pattern_write(ptr, 5000, 1));
 	TRY(berth_export(ptr, &shared));

@@ -84,7 +84,7 @@ TEST_F(amd, capabilities_follow_the_version)
 
 	NEW_BLOCK(1, .node = AMD0);
 	ASSERT_OK(berth_pool_info(LAST_POOL, &info));
-	EXPECT_EQ(self->minor >= KFD_MINOR_EXPORT, !!(info.caps & BERTH_CAP_EXPORT));
+	EXPECT_EQ(0, info.caps & BERTH_CAP_EXPORT);
 	EXPECT_EQ(self->minor >= KFD_MINOR_GEM_VA, !!(info.caps & BERTH_CAP_VM));
 	EXPECT_EQ(0, info.caps & BERTH_CAP_READ_ONLY);
 	EXPECT_NE(0, info.caps & BERTH_CAP_EVICT);

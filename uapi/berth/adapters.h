@@ -16,13 +16,13 @@ extern "C" {
 
 /*
  * The current pool, for callbacks that carry no context. Each GPU has its own,
- * and the host has one: BERTH_HOST or any CPU node names it. It is the pool
- * that the thread pushed last, else the process's default, else a pool named
- * "default" that is made on first use. A destroyed pool is passed over.
+ * and the host has one: BERTH_CURRENT_HOST or any CPU node names it. It is the
+ * pool that the thread pushed last, else the process's default, else a pool
+ * named "default" that is made on first use. A destroyed pool is passed over.
  *
  * A GPU's pool must be on that GPU; the host's must have BERTH_CAP_CPU_ACCESS.
  */
-#define BERTH_HOST 0
+#define BERTH_CURRENT_HOST 0
 
 BERTH_API int berth_current_push(int node, struct berth_pool *pool);
 BERTH_API int berth_current_pop(int node);

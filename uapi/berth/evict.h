@@ -43,9 +43,9 @@ struct berth_evict_opts {
 	uint64_t flags;		   /* BERTH_EVICT_* */
 	int priority;		   /* the lowest is evicted first, then the longest unpinned */
 	enum berth_tier auto_tier; /* of automatic evictions */
-	int backup_node;	   /* 0: the NUMA node nearest the pool */
+	int backup_node;	   /* BERTH_NODE_NONE: the NUMA node nearest the pool */
 	uint32_t reserved;
-	uint64_t ram_limit; /* most RAM for the backup; 0: by what machine and cgroup have free */
+	size_t ram_limit; /* most RAM for the backup; 0: by what machine and cgroup have free */
 	/* Finishes the caller's work before an eviction or migration. A negative errno refuses it. */
 	int (*quiesce)(struct berth_pool *pool, void *data);
 	/* The pages are about to change, by eviction or migration: end registrations of them. */
@@ -98,11 +98,11 @@ BERTH_API int berth_pool_evict_info(struct berth_pool *pool, struct berth_evict_
  * memory; 0: no limit. Backups in RAM count on their NUMA node. What is held
  * already stays.
  */
-BERTH_API int berth_node_set_limit(int node, enum berth_memory memory, uint64_t limit);
+BERTH_API int berth_node_set_limit(int node, enum berth_memory memory, size_t limit);
 
 struct berth_usage_info {
 	size_t sz;
-	uint64_t limit;
+	size_t limit;
 	uint64_t held_bytes;
 	uint64_t peak_held;
 	uint64_t backup_bytes; /* the part of @held_bytes that is backups */
@@ -116,7 +116,7 @@ struct berth_job;
 BERTH_API int berth_pool_evict_start(struct berth_pool *pool, enum berth_tier tier,
 				     struct berth_job **job);
 BERTH_API int berth_pool_restore_start(struct berth_pool *pool, struct berth_job **job);
-/* A descriptor that polls as readable once the job has ended. berth_job_wait() closes it. */
+/* Returns a descriptor that is readable once the job has ended. berth_job_wait() closes it. */
 BERTH_API int berth_job_fd(struct berth_job *job);
 /* In bytes. @total is 0 until it is known. */
 BERTH_API int berth_job_progress(struct berth_job *job, uint64_t *done, uint64_t *total);

@@ -42,7 +42,7 @@ struct berth_placement {
 /* How much of a range is on one node, in pages of one size. */
 struct berth_pages_info {
 	size_t sz;
-	int node; /* 0: not in memory, or the kernel will not tell */
+	int node; /* BERTH_NODE_NONE: not in memory, or the kernel will not tell */
 	uint32_t reserved;
 	size_t page_size; /* 0: not in memory */
 	uint64_t bytes;
@@ -51,8 +51,8 @@ struct berth_pages_info {
 /*
  * Where the pages of any mapped range are now; it faults none in. Set the first
  * entry's @sz, and *@count to the room in @entries. *@count becomes the number
- * in the answer, also with -ERANGE. Entries go by node, with node 0 last, then
- * by falling page size, and their bytes add up to @size.
+ * in the answer, also with -ERANGE. Entries go by node, BERTH_NODE_NONE last,
+ * then by falling page size, and their bytes add up to @size.
  */
 BERTH_API int berth_where(const void *addr, size_t size, struct berth_pages_info *entries,
 			  size_t *count);

@@ -9,7 +9,7 @@
 extern "C" {
 #endif
 
-/* A number that the machine does not tell. An unknown node is 0, an unknown string NULL. */
+/* A number that the machine does not tell. An unknown string is NULL. */
 #define BERTH_UNKNOWN UINT64_MAX
 
 /* A snapshot. Strings in its answers live until it is closed. */
@@ -123,7 +123,7 @@ BERTH_API const char *berth_topology_note(const struct berth_topology *topology,
 
 /*
  * The CPU node nearest @node that has memory which the cpuset allows. For
- * node 0, and for a GPU whose place is unknown, nearest the calling thread.
+ * BERTH_NODE_NONE, or a GPU whose place is unknown, nearest the calling thread.
  */
 BERTH_API int berth_node_near(int node, int *numa_node);
 /* An estimate, which others may spoil at once. Either pointer may be NULL. */

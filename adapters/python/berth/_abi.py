@@ -127,7 +127,7 @@ class EvictOpts(Sized):
         ("auto_tier", c_uint),
         ("backup_node", c_int),
         ("reserved", c_uint32),
-        ("ram_limit", c_uint64),
+        ("ram_limit", c_size_t),
     )
 
 
@@ -141,7 +141,7 @@ class EvictInfo(Sized):
 
 
 class UsageInfo(Sized):
-    _fields_ = _fields(("limit held_bytes peak_held backup_bytes", c_uint64))
+    _fields_ = _fields(("limit", c_size_t), ("held_bytes peak_held backup_bytes", c_uint64))
 
 
 class NodeInfo(Sized):
@@ -186,7 +186,7 @@ CALLS = {
     "nodes_parse": "ispp",
     "node_near": "iip",
     "node_available": "iipp",
-    "node_set_limit": "iiiq",
+    "node_set_limit": "iiiz",
     "node_usage": "iiip",
     "pool_create": "ipp",
     "pool_destroy": "ip",

@@ -168,6 +168,98 @@ TEST_F(evict, a_pool_can_be_destroyed_while_another_wants_its_room)
 	ASSERT_EQ(NULL, failure) TH_LOG("%s", (char *)failure);
 }
 
+/* A thread that keeps using its own blocks of a pool that another keeps changing. */
+struct user {
+	pthread_t thread;
+	struct berth_pool *pool;
+	int peer;
+	uint64_t random;
+	bool *stop;
+	char failure[1024];
+};
+
+#define UNTIL_RESIDENT(call)                      \
+	({                                        \
+		int result;                       \
+		while ((result = call) == -EBUSY) \
+			usleep(100);              \
+		result;                           \
+	})
+
+static int finished(void *data)
+{
+	return 1;
+}
+
+static int live_one_life(struct user *user)
+{
+	struct berth_fence fence = { sizeof(fence), NULL, finished, finished };
+	uint64_t seed = next_random(&user->random);
+	size_t size = 1 + seed % (seed & 1 ? 4 * KiB : 200 * KiB);
+	void *block;
+	int ret = UNTIL_RESIDENT(berth_calloc(user->pool, 1, size, 0, &block));
+
+	ret = ret ?: UNTIL_RESIDENT(bytes_check(block, size, 0));
+	ret = ret ?: UNTIL_RESIDENT(pattern_write(block, size, seed));
+	if (!ret && seed & 2)
+		ret = UNTIL_RESIDENT(
+			berth_make_resident(block, &user->peer, 1, BERTH_ACCESS_READ_WRITE));
+	ret = ret ?: UNTIL_RESIDENT(berth_realloc(NULL, 2 * size, 0, &block));
+	ret = ret ?: UNTIL_RESIDENT(pattern_check(block, size, seed));
+	return ret ?: seed & 4 ? berth_free_after(block, &fence) : berth_free(block);
+}
+
+static void *use_until_stopped(void *data)
+{
+	struct user *user = data;
+	int ret = 0;
+
+	while (!ret && !load_relaxed(user->stop))
+		ret = live_one_life(user);
+	if (ret)
+		snprintf(user->failure, sizeof(user->failure), "%d: %s", ret, berth_last_error());
+	return NULL;
+}
+
+static void change_under_users(struct __test_metadata *_metadata, struct tenant *tenant, int node,
+			       int peer)
+{
+	struct user users[THREADS];
+	bool stop = false;
+	int ret = 0;
+
+	ASSERT_OK(tenant_add(tenant, 1, SIZE));
+	for (int i = 0; i < THREADS; i++) {
+		users[i] = (struct user){
+			.pool = tenant->pool, .peer = peer, .random = i, .stop = &stop
+		};
+		ASSERT_EQ(0, pthread_create(&users[i].thread, NULL, use_until_stopped, &users[i]));
+	}
+	for (int turn = 0; !ret && turn < TURNS / 3; turn++) {
+		ret = berth_pool_migrate(tenant->pool, turn % 2 ? node : peer);
+		ret = ret == -EOPNOTSUPP ? 0 : ret;
+		usleep(500);
+		ret = ret ?: tenant_cycle(tenant, turn % 4 ? BERTH_TIER_HOST : BERTH_TIER_DISK);
+		ret = ret ?: berth_pool_trim(tenant->pool);
+	}
+	EXPECT_OK(ret);
+	store_relaxed(&stop, true);
+	for (int i = 0; i < THREADS; i++) {
+		pthread_join(users[i].thread, NULL);
+		EXPECT_STREQ("", users[i].failure);
+	}
+	EXPECT_EQ(SIZE, pool_stats(tenant->pool).live_bytes);
+}
+
+TEST_F(evict, blocks_come_and_go_while_their_pool_sleeps_and_moves)
+{
+	int peer = find_peer(variant->node, variant->memory) ?: variant->node;
+
+	ADD_POOL(0, .flags = BERTH_POOL_DEDICATED);
+	change_under_users(_metadata, &self->weights, variant->node, peer);
+	change_under_users(_metadata, &self->others[0], variant->node, peer);
+}
+
 /* Large enough for helper threads to fault pages in, with threads for the disk as well. */
 TEST_F(evict, the_librarys_own_threads_keep_in_step)
 {

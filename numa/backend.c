@@ -40,7 +40,7 @@ static int host_available(int node, uint64_t *free_bytes, uint64_t *total_bytes)
 
 static int host_describe(const struct memory_spec *spec, struct memory_traits *traits)
 {
-	size_t huge_size = spec->placement ? placement_huge_size(spec->placement) : 0;
+	size_t huge_size = placement_huge_size(spec->placement);
 
 	if (spec->flags & BERTH_POOL_CONTIGUOUS)
 		return fail(

@@ -58,13 +58,6 @@ int placement_refused(struct placement *placement, const char *call, int err);
 int placement_fall_short(struct placement *placement, enum shortfall shortfall);
 
 /* The size of its explicit huge pages, or 0. */
-static inline size_t placement_huge_size(const struct placement *placement)
-{
-	if (placement->pages == BERTH_PAGES_1G)
-		return GiB;
-	return placement->pages == BERTH_PAGES_2M ? 2 * MiB : 0;
-}
-
 /* pages.c */
 
 /* A writable mapping. */

@@ -395,6 +395,15 @@ int placement_node(const struct placement *placement)
 	return BERTH_CPU(placement->shares[0].id);
 }
 
+size_t placement_huge_size(const struct placement *placement)
+{
+	if (!placement)
+		return 0;
+	if (placement->pages == BERTH_PAGES_1G)
+		return GiB;
+	return placement->pages == BERTH_PAGES_2M ? 2 * MiB : 0;
+}
+
 bool placement_is_plain(const struct placement *placement)
 {
 	return placement->share_count == 1 && placement->pages == BERTH_PAGES_TRANSPARENT;

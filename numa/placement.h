@@ -24,6 +24,8 @@ void placement_put(struct placement *placement); /* NULL is fine */
 
 /* The first NUMA node that it names, as BERTH_CPU(n). */
 int placement_node(const struct placement *placement);
+/* Of the explicit huge pages that it asks for, or 0. NULL is fine. */
+size_t placement_huge_size(const struct placement *placement);
 /* Whether that node is all there is to it, so that a driver could do the placing. */
 bool placement_is_plain(const struct placement *placement);
 

@@ -39,13 +39,28 @@ static uint64_t saved_bytes(const struct backup *backup)
 	return info.ram_bytes + info.disk_bytes;
 }
 
+/* Explicit huge pages come from the kernel's reserve, and what replaces them is checked then. */
+static uint64_t ordinary_host_bytes(struct berth_pool *pool)
+{
+	const struct chunk *chunk;
+	uint64_t bytes = 0;
+
+	list_for_each_entry(chunk, &pool->chunks, link)
+		if (chunk->home.traits.counts_as_host &&
+		    !placement_huge_size(chunk->home.spec.placement))
+			bytes += chunk->map.size;
+	return bytes;
+}
+
 /* Host pages are never refused: the kernel kills whoever touches too many. */
 static int check_host_room(struct turn *turn)
 {
-	uint64_t needed = saved_bytes(turn->state->backup), room;
+	uint64_t needed =
+		min_size(saved_bytes(turn->state->backup), ordinary_host_bytes(turn->pool));
+	uint64_t room;
 	struct sysinfo system;
 
-	if (!turn->pool->home.traits.counts_as_host || needed < CHUNK_STEP)
+	if (needed < CHUNK_STEP)
 		return 0;
 	room = host_room();
 	if (needed <= room || sysinfo(&system) ||

@@ -17,6 +17,7 @@ struct rank {
 struct survey {
 	struct berth_pool *needy;
 	struct budget_key key;
+	size_t huge_size;  /* if only pages of this size will do */
 	struct rank after; /* those up to here have been tried */
 
 	uint64_t evictable; /* bytes, over all candidates and those that are leaving */
@@ -108,10 +109,22 @@ static bool is_leaving(struct berth_pool *pool)
 	       pool->state != POOL_FORKED;
 }
 
+static bool has_pages_of(struct berth_pool *pool, size_t huge_size)
+{
+	const struct chunk *chunk;
+
+	list_for_each_entry(chunk, &pool->chunks, link)
+		if (placement_huge_size(chunk->home.spec.placement) == huge_size)
+			return true;
+	return false;
+}
+
 static bool consider(struct survey *survey, struct berth_pool *pool, uint64_t id)
 {
 	struct rank rank;
 
+	if (survey->huge_size && !has_pages_of(pool, survey->huge_size))
+		return false;
 	/* From a callback, waiting could be for a thread that waits for this one. */
 	if (is_leaving(pool) && !in_evict_callback()) {
 		survey->leaving_id = id;
@@ -210,15 +223,28 @@ static bool room_came_back(void)
 	return seen != evictions_seen;
 }
 
+/* Unless a limit may have refused it, a strict pool of huge pages is short of just those. */
+static size_t huge_size_needed(struct berth_pool *pool, struct budget_key key)
+{
+	size_t size = 0;
+
+	pool_lock(pool);
+	if (pool->home.spec.flags & BERTH_POOL_STRICT &&
+	    budget_key_equal(key, budget_key_of(&pool->home)) && budget_room(key, 0) == UINT64_MAX)
+		size = placement_huge_size(pool->home.spec.placement);
+	pool_unlock(pool);
+	return size;
+}
+
 bool evict_find_room(struct berth_pool *pool, struct budget_key key, uint64_t needed)
 {
-	struct survey survey = { pool, key };
+	struct survey survey = { pool, key, huge_size_needed(pool, key) };
 	bool came_back = false;
 
 	if (visit_others(&survey, trim_pool))
 		return true;
 	for (int looks = 0; looks < LOOKS_MAX;
-	     survey = (struct survey){ pool, key, survey.after }) {
+	     survey = (struct survey){ pool, key, survey.huge_size, survey.after }) {
 		uint64_t unpins_before = load_relaxed(&unpins);
 
 		visit_others(&survey, consider);

@@ -75,4 +75,33 @@ TEST_F(cgroup, auto_takes_half_of_what_is_left)
 	ASSERT_OK(tenant_check(&self->tenant));
 }
 
+static bool has_memory_of_its_own(int gpu)
+{
+	struct berth_node_info info = { .sz = sizeof(info) };
+	struct berth_topology *topology;
+	bool own;
+
+	if (berth_topology_open(NULL, &topology))
+		abort();
+	own = !berth_topology_find(topology, gpu, &info) && !(info.flags & BERTH_NODE_APU);
+	berth_topology_close(topology);
+	return own;
+}
+
+TEST_F(cgroup, blocks_that_moved_to_a_gpu_need_no_ram_to_come_back)
+{
+	struct berth_pool_opts opts = { .sz = sizeof(opts), .flags = BERTH_POOL_DEDICATED };
+	struct tenant *tenant = &self->tenant;
+
+	if (!has_memory_of_its_own(BERTH_AMD(0)))
+		SKIP(return, "no AMD GPU has memory of its own");
+	ASSERT_OK(tenant_destroy(tenant));
+	*tenant = (struct tenant){ 0 };
+	ASSERT_OK(berth_pool_create(&opts, &tenant->pool));
+	ASSERT_OK(tenant_add(tenant, 3, 4 * MiB));
+	for (size_t i = 0; i < tenant->count; i++)
+		ASSERT_OK(berth_migrate(tenant->blocks[i], BERTH_AMD(0)));
+	ASSERT_OK(tenant_cycle(tenant, BERTH_TIER_DISK));
+}
+
 TEST_HARNESS_MAIN

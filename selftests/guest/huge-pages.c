@@ -52,6 +52,44 @@ TEST_F(huge, are_taken_at_the_call_and_kept_across_eviction)
 	ASSERT_TRUE(placed_intact(block));
 }
 
+/* As on a machine that has set most of its RAM aside for them. */
+TEST_F(huge, come_back_from_disk_with_little_other_memory)
+{
+	struct placed *block = &self->block;
+
+	ASSERT_EQ(0, cgroup_enter("memory.max", "max"));
+	ASSERT_OK(placed_alloc(block, BERTH_CPU(0), variant->flags,
+			       PLACEMENT(.pages = BERTH_PAGES_2M), SIZE));
+	placed_touch(block);
+	ASSERT_OK(berth_pool_evict(block->pool, BERTH_TIER_DISK));
+	ASSERT_EQ(0, cgroup_enter("memory.max", "16M"));
+
+	/* Other pages in their place would not fit. */
+	ASSERT_EQ(0, huge_pages_set(0, 0));
+	ASSERT_FAILS(-ENOMEM, berth_pool_restore(block->pool), "cgroup");
+	ASSERT_EQ(0, huge_pages_set(0, HUGE_COUNT));
+	ASSERT_OK(berth_pool_restore(block->pool));
+	ASSERT_TRUE(placed_intact(block));
+}
+
+TEST_F(huge, only_a_pool_that_has_some_is_evicted_for_them)
+{
+	struct berth_evict_opts opts = { .sz = sizeof(opts),
+					 .flags = BERTH_EVICT_AUTO,
+					 .auto_tier = BERTH_TIER_DISCARD };
+	const struct berth_placement *huge = PLACEMENT(.pages = BERTH_PAGES_2M);
+	struct berth_evict_info info = { .sz = sizeof(info) };
+	struct placed plain, rival;
+
+	ASSERT_OK(placed_alloc(&plain, BERTH_CPU(0), 0, NULL, SIZE));
+	ASSERT_OK(berth_pool_set_evict_opts(plain.pool, &opts));
+	ASSERT_OK(placed_alloc(&rival, BERTH_CPU(0), STRICT, huge, SIZE));
+	ASSERT_OK(berth_pool_set_evict_opts(rival.pool, &opts));
+	ASSERT_OK(placed_alloc(&self->block, BERTH_CPU(0), STRICT, huge, SIZE));
+	ASSERT_OK(berth_pool_evict_info(plain.pool, &info));
+	ASSERT_EQ(0, info.evictions);
+}
+
 TEST_F(huge, on_another_node_fail_strict_and_are_reported_otherwise)
 {
 	const struct berth_placement *preferred =

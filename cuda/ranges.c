@@ -127,6 +127,8 @@ int gpu_reserve(struct vendor *vendor, const struct memory_spec *spec, size_t si
 	align = max_size(align, CHUNK_STEP);
 	if (device_ptr(hint) & (align - 1))
 		hint = NULL;
+	/* The driver must not get addresses at which it still has a registration. */
+	leftovers_retry();
 	ret = scope_enter(&scope, gpu);
 	if (!ret) {
 		ret = range_open(&scope, range, align, hint);

@@ -153,6 +153,9 @@ static size_t largest_chunk(const struct berth_pool *pool)
 {
 	size_t share = min_size(max_size(pool->held / CHUNK_SHARE, 16 * MiB), 256 * MiB);
 
+	/* Whatever a live block leaves unused of its chunks counts against a limit. */
+	if (pool->limit)
+		share = min_size(share, max_size(pool->limit / CHUNK_SHARE, 1));
 	return align_up(pool->chunk_size ? pool->chunk_size : share, pool->step);
 }
 

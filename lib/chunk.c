@@ -32,6 +32,11 @@ int chunk_unmap(struct chunk *chunk)
 
 	if (!chunk->mapped)
 		return 0;
+	if (chunk->pool->broken)
+		return fail(
+			-EIO,
+			"a device may still write to the %s at %p, so they stay; restart the process",
+			size_text(chunk->map.size).s, chunk->map.addr);
 	ret = chunk_unpin(chunk);
 	if (ret)
 		return ret;

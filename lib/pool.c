@@ -262,8 +262,8 @@ int berth_pool_destroy(struct berth_pool *pool)
 	pool_lock(pool);
 	ret = heap_trim(pool);
 	if (ret)
-		error_prefix("pool \"%s\" is empty, but the driver kept %s of it; destroy it again",
-			     pool->name, size_text(pool->held).s);
+		error_prefix("pool \"%s\" is empty, but the driver kept %s of it%s", pool->name,
+			     size_text(pool->held).s, pool->broken ? "" : "; destroy it again");
 	pool_end_change(pool, ret ? POOL_RESIDENT : POOL_DEAD);
 	pool_unlock(pool);
 	error_save(&cause);
@@ -315,20 +315,36 @@ int berth_pool_trim(struct berth_pool *pool)
 	return ret;
 }
 
+/* What it holds, or if it is evicted, would hold once restored. */
+static size_t backing_needed(struct berth_pool *pool)
+{
+	size_t bytes = pool->held;
+	struct chunk *chunk;
+
+	list_for_each_entry(chunk, &pool->chunks, link)
+		bytes += chunk->map.buffer ? 0 : chunk->map.size;
+	return bytes;
+}
+
 int berth_pool_set_limit(struct berth_pool *pool, size_t limit)
 {
 	int ret = enter_drained(pool);
+	size_t needed;
 
 	if (ret)
 		return ret;
-	if (limit && pool->held > limit) {
+	if (limit && pool->held > limit)
 		backing_retry(pool);
-		ret = pool->held > limit ? heap_release_idle(pool, pool->held - limit) : 0;
+	needed = backing_needed(pool);
+	if (limit && needed > limit) {
+		ret = heap_release_idle(pool,
+					pool->state == POOL_EVICTED ? SIZE_MAX : needed - limit);
+		needed = backing_needed(pool);
 	}
-	if (!ret && limit && pool->held > limit)
+	if (!ret && limit && needed > limit)
 		ret = fail(-EBUSY,
 			   "pool \"%s\" needs %s for its blocks, more than %s; free some first",
-			   pool->name, size_text(pool->held).s, size_text(limit).s);
+			   pool->name, size_text(needed).s, size_text(limit).s);
 	if (!ret)
 		pool->limit = limit;
 	pool_unlock(pool);

@@ -62,7 +62,7 @@ TEST_F(evict, host_and_device_have_limits_of_their_own)
 	ASSERT_EQ(0, node_usage(variant->node, other).held_bytes);
 }
 
-TEST_F(evict, a_pools_own_limit_evicts_nobody_and_binds_restore)
+TEST_F(evict, a_pools_own_limit_evicts_nobody_and_never_blocks_restore)
 {
 	void *block;
 
@@ -71,11 +71,11 @@ TEST_F(evict, a_pools_own_limit_evicts_nobody_and_binds_restore)
 	ASSERT_OK(tenant_add(&self->weights, 2, 2 * MiB));
 	ASSERT_FAILS(-ENOMEM, berth_alloc(self->pool, MiB, 0, &block), "4 MiB of its limit of 4");
 	ASSERT_OK(berth_pool_evict(self->pool, BERTH_TIER_HOST));
-	ASSERT_OK(berth_pool_set_limit(self->pool, 2 * MiB));
-	ASSERT_FAILS(-ENOMEM, berth_pool_restore(self->pool), "limit of 2 MiB");
-	ASSERT_EQ(0, evicted_set(self));
+	ASSERT_FAILS(-EBUSY, berth_pool_set_limit(self->pool, 2 * MiB), "needs 4 MiB");
 	ASSERT_OK(tenant_free(&self->weights, 1));
+	ASSERT_OK(berth_pool_set_limit(self->pool, 2 * MiB));
 	ASSERT_RESTORES(&self->weights);
+	ASSERT_EQ(0, evicted_set(self));
 }
 
 TEST_F(evict, backups_count_on_their_numa_node)

@@ -247,10 +247,10 @@ TEST_F(move, no_byte_is_lost_to_a_failing_driver)
 			model->fail(0, false);
 		if (!ret || !berth_pool_trim(self->pools[0]))
 			continue;
-		/* A copy that cannot be waited for may still run, so its staging is never freed. */
+		/* A copy that cannot be waited for may still run, so its memory is never freed. */
 		if (strstr(berth_last_error(), "restart the process")) {
 			model->allow_leaks();
-			ASSERT_OK(berth_pool_destroy(self->pools[0]));
+			ASSERT_FAILS(-EIO, berth_pool_destroy(self->pools[0]), "may still write");
 			ASSERT_OK(make_pool(self, variant, 0));
 			continue;
 		}

@@ -111,8 +111,13 @@ def measure_all(rows: list[Row], rounds: int) -> Results:
     return results
 
 
-def median(results: Results, run: Run, key: str = "ns") -> float:
+def median(results: Results, run: Run, key: str) -> float:
     return statistics.median(figures[key] for figures in results[run])
+
+
+def fastest(results: Results, run: Run) -> float:
+    """A shared machine only ever adds time, and may do so to a whole process."""
+    return min(figures["ns"] for figures in results[run])
 
 
 def short(number: float) -> str:
@@ -139,15 +144,15 @@ def remarks(row: Row, results: Results) -> str:
 
 
 def describe(row: Row, results: Results) -> list[str]:
-    cells = [row.work, short(median(results, row.ours)), row.peer_name]
+    cells = [row.work, short(fastest(results, row.ours)), row.peer_name]
     if row.peer not in results:
         return [*cells, "", "", "", "", "not installed"]
     ratios = [peer["ns"] / ours["ns"] for ours, peer in zip(results[row.ours], results[row.peer])]
-    ratio = statistics.median(ratios)
+    ratio = fastest(results, row.peer) / fastest(results, row.ours)
     verdict = f"{row.target:.3g}, {'met' if ratio >= row.target else 'MISSED'}"
     return [
         *cells,
-        short(median(results, row.peer)),
+        short(fastest(results, row.peer)),
         short(ratio),
         f"{short(min(ratios))} to {short(max(ratios))}",
         verdict if row.target else "",
@@ -157,7 +162,7 @@ def describe(row: Row, results: Results) -> list[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=10)
     parser.add_argument("pattern", nargs="?", default="", help="only the work that matches this")
     arguments = parser.parse_args()
     rows = [row for row in plan() if re.search(arguments.pattern, row.work)]
@@ -170,7 +175,10 @@ def main() -> None:
     widths = [max(map(len, column)) for column in zip(*table)]
     for cells in table:
         print("  ".join(cell.ljust(width) for cell, width in zip(cells, widths)).rstrip())
-    print(f"\nMedians of {arguments.rounds} rounds. A ratio is the other's time over Berth's.")
+    print(
+        f"\nTimes are the best of {arguments.rounds} rounds, and a ratio is the other's over Berth's."
+    )
+    print("The spread is that of the ratios within single rounds.")
     print("VRAM and pinned memory are the KFD model's, so their times are the library's alone.")
     print(f"ROCr is {'6.3.3' if NEWER_ROCR.is_dir() else 'the one that the system has'}.")
 

@@ -14,6 +14,7 @@ reports_a_ratio_for() {
 
 check "pairs" reports_a_ratio_for '^pair, 256 B' rocr mimalloc jemalloc memkind
 check "churn" reports_a_ratio_for '^churn, host' mimalloc
+check "placement" reports_a_ratio_for '^placing' libnuma
 check "threads and scale" reports_a_ratio_for 'thread|replacing' 'one thread' 'of 10\^5'
 if [ -x "$BERTH_BUILD/selftests/bench/with-umf" ]; then
 	check "query" reports_a_ratio_for '^query' rocr 'umf proxy'

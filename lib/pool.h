@@ -60,10 +60,10 @@ struct berth_pool {
 	int *peers;
 	size_t peer_count;
 	size_t limit;
-	size_t step; /* of chunks: 2 MiB, or the granule if that is larger */
+	size_t step;	   /* of chunks: 2 MiB, or the granule if that is larger */
 	size_t chunk_size; /* the caller's; 0: by the pool's size */
-	bool islands; /* no block may cross a chunk's border */
-	bool cached;  /* threads may keep blocks */
+	bool islands;	   /* no block may cross a chunk's border */
+	bool cached;	   /* threads may keep blocks */
 
 	pthread_t changer;
 	unsigned int users; /* pool_hold() */

@@ -175,9 +175,7 @@ def main() -> None:
     widths = [max(map(len, column)) for column in zip(*table)]
     for cells in table:
         print("  ".join(cell.ljust(width) for cell, width in zip(cells, widths)).rstrip())
-    print(
-        f"\nTimes are the best of {arguments.rounds} rounds, and a ratio is the other's over Berth's."
-    )
+    print(f"\nThe best of {arguments.rounds} rounds. A ratio is the other's time over Berth's.")
     print("The spread is that of the ratios within single rounds.")
     print("VRAM and pinned memory are the KFD model's, so their times are the library's alone.")
     print(f"ROCr is {'6.3.3' if NEWER_ROCR.is_dir() else 'the one that the system has'}.")

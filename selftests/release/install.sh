@@ -38,6 +38,8 @@ from_clone() {
 	fresh_make -C clone CFLAGS=-O0 install DESTDIR="$scratch/staged" PREFIX="$scratch/cloned" \
 		LIBDIR="$scratch/cloned/lib64"
 	same "" "$(git -C clone status --short)"
+	# Only the selftests may need the kernel's source.
+	[ ! -e clone/build/kselftest ]
 	mv "staged$scratch/cloned" cloned
 	rm -rf clone
 	works "$scratch/cloned" "$scratch/cloned/lib64"

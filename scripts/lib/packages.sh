@@ -2,6 +2,8 @@
 # shellcheck shell=bash
 # Sourced: installs what a list of Debian packages names and the machine lacks.
 
+export BERTH_CLIENTS=${BERTH_CLIENTS:-${XDG_CACHE_HOME:-$HOME/.cache}/berth/clients}
+
 # Prints the packages in the given files. "a|b" means the first that the distribution has.
 listed_packages() {
 	sed 's/#.*//' "$@" | tr -s '[:space:]' '\n' | sed '/^$/d' | sort -u
@@ -66,7 +68,6 @@ install_test_packages() {
 install_clients() {
 	local name specs
 
-	export BERTH_CLIENTS=${BERTH_CLIENTS:-${XDG_CACHE_HOME:-$HOME/.cache}/berth/clients}
 	if ! command -v micromamba >/dev/null; then
 		echo "No micromamba: what needs a program from conda-forge will be skipped." >&2
 		return

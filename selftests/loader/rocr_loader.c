@@ -98,6 +98,8 @@ static void compare_image(const char *code_object, const char *path, uint64_t ou
 			errx(1, "the images differ at offset %#zx", i * 8);
 	}
 	printf("%zu bytes agree, with %zu relocations\n", our_size, relocated);
+	free(theirs);
+	free(ours);
 }
 
 static bool rocr_knows_the_processor(const char *name)

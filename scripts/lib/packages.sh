@@ -66,7 +66,7 @@ install_test_packages() {
 # install_clients FILE...: optional third-party programs from conda-forge. Each line is
 # "NAME SPEC...", and goes to $BERTH_CLIENTS/NAME. Their tests skip without them.
 install_clients() {
-	local name specs
+	local name specs words
 
 	if ! command -v micromamba >/dev/null; then
 		echo "No micromamba: what needs a program from conda-forge will be skipped." >&2
@@ -76,9 +76,9 @@ install_clients() {
 		[ "$(cat "$BERTH_CLIENTS/$name/.specs" 2>/dev/null)" = "$specs" ] && continue
 		echo "Installing $specs from conda-forge"
 		rm -rf "${BERTH_CLIENTS:?}/$name"
-		# shellcheck disable=SC2086 # several specs
+		read -ra words <<<"$specs"
 		if micromamba create -y -q -p "$BERTH_CLIENTS/$name" --override-channels \
-			-c conda-forge $specs </dev/null >/dev/null; then
+			-c conda-forge "${words[@]}" </dev/null >/dev/null; then
 			echo "$specs" >"$BERTH_CLIENTS/$name/.specs"
 		else
 			echo "That failed; what needs it will be skipped." >&2

@@ -221,8 +221,10 @@ static int describe_host(struct gpu *gpu, const struct memory_spec *spec,
 	/* For a new pool the host's own pages will do, whatever the driver's reason. */
 	if (works < 0 && node_is_cpu(spec->node))
 		return works;
-	if (works <= 0)
+	if (works <= 0) {
+		traits->passing_error = works;
 		return describe_host_pages(gpu, spec, traits);
+	}
 	traits->caps = VMM_CAPS | CPU_CAPS | BERTH_CAP_MIGRATE | BERTH_CAP_MIGRATE_HOST;
 	if (spec->flags & BERTH_POOL_EXPORTABLE)
 		traits->caps |= BERTH_CAP_EXPORT;

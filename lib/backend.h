@@ -46,6 +46,7 @@ struct memory_traits {
 	bool zeroed;	     /* a new buffer reads as zeros */
 	bool whole_blocks;   /* a block must lie inside one buffer */
 	bool counts_as_host; /* for budgets */
+	int passing_error;   /* which made it host pages this time, with the last error set; or 0 */
 };
 
 /* Physical memory. A back end embeds this in a struct of its own. */

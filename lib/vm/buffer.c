@@ -41,6 +41,8 @@ static int check_home(const struct home *home)
 		return fail(-EOPNOTSUPP,
 			    "shared memory on %s exists only at its address; take it from a pool",
 			    node_text(node).s);
+	if (home->traits.passing_error)
+		return home->traits.passing_error;
 	if (home->traits.backend != backend_of_kind(BERTH_NODE_KIND(node)))
 		return fail(
 			-EOPNOTSUPP,

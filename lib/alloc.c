@@ -14,8 +14,8 @@ static inline int hand_out(struct cache *cache, void *block, size_t size, void *
 	cache->live = live;
 	if (unlikely(live > cache->peak))
 		cache->peak = live;
-	cache_leave(cache);
 	annotate_usable((uintptr_t)block, size);
+	cache_leave(cache);
 	*ptr = block;
 	return 0;
 }

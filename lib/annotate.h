@@ -51,4 +51,12 @@ static inline void annotate_unusable(uintptr_t addr, size_t size)
 		checker_close((void *)addr, size);
 }
 
+/* Locked. A change copies whole runs, padding and all, so this opens every chunk. */
+void annotate_change_begins(struct berth_pool *pool);
+/*
+ * Locked, with the caches empty: closes what no block uses. It never closes a
+ * block, even briefly, as threads go on using pages that migrate in place.
+ */
+void annotate_change_ends(struct berth_pool *pool);
+
 #endif

@@ -58,7 +58,7 @@ void block_release(struct block *block)
 		note_free(pool, note);
 	}
 	if (pool->state == POOL_RESIDENT)
-		annotate_unusable(block->addr, block->size);
+		annotate_unusable(block->addr, block_capacity(block));
 	if (!block->extent) {
 		slab_give(pool, (void *)block->addr);
 		return;

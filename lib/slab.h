@@ -82,6 +82,12 @@ static inline size_t slab_slot(const struct slab *slab, size_t offset)
 	return offset * slab->reciprocal >> RECIPROCAL_SHIFT;
 }
 
+/* Under the pool's lock. A slot that is cached or behind a fence is not free. */
+static inline bool slab_slot_is_free(const struct slab *slab, size_t index)
+{
+	return slab->free_map[index / 64] >> index % 64 & 1;
+}
+
 size_t class_size(unsigned int size_class);
 
 /* The calls below need the pool's lock. */

@@ -116,26 +116,6 @@ int pool_hold_two(struct berth_pool *a, struct berth_pool *b)
 	}
 }
 
-static int open_block(void *unused __maybe_unused, uintptr_t addr, size_t size)
-{
-	annotate_usable(addr, size);
-	return 0;
-}
-
-/* A change copies whole runs, padding and all. */
-static void annotate_change(struct berth_pool *pool, bool changing)
-{
-	struct chunk *chunk;
-
-	if (!ANNOTATED)
-		return;
-	list_for_each_entry(chunk, &pool->chunks, link)
-		(changing ? annotate_usable : annotate_unusable)(chunk_start(chunk),
-								 chunk->map.size);
-	if (!changing)
-		pool_walk_live(pool, open_block, NULL);
-}
-
 static int begin(struct berth_pool *pool, enum pool_state change, bool to_destroy)
 {
 	enum pool_state was;
@@ -152,7 +132,7 @@ static int begin(struct berth_pool *pool, enum pool_state change, bool to_destro
 	caches_drain(pool);
 	while (pool->users)
 		pthread_cond_wait(&pool->changed, &pool->lock);
-	annotate_change(pool, true);
+	annotate_change_begins(pool);
 	return was;
 }
 
@@ -183,7 +163,7 @@ void pool_end_change(struct berth_pool *pool, enum pool_state state)
 		heap_release_idle(pool, SIZE_MAX);
 		error_restore(&cause);
 	}
-	annotate_change(pool, false);
+	annotate_change_ends(pool);
 	caches_resume(pool);
 	pthread_cond_broadcast(&pool->changed);
 }

@@ -41,7 +41,7 @@ static int check_slab(const struct berth_pool *pool, const struct extent *extent
 	for (uintptr_t page = extent->addr; page < extent_end(extent); page += INDEX_PAGE)
 		CHECK(index_entry(page) == ((uintptr_t)slab | INDEX_SLAB), page);
 	for (size_t i = 0; i < slab->nr_slots; i++) {
-		bool is_free = slab->free_map[i / 64] >> i % 64 & 1;
+		bool is_free = slab_slot_is_free(slab, i);
 
 		CHECK(!is_free || !slab->states[i], slab->addr + i * slab->size);
 		nr_free += is_free;

@@ -28,12 +28,13 @@ static int clear_tail(const struct block *block)
 	place_in_chunk(&place, tail, chunk_end(chunk) - tail);
 	annotate_usable(tail, place.size);
 	ret = place_fill(&place, 0);
-	annotate_unusable(tail, place.size);
-	if (ret == -EIO) {
-		pool_lock(block->pool);
+	pool_lock(block->pool);
+	/* Another holder may be exporting the block too, and clearing the same bytes. */
+	if (block->pool->users == 1)
+		annotate_unusable(tail, place.size);
+	if (ret == -EIO)
 		pool_break(block->pool);
-		pool_unlock(block->pool);
-	}
+	pool_unlock(block->pool);
 	return ret;
 }
 

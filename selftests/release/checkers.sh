@@ -6,14 +6,17 @@
 
 # finds_only_mistakes SETTING COMPLAINT [LAUNCHER...]
 finds_only_mistakes() {
-	local out=$scratch/${1%%=*} size mistake
+	local out=$scratch/${1%%=*} size use mistake
 	local run=("${@:3}" "$out/selftests/release/overrun")
 
 	fresh_make -C "$BERTH_SRC" O="$out" CFLAGS='-O0 -gdwarf-4' CONFIG_KFD=n CONFIG_CUDA=n "$1" \
 		"${run[-1]}"
 	for size in 100 3000001; do
-		"${run[@]}" "$size" none
-		for mistake in past-end after-free; do
+		for use in write-while-migrating export-twice-at-once write-behind-fence; do
+			"${run[@]}" "$size" "$use"
+		done
+		for mistake in past-end past-end-of-export past-end-after-fence after-free after-fence \
+			freed-before-restore; do
 			if "${run[@]}" "$size" "$mistake" 2>"$scratch/report"; then
 				echo "$mistake went unseen in a block of $size"
 				return 1

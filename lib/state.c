@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* A pool's states, and who may use it in each. */
 #include "lib/annotate.h"
-#include "lib/block.h"
 #include "lib/cache.h"
 #include "lib/error.h"
 #include "lib/hooks.h"

@@ -12,7 +12,7 @@ finds_only_mistakes() {
 	fresh_make -C "$BERTH_SRC" O="$out" CFLAGS='-O0 -gdwarf-4' CONFIG_KFD=n CONFIG_CUDA=n "$1" \
 		"${run[-1]}"
 	for size in 100 3000001; do
-		for use in write-while-migrating export-twice-at-once write-behind-fence; do
+		for use in none write-while-migrating export-twice-at-once write-behind-fence; do
 			"${run[@]}" "$size" "$use"
 		done
 		for mistake in past-end past-end-of-export past-end-after-fence after-free after-fence \

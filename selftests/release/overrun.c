@@ -108,12 +108,12 @@ int main(int argc, char **argv)
 	must(berth_alloc(pool, size, 0, (void **)&block));
 	must(berth_alloc(pool, size, 0, (void **)&neighbour));
 	fill(NULL);
-	if (!strcmp(use, "freed-before-restore"))
-		must(berth_free((void *)neighbour));
 	evict_and_restore();
 	must(block[size - 1] != 1);
 
-	if (!strcmp(use, "write-while-migrating")) {
+	if (!strcmp(use, "none")) {
+		must(berth_free((void *)block));
+	} else if (!strcmp(use, "write-while-migrating")) {
 		beside(keep_writing, migrate);
 	} else if (!strcmp(use, "export-twice-at-once")) {
 		beside(keep_exporting, export);
@@ -134,6 +134,8 @@ int main(int argc, char **argv)
 		free_behind_fence();
 		block[size] = 1;
 	} else if (!strcmp(use, "freed-before-restore")) {
+		must(berth_free((void *)neighbour));
+		evict_and_restore();
 		neighbour[0] = 1;
 	} else {
 		return 2;

@@ -5,6 +5,7 @@
 #   make examples | selftests | bench
 #   make dist | deb                   a tarball of HEAD; Debian packages from it
 #   make SANITIZE=address,undefined   or thread; give it an O= of its own
+#   make CONFIG_DEBUG=y               abort on a failed assertion; the default with SANITIZE
 #   make CONFIG_VALGRIND=y            tell Valgrind where the blocks of host pools end
 #   make WERROR=1, C=1                warnings as errors; run sparse too
 #   make CONFIG_KFD=n CONFIG_CUDA=n   leave a back end out
@@ -32,8 +33,10 @@ SONAME := libberth.so.0
 WARNINGS := -Wall -Wextra -Wshadow -Wundef -Wvla -Wformat=2 -Wstrict-prototypes \
 	    -Wmissing-prototypes -Wno-missing-field-initializers $(if $(WERROR),-Werror)
 SANFLAGS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer)
+CONFIG_DEBUG ?= $(if $(SANITIZE),y,n)
 ALL_CFLAGS = -std=gnu11 -D_GNU_SOURCE -pthread -fPIC -I. -Iuapi $(WARNINGS) $(SANFLAGS) \
-	     $(if $(filter y,$(CONFIG_VALGRIND)),-DCONFIG_VALGRIND) $(CPPFLAGS) $(CFLAGS)
+	     $(foreach name,CONFIG_VALGRIND CONFIG_DEBUG,$(if $(filter y,$($(name))),-D$(name))) \
+	     $(CPPFLAGS) $(CFLAGS)
 ALL_LDFLAGS = -pthread $(SANFLAGS) $(CFLAGS) $(LDFLAGS)
 LIB_CFLAGS := -fvisibility=hidden -fno-semantic-interposition
 

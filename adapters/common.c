@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "adapters/common.h"
-#include "lib/pool.h"
+#include "lib/pool/pool.h"
 
 uint64_t pool_ticket(const struct berth_pool *pool)
 {

@@ -5,7 +5,7 @@
 
 #include <berth/adapters.h>
 
-#include "lib/error.h"
+#include "lib/base/error.h"
 
 /* A name for a pool that may be destroyed meanwhile. It is never 0, and never reused. */
 uint64_t pool_ticket(const struct berth_pool *pool);

@@ -9,7 +9,7 @@
 #include <stdlib.h>
 
 #include "adapters/common.h"
-#include "lib/fork.h"
+#include "lib/base/fork.h"
 
 #define CUPY_ALIGN 512
 

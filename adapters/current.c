@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 #include "adapters/common.h"
-#include "lib/fork.h"
+#include "lib/base/fork.h"
 
 struct pushed {
 	struct pushed *below;

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT
 /* oneDNN's graph allocator for the host, and for SYCL devices that share the host's memory. */
 #include "adapters/common.h"
-#include "lib/fork.h"
-#include "lib/sized.h"
+#include "lib/base/fork.h"
+#include "lib/base/sized.h"
 
 DEFINE_GLOBAL_LOCK(sycl_lock, RANK_LEAF);
 static struct berth_sycl_ops sycl;

@@ -92,3 +92,5 @@ static int gpu_available(int node, uint64_t *free_bytes, uint64_t *total_bytes)
 
 DEFINE_BACKEND(cuda);
 DEFINE_BACKEND(hip);
+REGISTER_BACKEND(BERTH_KIND_CUDA, cuda_backend);
+REGISTER_BACKEND(BERTH_KIND_HIP, hip_backend);

@@ -5,7 +5,7 @@
 #include <sys/mman.h>
 
 #include "cuda/memory.h"
-#include "lib/addresses.h"
+#include "lib/base/addresses.h"
 
 #ifndef MADV_POPULATE_READ
 #define MADV_POPULATE_READ 22

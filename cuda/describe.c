@@ -3,8 +3,8 @@
 #include <stdlib.h>
 
 #include "cuda/memory.h"
-#include "lib/fork.h"
-#include "numa/placement.h"
+#include "lib/base/fork.h"
+#include "numa/numa.h"
 
 #define COMMON_FLAGS (BERTH_POOL_STRICT | BERTH_POOL_DEDICATED)
 #define VMM_CAPS (BERTH_CAP_READ_ONLY | BERTH_CAP_EVICT | BERTH_CAP_STREAMS | BERTH_CAP_VM)

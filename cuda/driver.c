@@ -11,8 +11,8 @@
 #include <stdlib.h>
 
 #include "cuda/driver.h"
-#include "lib/fork.h"
-#include "lib/sysfs.h"
+#include "lib/base/fork.h"
+#include "lib/base/sysfs.h"
 
 #define FORK_ADVICE "fork before the first use of a GPU, or start workers with exec (spawn)"
 

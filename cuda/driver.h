@@ -5,9 +5,11 @@
 
 #include "cuda/calls.h"
 #include "cuda/types.h"
-#include "lib/backend.h"
-#include "lib/list.h"
-#include "lib/node.h"
+#include "lib/driver/backend.h"
+#include "lib/base/list.h"
+#include "lib/driver/node.h"
+
+extern const struct backend cuda_backend, hip_backend;
 
 struct calls {
 	DRIVER_CALLS(CALL_MEMBER)

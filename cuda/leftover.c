@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "cuda/memory.h"
-#include "lib/fork.h"
+#include "lib/base/fork.h"
 
 struct leftover {
 	struct list link;

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "cuda/memory.h"
-#include "lib/fork.h"
+#include "lib/base/fork.h"
 
 DEFINE_GLOBAL_LOCK(ranges_lock, RANK_LEAF);
 static void *ranges; /* a tsearch() tree */

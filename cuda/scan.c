@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "cuda/memory.h"
-#include "lib/topology.h"
+#include "lib/driver/topology.h"
 
 static uint64_t number(const struct gpu *gpu, CUdevice_attribute attribute)
 {

@@ -10,7 +10,7 @@
 #include <stdlib.h>
 
 #include "cuda/memory.h"
-#include "lib/fork.h"
+#include "lib/base/fork.h"
 
 /* With a GPU's node, the id of its legacy stream, which is never destroyed. */
 #define LEGACY_ID (UINT64_C(1) << 63)

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* Which GPUs may map a buffer object, and MAP and UNMAP with their rollback. */
 #include "kfd/bo.h"
-#include "lib/node.h"
+#include "lib/driver/node.h"
 
 /* GPUs for one MAP or UNMAP. */
 struct gpu_list {

@@ -116,3 +116,4 @@ const struct backend kfd_backend = {
 	.prefetch = kfd_svm_prefetch,
 	.advise = kfd_svm_advise,
 };
+REGISTER_BACKEND(BERTH_KIND_AMD, kfd_backend);

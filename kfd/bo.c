@@ -5,7 +5,8 @@
 #include <sys/mman.h>
 
 #include "kfd/bo.h"
-#include "lib/addresses.h"
+#include "lib/base/addresses.h"
+#include "lib/driver/backend.h"
 
 static void bo_delete(struct kfd_bo *bo)
 {

@@ -4,7 +4,7 @@
 
 #include "kfd/cpu.h"
 #include "kfd/kfd.h"
-#include "lib/node.h"
+#include "lib/driver/node.h"
 
 struct chunk {
 	struct kfd_buffer buffer;

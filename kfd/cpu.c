@@ -2,8 +2,8 @@
 #include <sys/mman.h>
 
 #include "kfd/cpu.h"
-#include "lib/addresses.h"
-#include "lib/error.h"
+#include "lib/base/addresses.h"
+#include "lib/base/error.h"
 
 static int protection(enum berth_access access)
 {

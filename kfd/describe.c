@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT
 /* Which kinds of memory a GPU has, what each can do, and the driver's flags for it. */
 #include "kfd/kfd.h"
-#include "lib/addresses.h"
-#include "lib/node.h"
-#include "numa/placement.h"
+#include "lib/base/addresses.h"
+#include "lib/driver/node.h"
+#include "numa/numa.h"
 
 #define MOVE_CAPS (BERTH_CAP_EVICT | BERTH_CAP_MIGRATE | BERTH_CAP_MIGRATE_HOST)
 #define HOST_CAPS (BERTH_CAP_CPU_ACCESS | BERTH_CAP_CPU_RESIDENT)

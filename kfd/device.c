@@ -12,7 +12,7 @@
 #include <unistd.h>
 
 #include "kfd/device.h"
-#include "lib/fork.h"
+#include "lib/base/fork.h"
 
 #define KFD_PATH "/dev/kfd"
 #define FIRST_RENDER_MINOR 128

@@ -4,9 +4,9 @@
 
 #include "kfd/bo.h"
 #include "kfd/cpu.h"
-#include "lib/addresses.h"
-#include "lib/fork.h"
-#include "numa/placement.h"
+#include "lib/base/addresses.h"
+#include "lib/base/fork.h"
+#include "numa/numa.h"
 
 #define HOST_FLAGS                                                    \
 	(KFD_ALLOC_WRITABLE | KFD_IOC_ALLOC_MEM_FLAGS_NO_SUBSTITUTE | \

@@ -12,7 +12,9 @@
 #define KFD_KFD_H
 
 #include "kfd/bo.h"
-#include "lib/backend.h"
+#include "lib/driver/backend.h"
+
+extern const struct backend kfd_backend;
 
 /* As in struct backend, with the process checked. */
 struct buffer_ops {

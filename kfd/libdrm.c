@@ -2,7 +2,7 @@
 #include <dlfcn.h>
 
 #include "kfd/libdrm.h"
-#include "lib/error.h"
+#include "lib/base/error.h"
 
 #define LIBRARY "libdrm_amdgpu.so.1"
 

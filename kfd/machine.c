@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "kfd/machine.h"
-#include "lib/sysfs.h"
+#include "lib/base/sysfs.h"
 
 #define NUMA_DIR "/sys/devices/system/node"
 #define PCI_FUNCTION_MASK 7U

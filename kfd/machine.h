@@ -7,7 +7,7 @@
 
 #include <linux/kfd_sysfs.h>
 
-#include "lib/error.h"
+#include "lib/base/error.h"
 
 /* Four times what Linux 6.12 lets one process use. It bounds arrays on the stack. */
 #define KFD_MAX_GPUS 256

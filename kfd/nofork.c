@@ -2,8 +2,8 @@
 #include <sys/mman.h>
 
 #include "kfd/nofork.h"
-#include "lib/error.h"
-#include "lib/fork.h"
+#include "lib/base/error.h"
+#include "lib/base/fork.h"
 
 static DEFINE_LIST(ranges);
 

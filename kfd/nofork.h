@@ -8,7 +8,7 @@
 #ifndef KFD_NOFORK_H
 #define KFD_NOFORK_H
 
-#include "lib/list.h"
+#include "lib/base/list.h"
 
 /* All zeros when not in use. */
 struct nofork {

@@ -5,10 +5,10 @@
 #include <unistd.h>
 
 #include "kfd/kfd.h"
-#include "lib/addresses.h"
-#include "lib/node.h"
-#include "lib/sysfs.h"
-#include "lib/topology.h"
+#include "lib/base/addresses.h"
+#include "lib/driver/node.h"
+#include "lib/base/sysfs.h"
+#include "lib/driver/topology.h"
 
 #define GPU_PAGE_SIZE (4 * KiB)
 #define COMMON_POOL_FLAGS \

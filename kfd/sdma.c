@@ -7,7 +7,7 @@
 #include <time.h>
 
 #include "kfd/sdma.h"
-#include "lib/addresses.h"
+#include "lib/base/addresses.h"
 
 #define RING_SIZE (64 * KiB)
 #define DOORBELL_SLICE (8 * KiB)

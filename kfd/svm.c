@@ -7,9 +7,9 @@
 #include <sys/ioctl.h>
 
 #include "kfd/kfd.h"
-#include "lib/addresses.h"
-#include "lib/node.h"
-#include "numa/placement.h"
+#include "lib/base/addresses.h"
+#include "lib/driver/node.h"
+#include "numa/numa.h"
 
 /* One for each GPU, and a few more. */
 #define MAX_ATTRS (KFD_MAX_GPUS + 4)

@@ -14,7 +14,7 @@
 
 #include "kfd/cpu.h"
 #include "kfd/kfd.h"
-#include "lib/node.h"
+#include "lib/driver/node.h"
 
 /* GET_DMABUF_INFO fails unless it has room for what a graphics driver attached. */
 #define METADATA_MAX 4096

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* The host back end's table, and its answers about nodes. */
-#include "lib/addresses.h"
-#include "lib/error.h"
+#include "lib/base/addresses.h"
+#include "lib/base/error.h"
 #include "numa/host.h"
 
 static int host_open(int node)
@@ -78,3 +78,4 @@ const struct backend host_backend = {
 	.export_fd = host_export_fd,
 	.import_fd = host_import_fd,
 };
+REGISTER_BACKEND(BERTH_KIND_CPU, host_backend);

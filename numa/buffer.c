@@ -14,8 +14,8 @@
 #include <sys/sysinfo.h>
 #include <unistd.h>
 
-#include "lib/addresses.h"
-#include "lib/error.h"
+#include "lib/base/addresses.h"
+#include "lib/base/error.h"
 #include "numa/host.h"
 
 struct host_buffer {

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "lib/sysfs.h"
+#include "lib/base/sysfs.h"
 #include "numa/machine.h"
 #include "numa/policy.h"
 

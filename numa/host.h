@@ -4,7 +4,7 @@
 #define NUMA_HOST_H
 
 #include "numa/machine.h"
-#include "numa/placement.h"
+#include "numa/numa.h"
 
 #define HOST_POOL_FLAGS                                                     \
 	(BERTH_POOL_STRICT | BERTH_POOL_DEDICATED | BERTH_POOL_EXPORTABLE | \

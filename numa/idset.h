@@ -3,7 +3,7 @@
 #ifndef NUMA_IDSET_H
 #define NUMA_IDSET_H
 
-#include "lib/compiler.h"
+#include "lib/base/compiler.h"
 
 /* The most that any kernel can be built for. */
 #define NODES_MAX 1024

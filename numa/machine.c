@@ -7,9 +7,9 @@
 #include <stdlib.h>
 #include <sys/sysinfo.h>
 
-#include "lib/error.h"
-#include "lib/sysfs.h"
-#include "lib/topology.h"
+#include "lib/base/error.h"
+#include "lib/base/sysfs.h"
+#include "lib/driver/topology.h"
 #include "numa/machine.h"
 
 #define LOCAL_DISTANCE 10

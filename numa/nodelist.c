@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "lib/node.h"
+#include "lib/driver/node.h"
 #include "numa/machine.h"
 
 struct parser {

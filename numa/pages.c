@@ -13,8 +13,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "lib/addresses.h"
-#include "lib/error.h"
+#include "lib/base/addresses.h"
+#include "lib/base/error.h"
 #include "numa/host.h"
 #include "numa/policy.h"
 

@@ -4,9 +4,9 @@
 #include <sched.h>
 #include <stdlib.h>
 
-#include "lib/addresses.h"
-#include "lib/node.h"
-#include "lib/sized.h"
+#include "lib/base/addresses.h"
+#include "lib/driver/node.h"
+#include "lib/base/sized.h"
 #include "numa/host.h"
 #include "numa/policy.h"
 

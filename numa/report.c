@@ -1,13 +1,12 @@
 // SPDX-License-Identifier: MIT
-/* The public answers to "where is it really?". They are above pools, unlike the back end. */
+/* Where host pages really are, and why that differs from what was asked. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "lib/addresses.h"
-#include "lib/error.h"
-#include "lib/pool.h"
-#include "lib/sized.h"
+#include "lib/base/addresses.h"
+#include "lib/base/error.h"
+#include "lib/base/sized.h"
 #include "numa/host.h"
 #include "numa/policy.h"
 #include "numa/where.h"
@@ -65,63 +64,18 @@ int berth_where(const void *addr, size_t size, struct berth_pages_info *entries,
 	return ret;
 }
 
-static int compare_stretches(const void *a, const void *b)
+int host_where(const struct stretch *stretches, size_t nr_stretches,
+	       struct berth_pages_info *entries, size_t *count)
 {
-	const struct stretch *x = a, *y = b;
-
-	return (x->start > y->start) - (x->start < y->start);
-}
-
-/* Locked. Returns how many of its chunks are host pages. */
-static size_t list_host_chunks(struct berth_pool *pool, struct stretch *stretches)
-{
-	struct chunk *chunk;
-	size_t count = 0;
-
-	list_for_each_entry(chunk, &pool->chunks, link) {
-		if (chunk->home.spec.placement)
-			stretches[count++] =
-				(struct stretch){ chunk_start(chunk), chunk_end(chunk) };
-	}
-	return count;
-}
-
-/* Takes a count on the pool's placement. The kernel is asked without the lock, as that is slow. */
-static int count_pool(struct berth_pool *pool, struct tally *tally, struct placement **placement)
-{
-	struct stretch *stretches;
-	size_t count = 0;
-	int ret = pool_enter(pool);
+	struct tally tally;
+	int ret = check_entries(entries, count);
 
 	if (ret)
 		return ret;
-	stretches = calloc(pool->nr_chunks + 1, sizeof(*stretches));
-	if (stretches)
-		count = list_host_chunks(pool, stretches);
-	*placement = placement_get(pool->home.spec.placement);
-	pool_unlock(pool);
-
-	if (stretches) {
-		qsort(stretches, count, sizeof(*stretches), compare_stretches);
-		ret = where_count(stretches, count, tally);
-	} else {
-		ret = fail_no_metadata();
-	}
-	free(stretches);
-	return ret;
-}
-
-int berth_pool_where(struct berth_pool *pool, struct berth_pages_info *entries, size_t *count)
-{
-	struct placement *placement = NULL;
-	struct tally tally = { 0 };
-	int ret = check_entries(entries, count);
-
-	if (!ret)
-		ret = count_pool(pool, &tally, &placement);
-	if (!ret)
-		ret = give_entries(&tally, entries, count);
-	placement_put(placement);
+	ret = where_count(stretches, nr_stretches, &tally);
+	if (ret)
+		return ret;
+	ret = give_entries(&tally, entries, count);
 	free(tally.entries);
 	return ret;
 }
@@ -185,26 +139,18 @@ static void explain_all(struct berth_placement_info *info, const struct placemen
 		explain(info, BERTH_PLACED_OTHER_PAGES, "too few explicit huge pages were free");
 }
 
-int berth_pool_placement(struct berth_pool *pool, struct berth_placement_info *info)
+int placement_report(const struct placement *placement, const struct stretch *stretches,
+		     size_t nr_stretches, struct berth_placement_info *info)
 {
-	struct berth_placement_info answer = { 0 };
-	struct placement *placement = NULL;
-	struct tally tally = { 0 };
-	int ret = sized_can_out(info);
+	struct tally tally;
+	int ret = where_count(stretches, nr_stretches, &tally);
 
-	if (!ret)
-		ret = count_pool(pool, &tally, &placement);
-	if (!ret && !placement)
-		ret = fail(-EOPNOTSUPP,
-			   "the pool is a GPU's own memory, which has no NUMA placement");
-	if (!ret) {
-		answer.policy = placement->policy;
-		answer.pages = placement->pages;
-		sum_up(&answer, placement, &tally);
-		explain_all(&answer, placement);
-		ret = sized_out(info, &answer);
-	}
-	placement_put(placement);
+	if (ret)
+		return ret;
+	*info = (struct berth_placement_info){ .policy = placement->policy,
+					       .pages = placement->pages };
+	sum_up(info, placement, &tally);
+	explain_all(info, placement);
 	free(tally.entries);
-	return ret;
+	return 0;
 }

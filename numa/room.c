@@ -3,9 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "lib/sysfs.h"
+#include "lib/base/sysfs.h"
 #include "numa/machine.h"
-#include "numa/placement.h"
+#include "numa/numa.h"
 
 /* Left free in a cgroup, for page tables and for the process to go on. */
 #define CGROUP_SLACK (4 * MiB)

@@ -2,9 +2,9 @@
 /* The host's part of a topology. */
 #include <stdlib.h>
 
-#include "lib/addresses.h"
-#include "lib/error.h"
-#include "lib/topology.h"
+#include "lib/base/addresses.h"
+#include "lib/base/error.h"
+#include "lib/driver/topology.h"
 #include "numa/host.h"
 
 static const char *cpus_text(struct berth_topology *topology, const struct idset *cpus)

@@ -3,8 +3,8 @@
 #include <inttypes.h>
 #include <sched.h>
 
-#include "lib/error.h"
-#include "lib/sized.h"
+#include "lib/base/error.h"
+#include "lib/base/sized.h"
 #include "numa/host.h"
 #include "numa/policy.h"
 

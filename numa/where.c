@@ -9,9 +9,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "lib/addresses.h"
-#include "lib/error.h"
-#include "lib/sysfs.h"
+#include "lib/base/addresses.h"
+#include "lib/base/error.h"
+#include "lib/base/sysfs.h"
 #include "numa/machine.h"
 #include "numa/where.h"
 

@@ -3,11 +3,7 @@
 #ifndef NUMA_WHERE_H
 #define NUMA_WHERE_H
 
-#include <berth.h>
-
-struct stretch {
-	uintptr_t start, end;
-};
+#include "numa/numa.h"
 
 /* One entry for each node and page size that was seen, in that order. The caller frees them. */
 struct tally {

@@ -5,7 +5,7 @@
 
 #include <stdio.h>
 
-#include "lib/compiler.h"
+#include "lib/base/compiler.h"
 
 /* Bytes in a row, without its line ending. */
 #define CSV_ROW_MAX 65536

@@ -3,7 +3,7 @@
 #ifndef TOOLS_IDMAP_H
 #define TOOLS_IDMAP_H
 
-#include "lib/compiler.h"
+#include "lib/base/compiler.h"
 
 struct id_record {
 	uint64_t id;

@@ -3,7 +3,7 @@
 #ifndef TOOLS_JSON_H
 #define TOOLS_JSON_H
 
-#include "lib/compiler.h"
+#include "lib/base/compiler.h"
 
 struct json_object;
 

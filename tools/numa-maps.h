@@ -5,7 +5,7 @@
 
 #include <stdio.h>
 
-#include "lib/compiler.h"
+#include "lib/base/compiler.h"
 
 /* The kernel's MAX_NUMNODES at its largest. */
 #define NUMA_NODES_MAX 1024

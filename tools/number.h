@@ -6,7 +6,7 @@
 #ifndef TOOLS_NUMBER_H
 #define TOOLS_NUMBER_H
 
-#include "lib/compiler.h"
+#include "lib/base/compiler.h"
 
 #define DIGITS "0123456789"
 

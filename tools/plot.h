@@ -5,7 +5,7 @@
 
 #include <stdio.h>
 
-#include "lib/compiler.h"
+#include "lib/base/compiler.h"
 
 #define PLOT_STEPS 1024
 

@@ -5,7 +5,7 @@
 
 #include <stdio.h>
 
-#include "lib/compiler.h"
+#include "lib/base/compiler.h"
 
 /* Told apart with the common kinds of colour blindness too. */
 #define SVG_INK "#1f2328"

@@ -3,7 +3,7 @@
 #ifndef TOOLS_TABLE_H
 #define TOOLS_TABLE_H
 
-#include "lib/compiler.h"
+#include "lib/base/compiler.h"
 
 #define TABLE_COLUMNS_MAX 12
 

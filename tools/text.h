@@ -3,7 +3,7 @@
 #ifndef TOOLS_TEXT_H
 #define TOOLS_TEXT_H
 
-#include "lib/compiler.h"
+#include "lib/base/compiler.h"
 
 /*
  * A copy that is valid UTF-8 and safe in a terminal, in JSON and in XML: the

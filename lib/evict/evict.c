@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT
 /* Eviction: wait for the pool's users, save what is live, and only then give the backing up. */
-#include "lib/evict/backup.h"
+#include "lib/store/backup.h"
 #include "lib/evict/remap.h"
 #include "lib/evict/state.h"
-#include "lib/node.h"
+#include "lib/driver/node.h"
 
 int evict_check_caps(struct berth_pool *pool)
 {
@@ -107,7 +107,7 @@ static void commit(struct turn *turn, struct backup *backup, size_t held)
 
 static void trim_drivers(struct berth_pool *pool)
 {
-	const struct backend *backend = backend_of_kind(BERTH_NODE_KIND(pool->home.spec.node));
+	const struct backend *backend = backend_of_node(pool->home.spec.node);
 
 	/* The queue and staging that the copy used are the GPU's memory too. */
 	if (backend->trim)

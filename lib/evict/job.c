@@ -4,10 +4,10 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include "lib/error.h"
-#include "lib/evict/io.h"
+#include "lib/base/error.h"
+#include "lib/store/io.h"
 #include "lib/evict/state.h"
-#include "lib/fork.h"
+#include "lib/base/fork.h"
 
 struct berth_job {
 	struct turn turn;

@@ -4,7 +4,7 @@
 
 #include "lib/evict/remap.h"
 #include "lib/evict/state.h"
-#include "lib/node.h"
+#include "lib/driver/node.h"
 
 struct node_set {
 	int *nodes;
@@ -15,7 +15,7 @@ static int add_gpu(struct node_set *set, int node)
 {
 	int *nodes;
 
-	if (node_is_cpu(node) || !backend_of_kind(BERTH_NODE_KIND(node))->drain)
+	if (node_is_cpu(node) || !backend_of_node(node)->drain)
 		return 0;
 	for (size_t i = 0; i < set->count; i++)
 		if (set->nodes[i] == node)
@@ -50,7 +50,7 @@ int remap_drain(struct turn *turn)
 
 	pool_unlock(turn->pool);
 	for (size_t i = 0; !ret && i < set.count; i++)
-		ret = backend_of_kind(BERTH_NODE_KIND(set.nodes[i]))->drain(set.nodes[i]);
+		ret = backend_of_node(set.nodes[i])->drain(set.nodes[i]);
 	free(set.nodes);
 	return turn_relock(turn) ?: ret;
 }

@@ -2,11 +2,11 @@
 /* Restore: back every chunk or none, fill them, and only then give the backup up. */
 #include <sys/sysinfo.h>
 
-#include "lib/error.h"
-#include "lib/evict/backup.h"
+#include "lib/base/error.h"
+#include "lib/store/backup.h"
 #include "lib/evict/state.h"
-#include "lib/fork.h"
-#include "numa/placement.h"
+#include "lib/base/fork.h"
+#include "numa/numa.h"
 
 /* Others may take the room that was made, but not for ever. */
 #define TRIES_MAX 64

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT
 /* Finding room for one pool in the others: first what they do not use, then those that opted in. */
-#include "lib/cache.h"
+#include "lib/pool/cache.h"
 #include "lib/evict/state.h"
-#include "lib/node.h"
-#include "numa/placement.h"
+#include "lib/driver/node.h"
+#include "numa/numa.h"
 
 /* How often to look again while other threads keep changing which pools are pinned. */
 #define LOOKS_MAX 32
@@ -200,7 +200,7 @@ static bool evict_candidate(const struct survey *survey)
 /* Whether @needed bytes can be had once @returned are back, as far as anyone can tell. */
 static bool would_fit(struct budget_key key, uint64_t needed, uint64_t returned)
 {
-	const struct backend *backend = backend_of_kind(BERTH_NODE_KIND(key.node));
+	const struct backend *backend = backend_of_node(key.node);
 	uint64_t room = budget_room(key, returned), total;
 
 	if (needed > room)

@@ -3,11 +3,11 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "lib/evict/backup.h"
+#include "lib/store/backup.h"
 #include "lib/evict/state.h"
-#include "lib/fork.h"
-#include "lib/node.h"
-#include "lib/sized.h"
+#include "lib/base/fork.h"
+#include "lib/driver/node.h"
+#include "lib/base/sized.h"
 
 #define EVICT_FLAGS (BERTH_EVICT_KEEP_BACKUP | BERTH_EVICT_AUTO)
 

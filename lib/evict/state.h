@@ -3,9 +3,9 @@
 #ifndef LIB_EVICT_STATE_H
 #define LIB_EVICT_STATE_H
 
-#include "lib/evict/budget.h"
+#include "lib/budget/budget.h"
 #include "lib/evict/turn.h"
-#include "lib/hooks.h"
+#include "lib/pool/hooks.h"
 
 /* Under the pool's lock. */
 struct evict_state {

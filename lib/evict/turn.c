@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include <stdlib.h>
 
-#include "lib/error.h"
+#include "lib/base/error.h"
 #include "lib/evict/state.h"
 
 static __thread unsigned int callback_depth;

@@ -7,7 +7,7 @@
 #ifndef LIB_EVICT_TURN_H
 #define LIB_EVICT_TURN_H
 
-#include "lib/pool.h"
+#include "lib/pool/pool.h"
 
 enum turn_kind {
 	TURN_OTHER,

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* Images and samplers. Their layouts belong to the runtime's image library, so it makes them. */
-#include "lib/error.h"
+#include "lib/base/error.h"
 #include "lib/loader/loader.h"
 
 static int no_loader(void)

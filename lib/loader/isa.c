@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "lib/loader/loader.h"
-#include "lib/node.h"
-#include "lib/sized.h"
+#include "lib/driver/node.h"
+#include "lib/base/sized.h"
 
 #define TRIPLE "amdgcn-amd-amdhsa--"
 

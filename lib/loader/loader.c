@@ -2,9 +2,9 @@
 #include <stdlib.h>
 
 #include "lib/loader/loader.h"
-#include "lib/node.h"
-#include "lib/sized.h"
-#include "lib/topology.h"
+#include "lib/driver/node.h"
+#include "lib/base/sized.h"
+#include "lib/driver/topology.h"
 
 /*
  * Host code loses its write permission, which pages that a driver has merely

@@ -7,7 +7,7 @@
 
 #include <berth/loader.h>
 
-#include "lib/list.h"
+#include "lib/base/list.h"
 
 /* Where a segment lives. Each has a pool, made for its first segment. */
 enum segment_home {

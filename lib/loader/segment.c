@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "lib/loader/loader.h"
-#include "lib/node.h"
+#include "lib/driver/node.h"
 
 #ifdef __CHECKER__
 void __builtin___clear_cache(void *begin, void *end);

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT
 /* Prefetch and advice for memory that the driver moves. */
-#include "lib/addresses.h"
-#include "lib/block.h"
-#include "lib/node.h"
+#include "lib/base/addresses.h"
+#include "lib/pool/block.h"
+#include "lib/driver/node.h"
 
 struct hint {
 	bool prefetch;
@@ -19,8 +19,7 @@ static int check_chunk(const struct chunk *chunk, int node)
 			-EOPNOTSUPP,
 			"the driver does not move this memory of %s on its own; use a pool of BERTH_MEMORY_SHARED on a GPU, or migrate it",
 			node_text(home->spec.node).s);
-	if (node && !node_is_cpu(node) &&
-	    backend_of_kind(BERTH_NODE_KIND(node)) != home->traits.backend)
+	if (node && !node_is_cpu(node) && backend_of_node(node) != home->traits.backend)
 		return fail(-EOPNOTSUPP, "%s has another driver than this memory of %s",
 			    node_text(node).s, node_text(home->spec.node).s);
 	return 0;

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT
 /* A migration's turn at the pool, from the callbacks before it to those after. */
 #include "lib/evict/remap.h"
-#include "lib/hooks.h"
+#include "lib/pool/hooks.h"
 #include "lib/migrate/migrate.h"
-#include "lib/node.h"
+#include "lib/driver/node.h"
 
 void migrate_destroy(struct berth_pool *pool)
 {
@@ -105,7 +105,7 @@ static int migrate_changing(const struct request *request, struct turn *turn, bo
 /* The queue and staging that the copies used are a GPU's memory too. */
 static void trim_driver(int node)
 {
-	const struct backend *backend = backend_of_kind(BERTH_NODE_KIND(node));
+	const struct backend *backend = backend_of_node(node);
 	struct saved_error cause;
 
 	error_save(&cause);

@@ -2,12 +2,12 @@
 /* Taking chunks to their other home. Going back is the same step again. */
 #include <stdlib.h>
 
-#include "lib/evict/budget.h"
-#include "lib/evict/ram.h"
-#include "lib/hooks.h"
+#include "lib/budget/budget.h"
+#include "lib/store/ram.h"
+#include "lib/pool/hooks.h"
 #include "lib/migrate/migrate.h"
-#include "lib/node.h"
-#include "numa/placement.h"
+#include "lib/driver/node.h"
+#include "numa/numa.h"
 
 #define for_each_move(move, migration)               \
 	for (struct move *move = (migration)->moves; \

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT
 /* What kind of memory a migration ends in, and whether the drivers can get it there. */
-#include "lib/hooks.h"
+#include "lib/pool/hooks.h"
 #include "lib/migrate/migrate.h"
-#include "lib/node.h"
-#include "numa/placement.h"
+#include "lib/driver/node.h"
+#include "numa/numa.h"
 
 struct chunk *migrate_next_chunk(const struct request *request, const struct chunk *chunk)
 {
@@ -86,7 +86,7 @@ static int fail_addresses(const struct berth_pool *pool, int node)
 static int describe(const struct berth_pool *pool, const struct memory_spec *spec,
 		    struct home *target)
 {
-	const struct backend *backend = backend_of_kind(BERTH_NODE_KIND(spec->node));
+	const struct backend *backend = backend_of_node(spec->node);
 	const struct backend *owner = pool->space.traits.backend;
 	int ret;
 
@@ -120,8 +120,7 @@ static int check_caps(const struct home *from, int node)
 static int check_reach(const struct home *target, int node, enum berth_access access)
 {
 	const struct memory_traits *traits = &target->traits;
-	bool reaches = traits->backend == &host_backend ||
-		       traits->backend == backend_of_kind(BERTH_NODE_KIND(node));
+	bool reaches = backend_is_host(traits->backend) || traits->backend == backend_of_node(node);
 
 	if (node_is_cpu(node))
 		reaches = traits->caps & (BERTH_CAP_CPU_ACCESS | BERTH_CAP_CPU_RESIDENT);

@@ -2,8 +2,8 @@
 /* The records of deferred frees. */
 #include <stdlib.h>
 
-#include "lib/fork.h"
-#include "lib/hooks.h"
+#include "lib/base/fork.h"
+#include "lib/pool/hooks.h"
 #include "lib/stream/stream.h"
 
 /* Enough to keep malloc() out of a stream's steady state. */

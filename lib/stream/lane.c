@@ -2,7 +2,7 @@
 /* Lanes, and reuse of a block on the stream that freed it. */
 #include <stdlib.h>
 
-#include "lib/error.h"
+#include "lib/base/error.h"
 #include "lib/stream/stream.h"
 
 /* Eight bins for each doubling of size; sizes 256 times apart share one. */

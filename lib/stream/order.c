@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT
 /* Allocating and freeing in the order of a stream or behind a fence. */
-#include "lib/hooks.h"
-#include "lib/node.h"
-#include "lib/sized.h"
+#include "lib/pool/hooks.h"
+#include "lib/driver/node.h"
+#include "lib/base/sized.h"
 #include "lib/stream/stream.h"
 
 /* The most that a stream which falls idle can keep from the others. */
@@ -17,7 +17,7 @@ static int identify(const struct berth_pool *pool, void *handle, struct stream *
 	const struct home *home = &pool->home;
 	int node = home->keeps ? home->keeps : home->spec.node;
 
-	*stream = (struct stream){ backend_of_kind(BERTH_NODE_KIND(node)), node, handle };
+	*stream = (struct stream){ backend_of_node(node), node, handle };
 	if (unlikely(!stream->backend->stream_info))
 		return fail(-EOPNOTSUPP, "%s has no streams; use berth_alloc and berth_free_after",
 			    node_text(node).s);

@@ -4,9 +4,9 @@
  * lock, by the thread that has claimed its batch. A claimed batch stays, and
  * so its lane and the pool's state do.
  */
-#include "lib/error.h"
-#include "lib/fork.h"
-#include "lib/hooks.h"
+#include "lib/base/error.h"
+#include "lib/base/fork.h"
+#include "lib/pool/hooks.h"
 #include "lib/stream/stream.h"
 
 /* Pending fences of callers that one allocation asks, so that many do not slow it down. */

@@ -15,7 +15,7 @@
 #ifndef LIB_STREAM_STREAM_H
 #define LIB_STREAM_STREAM_H
 
-#include "lib/block.h"
+#include "lib/pool/block.h"
 
 #define NR_LANE_BINS 64
 

@@ -126,9 +126,9 @@ static int set_for_kind(struct view *view, const struct nodeset *some, enum bert
 
 	if (node_is_cpu(node))
 		ret = set_for_cpu(view, some, access);
-	else if (owner == backend_of_kind(BERTH_NODE_KIND(node)))
+	else if (owner == backend_of_node(node))
 		ret = owner->set_access(&view->map, some->nodes, some->count, access);
-	else if (owner == backend_of_kind(BERTH_KIND_CPU))
+	else if (backend_is_host(owner))
 		ret = set_by_pin(view, some, access);
 	else if (access != BERTH_ACCESS_NONE)
 		ret = fail(-EOPNOTSUPP, "%s cannot reach a buffer of %s; use berth_copy",

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "lib/error.h"
-#include "lib/fork.h"
+#include "lib/base/error.h"
+#include "lib/base/fork.h"
 #include "lib/vm/area.h"
 
 #define FIRST_ROOM 8

@@ -9,7 +9,7 @@
 #ifndef LIB_VM_AREA_H
 #define LIB_VM_AREA_H
 
-#include "lib/compiler.h"
+#include "lib/base/compiler.h"
 
 struct area {
 	uintptr_t start, end;

@@ -2,9 +2,9 @@
 /* Buffers: physical memory that lives while the caller or a mapping has it. */
 #include <stdlib.h>
 
-#include "lib/fork.h"
-#include "lib/node.h"
-#include "lib/sized.h"
+#include "lib/base/fork.h"
+#include "lib/driver/node.h"
+#include "lib/base/sized.h"
 #include "lib/vm/vm.h"
 
 /* Both under vm_lock(). */
@@ -23,7 +23,7 @@ static int open_home(const struct berth_buffer_opts *theirs, struct home *home)
 		return fail(-EINVAL, "opts->reserved is %u; leave it 0", opts.reserved);
 	spec = (struct memory_spec){ opts.node, opts.memory, opts.grain, opts.flags };
 	ret = home_open(home, &spec, opts.placement);
-	if (ret || home->traits.backend == backend_of_kind(BERTH_NODE_KIND(home->spec.node)))
+	if (ret || home->traits.backend == backend_of_node(home->spec.node))
 		return ret;
 	/* A driver that borrows private host pages may still make shareable ones itself. */
 	home_exit(home);
@@ -43,7 +43,7 @@ static int check_home(const struct home *home)
 			    node_text(node).s);
 	if (home->traits.passing_error)
 		return home->traits.passing_error;
-	if (home->traits.backend != backend_of_kind(BERTH_NODE_KIND(node)))
+	if (home->traits.backend != backend_of_node(node))
 		return fail(
 			-EOPNOTSUPP,
 			"the driver of %s cannot make a buffer of this host memory; create it on a CPU node",

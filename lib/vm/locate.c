@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT
 /* Telling a copy about memory that is in no pool, and keeping that so until it is done. */
-#include "lib/fork.h"
-#include "lib/hooks.h"
-#include "lib/vm/pin.h"
+#include "lib/base/fork.h"
+#include "lib/pool/hooks.h"
+#include "lib/share/pin.h"
 #include "lib/vm/vm.h"
 
 /* The area is being changed: wait, and look again. */

@@ -2,7 +2,7 @@
 /* Mapping buffers into reservations, and unmapping them. */
 #include <stdlib.h>
 
-#include "lib/node.h"
+#include "lib/driver/node.h"
 #include "lib/vm/nodeset.h"
 #include "lib/vm/vm.h"
 

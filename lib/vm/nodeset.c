@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include <stdlib.h>
 
-#include "lib/backend.h"
+#include "lib/driver/backend.h"
 #include "lib/vm/nodeset.h"
 
 bool nodeset_has(const struct nodeset *set, int node)
@@ -69,7 +69,7 @@ int nodeset_drain(const struct nodeset *set)
 	int ret = 0;
 
 	for (size_t i = 0; i < set->count && !ret; i++) {
-		const struct backend *backend = backend_of_kind(BERTH_NODE_KIND(set->nodes[i]));
+		const struct backend *backend = backend_of_node(set->nodes[i]);
 
 		if (backend->drain)
 			ret = backend->drain(set->nodes[i]);

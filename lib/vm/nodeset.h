@@ -3,7 +3,7 @@
 #ifndef LIB_VM_NODESET_H
 #define LIB_VM_NODESET_H
 
-#include "lib/node.h"
+#include "lib/driver/node.h"
 
 /* Starts zeroed. Sorted, so the nodes of one kind lie together and the CPU comes first. */
 struct nodeset {

@@ -2,9 +2,9 @@
 /* Reservations. */
 #include <stdlib.h>
 
-#include "lib/addresses.h"
-#include "lib/fork.h"
-#include "lib/node.h"
+#include "lib/base/addresses.h"
+#include "lib/base/fork.h"
+#include "lib/driver/node.h"
 #include "lib/vm/vm.h"
 
 DEFINE_GLOBAL_LOCK(change_lock, RANK_OUTER);

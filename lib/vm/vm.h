@@ -3,7 +3,7 @@
 #ifndef LIB_VM_VM_H
 #define LIB_VM_VM_H
 
-#include "lib/copy.h"
+#include "lib/pool/copy.h"
 #include "lib/vm/area.h"
 
 struct berth_buffer {

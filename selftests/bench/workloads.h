@@ -18,8 +18,8 @@
 #include <string.h>
 #include <time.h>
 
-#include "lib/compiler.h"
-#include "selftests/models/control.h"
+#include "lib/base/compiler.h"
+#include "models/control.h"
 
 /* NULL on failure. */
 static inline void *take(size_t size);

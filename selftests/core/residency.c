@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* Which nodes may use a block. On a model, each GPU's own page table is asked too. */
 #include "selftests/lib/harness.h"
-#include "selftests/models/control.h"
+#include "models/control.h"
 
 #define RW BERTH_ACCESS_READ_WRITE
 #define NONE BERTH_ACCESS_NONE

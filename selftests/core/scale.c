@@ -8,7 +8,7 @@
 #include <sys/syscall.h>
 
 #include "selftests/lib/harness.h"
-#include "selftests/models/control.h"
+#include "models/control.h"
 
 #define MILLION 1000000
 

@@ -5,7 +5,7 @@
 #include <sys/syscall.h>
 
 #include "selftests/lib/harness.h"
-#include "selftests/models/control.h"
+#include "models/control.h"
 
 #define NR_WORKERS 3
 #define NR_SHARED 32

@@ -5,7 +5,7 @@
 . "$(dirname "$(realpath "$0")")/../lib/tap.sh"
 
 toolkit=${CUDA_HOME:-/usr/local/cuda}
-headers=(cuda/types.h cuda/calls.h selftests/models/cuda/types.h selftests/models/cuda/api.h)
+headers=(cuda/types.h cuda/calls.h models/cuda/types.h models/cuda/api.h)
 real=(-DHAVE_CUDA_H -idirafter "$toolkit/include")
 
 # A statement that prints each fact that the headers state. Fields are taken from their text.
@@ -33,7 +33,7 @@ facts() {
 		for (i = nested; /^\t\}/ && i < count; i++)
 			fields[i] = name "." fields[i]
 		fields[count++] = name
-	}' cuda/types.h selftests/models/cuda/types.h
+	}' cuda/types.h models/cuda/types.h
 }
 
 # print_facts COMPILER-ARGUMENTS...
@@ -41,7 +41,7 @@ print_facts() {
 	cc -I. "$@" -o "$scratch/facts" -x c - <<-EOF
 		#include <stddef.h>
 		#include <stdio.h>
-		#include "selftests/models/cuda/api.h"
+		#include "models/cuda/api.h"
 		#define VALUE(name) printf(#name " = %lld\n", (long long)(name))
 		#define TYPE(name) printf(#name ": size %zu, alignment %zu\n", sizeof(name), _Alignof(name))
 		#define FIELD(type, name) printf(#type "." #name ": offset %zu, size %zu\n", \
@@ -58,7 +58,7 @@ same_facts() {
 
 constants_and_layouts() {
 	same_facts
-	same "$(cat cuda/types.h selftests/models/cuda/types.h | grep -cE '^#define CU[A-Z_]+ ')" \
+	same "$(cat cuda/types.h models/cuda/types.h | grep -cE '^#define CU[A-Z_]+ ')" \
 		"$(grep -c ' = ' "$scratch/ours")"
 	grep -x 'CUmemAllocationProp.allocFlags.gpuDirectRDMACapable: offset 25, size 1' "$scratch/ours"
 }
@@ -66,7 +66,7 @@ constants_and_layouts() {
 # The toolkit has a type for each version of each call, so this checks the versions too.
 signatures() {
 	cc -I. "${real[@]}" -fsyntax-only -x c - <<-'EOF'
-		#include "selftests/models/cuda/api.h"
+		#include "models/cuda/api.h"
 		#include <cudaTypedefs.h>
 		#define SAME(name, version, suffix, hip, ...) \
 			_Static_assert(__builtin_types_compatible_p(PFN_cu##name##_v##version, \

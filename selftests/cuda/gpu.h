@@ -12,8 +12,8 @@
 #include <pthread.h>
 #include <unistd.h>
 
-#include "selftests/models/control.h"
-#include "selftests/models/cuda/api.h"
+#include "models/control.h"
+#include "models/cuda/api.h"
 
 struct cuda_api {
 	GET_PROC_ADDRESS(CALL_MEMBER)

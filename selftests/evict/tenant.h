@@ -4,7 +4,7 @@
 #define SELFTESTS_EVICT_TENANT_H
 
 #include "selftests/lib/test.h"
-#include "selftests/models/control.h"
+#include "models/control.h"
 
 #define TENANT_BLOCKS 32
 

@@ -220,7 +220,8 @@ TEST_F(evict, a_kept_backup_is_pinned_once)
 	ASSERT_OK(berth_pool_set_evict_opts(self->pool, opts));
 	ASSERT_OK(tenant_cycle(&self->weights, BERTH_TIER_HOST));
 	calls = pinning_calls(self->model);
-	if (variant->node == BERTH_CUDA(0) && self->on_device && self->model)
+	/* Only the CUDA model counts the call under that name. */
+	if (self->on_device && self->model && self->model == model_cuda())
 		ASSERT_GT(calls, 0);
 
 	for (int cycle = 1; cycle < 10; cycle++) {

@@ -3,7 +3,7 @@
 #ifndef SELFTESTS_FAULTS_INJECT_H
 #define SELFTESTS_FAULTS_INJECT_H
 
-#include "selftests/models/control.h"
+#include "models/control.h"
 
 enum fault {
 	FAULT_METADATA, /* malloc() and its relatives */

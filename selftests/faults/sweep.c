@@ -120,17 +120,18 @@ static void map(void)
 	int nodes[] = { subject.node, neighbour() };
 	struct berth_buffer *buffer;
 	size_t size = 2 * MiB;
+	enum berth_access less;
 	char *addr;
 
 	MUST(node_usable(subject.node));
+	less = has_read_only(subject.node) ? BERTH_ACCESS_READ : RW;
 	TRY(berth_vm_reserve(subject.node, 2 * size, 0, NULL, (void **)&addr));
 	TRY(berth_buffer_create(&opts, size, &buffer));
 	TRY(berth_vm_map(addr, size, buffer, 0));
 	TRY(berth_vm_map(addr + size, size, buffer, 0));
 	TRY(berth_vm_set_access(addr, 2 * size, nodes, 2, RW));
 	MUST(pattern_write(addr, 5000, 1));
-	TRY(berth_vm_set_access(addr + size, size, nodes, 1,
-				subject.node == BERTH_HIP(0) ? RW : BERTH_ACCESS_READ));
+	TRY(berth_vm_set_access(addr + size, size, nodes, 1, less));
 	TRY(berth_buffer_release(buffer));
 	TRY(berth_vm_unmap(addr, size));
 	MUST(pattern_check(addr + size, 5000, 1));
@@ -270,15 +271,15 @@ static void freeze(void)
 	struct berth_loader_opts opts = { .sz = sizeof(opts),
 					  .node = subject.node,
 					  .invalidate_code = invalidate };
-	/* CUDA and HIP load their code themselves. */
-	int last = subject.node < BERTH_CUDA(0) ? BERTH_SEGMENT_CODE_AGENT :
-						  BERTH_SEGMENT_READONLY_AGENT;
 	char bytes[5000];
 	struct berth_segment *segment;
 	struct berth_loader *loader;
 	void *addr;
+	int last;
 
 	MUST(node_usable(subject.node));
+	last = has_executable(subject.node) ? BERTH_SEGMENT_CODE_AGENT :
+					      BERTH_SEGMENT_READONLY_AGENT;
 	MUST(pattern_write(bytes, sizeof(bytes), 1));
 	TRY(berth_loader_create(&opts, &loader));
 	for (int kind = BERTH_SEGMENT_GLOBAL_AGENT; kind <= last; kind++) {

@@ -9,7 +9,7 @@
 
 #include <berth.h>
 
-#include "lib/compiler.h"
+#include "lib/base/compiler.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 

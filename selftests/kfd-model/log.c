@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "selftests/kfd-model/log.h"
-#include "selftests/models/control.h"
+#include "models/control.h"
 
 static int log_fd = -1;
 

@@ -8,8 +8,8 @@
 
 #include "selftests/kfd-model/log.h"
 #include "selftests/lib/test.h"
-#include "selftests/models/control.h"
-#include "selftests/models/kfd/uapi.h"
+#include "models/control.h"
+#include "models/kfd/uapi.h"
 
 #define VRAM (ALLOC(VRAM) | ALLOC(WRITABLE))
 #define GTT (ALLOC(GTT) | ALLOC(WRITABLE))

@@ -8,7 +8,7 @@
 
 #include "selftests/kfd/spy.h"
 #include "selftests/lib/harness.h"
-#include "selftests/models/control.h"
+#include "models/control.h"
 
 #define ALLOC AMDKFD_IOC_ALLOC_MEMORY_OF_GPU
 #define MAP AMDKFD_IOC_MAP_MEMORY_TO_GPU

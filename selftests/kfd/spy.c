@@ -7,7 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "lib/compiler.h"
+#include "lib/base/compiler.h"
 #include "selftests/kfd/spy.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;

@@ -5,6 +5,7 @@
 
 #include <kselftest_harness.h>
 
+#include "lib/driver/kinds.h"
 #include "selftests/lib/test.h"
 
 #define ASSERT_OK(call) ASSERT_EQ(0, call) TH_LOG("%s", berth_last_error())
@@ -17,22 +18,24 @@
 		ASSERT_TRUE(strstr(berth_last_error(), words)) TH_LOG("%s", berth_last_error()); \
 	} while (0)
 
-/* Gives fixture @name a variant for each back end, with variant->node and variant->memory. */
-#define BACKEND_VARIANTS(name)                                                    \
-	FIXTURE_VARIANT(name)                                                     \
-	{                                                                         \
-		int node;                                                         \
-		enum berth_memory memory;                                         \
-	};                                                                        \
-	FIXTURE_VARIANT_ADD(name, cpu){ BERTH_CPU(0), BERTH_MEMORY_HOST };        \
-	FIXTURE_VARIANT_ADD(name, amd){ BERTH_AMD(0), BERTH_MEMORY_DEVICE };      \
-	FIXTURE_VARIANT_ADD(name, amd_host){ BERTH_AMD(0), BERTH_MEMORY_HOST };   \
-	FIXTURE_VARIANT_ADD(name, cuda){ BERTH_CUDA(0), BERTH_MEMORY_DEVICE };    \
-	FIXTURE_VARIANT_ADD(name, cuda_host){ BERTH_CUDA(0), BERTH_MEMORY_HOST }; \
-	FIXTURE_VARIANT_ADD(name, hip)                                            \
-	{                                                                         \
-		BERTH_HIP(0), BERTH_MEMORY_DEVICE                                 \
-	}
+/* "amd" is a kind's own memory and "amd_host" its host memory. A setup chooses which of them run. */
+#define KIND_VARIANTS(KIND, prefix, name)                                           \
+	FIXTURE_VARIANT_ADD(name, prefix){ BERTH_NODE(BERTH_KIND_##KIND, 0),        \
+					   BERTH_KIND_##KIND == BERTH_KIND_CPU ?    \
+						   BERTH_MEMORY_HOST :              \
+						   BERTH_MEMORY_DEVICE };           \
+	FIXTURE_VARIANT_ADD(name, prefix##_host){ BERTH_NODE(BERTH_KIND_##KIND, 0), \
+						  BERTH_MEMORY_HOST };
+
+/* Gives fixture @name variants for each kind of node, with variant->node and variant->memory. */
+#define BACKEND_VARIANTS(name)                  \
+	FIXTURE_VARIANT(name)                   \
+	{                                       \
+		int node;                       \
+		enum berth_memory memory;       \
+	};                                      \
+	FOR_EACH_NODE_KIND(KIND_VARIANTS, name) \
+	struct __fixture_metadata
 
 /* First in a FIXTURE_SETUP: skips where the machine lacks @node. */
 #define REQUIRE_NODE(node)                                      \

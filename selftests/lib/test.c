@@ -69,6 +69,45 @@ int find_peer(int node, enum berth_memory memory)
 	return peer;
 }
 
+bool takes_host_addresses(int node)
+{
+	struct berth_pool *pool;
+	int ret;
+
+	if (berth_pool_create(NULL, &pool))
+		abort();
+	ret = berth_pool_can_migrate(pool, node);
+	berth_pool_destroy(pool);
+	return !ret;
+}
+
+bool has_read_only(int node)
+{
+	struct berth_buffer_opts opts = { sizeof(opts), node };
+	struct berth_buffer *buffer;
+	size_t size = 2 * MiB;
+	void *addr;
+	int ret;
+
+	if (berth_buffer_create(&opts, size, &buffer))
+		return false;
+	if (berth_vm_reserve(node, size, 0, NULL, &addr) || berth_vm_map(addr, size, buffer, 0))
+		abort();
+	ret = berth_vm_set_access(addr, size, &node, 1, BERTH_ACCESS_READ);
+	if (berth_vm_unmap(addr, size) || berth_vm_free(addr, size) || berth_buffer_release(buffer))
+		abort();
+	return !ret;
+}
+
+bool has_executable(int node)
+{
+	struct berth_pool_opts opts = { sizeof(opts), .node = node,
+					.flags = BERTH_POOL_EXECUTABLE };
+	struct berth_pool *pool;
+
+	return !berth_pool_create(&opts, &pool) && !berth_pool_destroy(pool);
+}
+
 #define WINDOW (1 * MiB)
 
 static void pattern_make(uint64_t *words, size_t offset, size_t size, uint64_t seed)

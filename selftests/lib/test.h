@@ -8,13 +8,25 @@
 
 #include <berth.h>
 
-#include "lib/compiler.h"
+#include "lib/base/compiler.h"
 
 /* 0 if a pool can be made on @node; else why not, with berth_last_error() set. */
 int node_usable(int node);
 
 /* Another GPU that the topology says can reach @memory of the GPU @node, or 0. */
 int find_peer(int node, enum berth_memory memory);
+
+/*
+ * What a back end can do where no BERTH_CAP_* tells. Common tests ask these and never
+ * compare kinds; selftests/core/kinds.c has the right answers for the known ones.
+ */
+
+/* Whether the driver of @node maps its memory at addresses that were reserved for a CPU. */
+bool takes_host_addresses(int node);
+/* Whether a mapping can be read-only on @node. */
+bool has_read_only(int node);
+/* Whether @node has executable pools. A driver that loads its own code has none. */
+bool has_executable(int node);
 
 /*
  * Write and check a pattern that depends on @seed and on each byte's offset.

@@ -3,7 +3,7 @@
 #include <berth/loader.h>
 
 #include "selftests/lib/harness.h"
-#include "selftests/models/control.h"
+#include "models/control.h"
 
 #define SIZE 70001
 #define NR_KINDS (BERTH_SEGMENT_CODE_AGENT + 1)

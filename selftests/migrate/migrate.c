@@ -142,7 +142,7 @@ TEST_F(move, to_the_host_and_back)
 
 TEST_F(move, a_cpus_pool_goes_to_a_gpu_that_takes_its_addresses)
 {
-	bool takes = BERTH_NODE_KIND(variant->node) < BERTH_KIND_CUDA;
+	bool takes = takes_host_addresses(variant->node);
 	struct berth_pool *pool;
 	void *block;
 
@@ -172,9 +172,9 @@ TEST_F(move, a_new_placement_takes_effect)
 	ASSERT_OK(berth_pool_placement(self->pools[0], &got));
 	ASSERT_EQ(BERTH_POLICY_BIND, got.policy);
 
-	/* CUDA's host memory has pages of one kind. */
+	/* A driver that makes the host pages itself has them in one size. */
 	placement.pages = BERTH_PAGES_BASE;
-	if (BERTH_NODE_KIND(variant->node) == BERTH_KIND_CUDA) {
+	if (!takes_host_addresses(variant->node)) {
 		ASSERT_EQ(-EOPNOTSUPP, berth_pool_place(self->pools[0], &placement));
 	} else {
 		ASSERT_OK(berth_pool_place(self->pools[0], &placement));

@@ -6,7 +6,7 @@
 #include <hsa/hsa_ext_amd.h>
 
 #include "selftests/lib/test.h"
-#include "selftests/models/control.h"
+#include "models/control.h"
 
 /* Newer than Debian 12's header. */
 hsa_status_t hsa_amd_portable_export_dmabuf(const void *ptr, size_t size, int *dmabuf,

@@ -3,7 +3,7 @@
 #include <hsakmt.h>
 
 #include "selftests/lib/harness.h"
-#include "selftests/models/control.h"
+#include "models/control.h"
 
 #define SIZE (2 * MiB)
 

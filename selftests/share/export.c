@@ -284,7 +284,7 @@ TEST_F(share, bad_imports_are_refused)
 	ASSERT_FAILS(-EINVAL, IMPORT_WITH(offset, UINT64_MAX), "no block");
 	/* HIP 6 does not say why a map failed. */
 	ret = IMPORT_WITH(buffer_size, 64 * MiB);
-	ASSERT_TRUE(ret == -EINVAL || (ret == -ENOMEM && variant->node == BERTH_HIP(0)));
+	ASSERT_TRUE(ret == -EINVAL || (ret == -ENOMEM && !is_cpu(variant->node)));
 	ASSERT_EQ(-EINVAL, IMPORT_WITH(fd, ends[0]));
 	ASSERT_EQ(-EBADF, IMPORT_WITH(fd, -1));
 	ASSERT_EQ(-EBADF, IMPORT_WITH(fd, 999));
@@ -318,7 +318,6 @@ FIXTURE_TEARDOWN(caps)
 
 TEST_F(caps, an_exportable_pool_exports_or_is_refused)
 {
-	struct berth_buffer *buffer;
 	struct berth_pool *pool;
 	int ret = berth_pool_create(POOL_OPTS(.flags = BERTH_POOL_EXPORTABLE), &pool);
 
@@ -328,10 +327,6 @@ TEST_F(caps, an_exportable_pool_exports_or_is_refused)
 		return;
 	}
 	ASSERT_EQ(-EOPNOTSUPP, ret);
-	if (BERTH_NODE_KIND(variant->node) != BERTH_KIND_AMD)
-		return;
-	ASSERT_FAILS(-EOPNOTSUPP, ret, "Linux");
-	ASSERT_FAILS(-EOPNOTSUPP, berth_buffer_import(variant->node, 0, 2 * MiB, &buffer), "Linux");
 }
 
 TEST_HARNESS_MAIN

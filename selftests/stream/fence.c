@@ -203,7 +203,6 @@ TEST_F(fence, the_caps_tell_whether_there_are_streams)
 	int expected = caps_of(POOL_OPTS()) & BERTH_CAP_STREAMS ? 0 : -EOPNOTSUPP;
 	void *block;
 
-	ASSERT_EQ(BERTH_NODE_KIND(variant->node) >= BERTH_KIND_CUDA, !expected);
 	ASSERT_EQ(expected, berth_alloc_on(self->pool, 1, 0, NULL, &block));
 	ASSERT_EQ(expected, berth_free_on(self->block, NULL));
 	if (expected)

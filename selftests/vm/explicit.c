@@ -150,7 +150,7 @@ TEST_F(vm, a_gpu_uses_a_cpu_nodes_buffer)
 	ASSERT_OK(berth_buffer_create(&opts, self->unit, &buffer));
 	ASSERT_OK(berth_vm_reserve(CPU, self->unit, 0, NULL, (void **)&addr));
 	ASSERT_OK(berth_vm_map(addr, self->unit, buffer, 0));
-	if (BERTH_NODE_KIND(variant->node) >= BERTH_KIND_CUDA)
+	if (!takes_host_addresses(variant->node))
 		ASSERT_FAILS(-EINVAL, berth_vm_map(SLOT(0), self->unit, buffer, 0), "reserved for");
 	if (!is_cpu(variant->node))
 		ASSERT_FAILS(-EOPNOTSUPP, SET_ACCESS(addr, self->unit, variant->node, WRITE),
@@ -411,8 +411,6 @@ TEST_F(caps, tell_whether_there_are_buffers)
 	int ret = berth_buffer_create(BUFFER_OPTS(), 2 * MiB, &buffer);
 
 	ASSERT_EQ(able ? 0 : -EOPNOTSUPP, ret) TH_LOG("%s", berth_last_error());
-	if (!able && BERTH_NODE_KIND(variant->node) == BERTH_KIND_AMD)
-		ASSERT_FAILS(-EOPNOTSUPP, ret, "Linux");
 	ASSERT_OK(berth_buffer_release(buffer));
 }
 

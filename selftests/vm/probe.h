@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "selftests/lib/test.h"
-#include "selftests/models/control.h"
+#include "models/control.h"
 
 #define CPU BERTH_CPU(0)
 #define NONE BERTH_ACCESS_NONE
@@ -16,12 +16,6 @@
 static inline bool is_cpu(int node)
 {
 	return BERTH_NODE_KIND(node) == BERTH_KIND_CPU;
-}
-
-/* HIP refuses read-only access, since it would not enforce it. */
-static inline bool has_read_only(int node)
-{
-	return BERTH_NODE_KIND(node) != BERTH_KIND_HIP;
 }
 
 /* By the CPU's faults or a model's page tables. A real GPU cannot be asked, and passes. */

@@ -1,0 +1,66 @@
+// SPDX-License-Identifier: MIT
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "lib/base/addresses.h"
+#include "lib/base/error.h"
+
+#define RESERVE_FLAGS (MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE)
+
+size_t page_size(void)
+{
+	return getpagesize();
+}
+
+static int fail_mmap(const char *verb, size_t size)
+{
+	return fail(-ENOMEM,
+		    "cannot %s %s of addresses: %s; check \"ulimit -v\" and vm.max_map_count", verb,
+		    size_text(size).s, errno_text(errno).s);
+}
+
+static bool reserve_at(void *hint, size_t size)
+{
+	void *got = mmap(hint, size, PROT_NONE, RESERVE_FLAGS, -1, 0);
+
+	if (got != hint && got != MAP_FAILED)
+		munmap(got, size);
+	return got == hint;
+}
+
+int addresses_reserve(size_t size, size_t align, void *hint, void **addr)
+{
+	size_t slack = max_size(align, page_size()) - page_size();
+	size_t head, padded;
+	char *raw;
+
+	if (hint && !((uintptr_t)hint & (align - 1)) && reserve_at(hint, size)) {
+		*addr = hint;
+		return 0;
+	}
+	if (__builtin_add_overflow(size, slack, &padded))
+		return fail(-ENOMEM, "%zu bytes do not fit the address space", size);
+	raw = mmap(NULL, padded, PROT_NONE, RESERVE_FLAGS, -1, 0);
+	if (raw == MAP_FAILED)
+		return fail_mmap("reserve", size);
+	head = align_up((uintptr_t)raw, slack + page_size()) - (uintptr_t)raw;
+	/* If trimming fails, the slack stays reserved, which costs only addresses. */
+	if (head)
+		munmap(raw, head);
+	if (slack - head)
+		munmap(raw + head + size, slack - head);
+	*addr = raw + head;
+	return 0;
+}
+
+int addresses_free(void *addr, size_t size)
+{
+	return munmap(addr, size) ? fail_mmap("free", size) : 0;
+}
+
+int addresses_reset(void *addr, size_t size)
+{
+	if (mmap(addr, size, PROT_NONE, RESERVE_FLAGS | MAP_FIXED, -1, 0) == MAP_FAILED)
+		return fail_mmap("unmap", size);
+	return 0;
+}

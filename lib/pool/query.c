@@ -1,0 +1,148 @@
+// SPDX-License-Identifier: MIT
+/* From an address to its block, without a lock. */
+#include "lib/pool/block.h"
+#include "lib/base/error.h"
+#include "lib/base/sized.h"
+
+/*
+ * A live block's records do not change, so its bytes are always found. For any
+ * other address the record may be in reuse; loading again what was relied on
+ * keeps fields of two lives from passing as one block.
+ */
+static inline bool slab_holds(struct slab *slab, uintptr_t addr, struct block *block)
+{
+	uintptr_t start = load_acquire(&slab->addr);
+	size_t index = slab_slot(slab, addr - start);
+	uint32_t state;
+
+	if (addr - start >= INDEX_CELL || index >= slab->nr_slots)
+		return false;
+	state = load_acquire(&slab->states[index]);
+	*block = (struct block){
+		.addr = start + index * slab->size,
+		.size = state & ~SLOT_NOTED,
+		.pool = load_acquire(&slab->pool),
+		.slab = slab,
+		.state = &slab->states[index],
+		.noted = state & SLOT_NOTED,
+	};
+	return addr - block->addr < block->size && load_acquire(&slab->addr) == start;
+}
+
+static inline bool extent_holds(struct extent *extent, uintptr_t addr, struct block *block)
+{
+	uint32_t seq;
+	size_t asked;
+
+	if (!extent)
+		return false;
+	seq = load_acquire(&extent->seq);
+	asked = load_acquire(&extent->asked);
+	*block = (struct block){
+		.addr = load_acquire(&extent->addr),
+		.size = asked & ~BLOCK_NOTED,
+		.pool = load_acquire(&extent->pool),
+		.extent = extent,
+		.noted = asked & BLOCK_NOTED,
+	};
+	return addr - block->addr < block->size && load_acquire(&extent->seq) == seq;
+}
+
+static inline __attribute__((always_inline)) bool find(uintptr_t addr, struct block *block)
+{
+	uintptr_t entry = index_entry(addr);
+
+	if (entry & INDEX_SLAB)
+		return slab_holds(entry_slab(entry), addr, block);
+	return extent_holds((struct extent *)entry, addr, block) ||
+	       extent_holds(index_block_before(addr), addr, block);
+}
+
+bool block_find(const void *ptr, struct block *block)
+{
+	return find((uintptr_t)ptr, block);
+}
+
+static __cold int fail_not_a_block(const void *ptr, const char *call)
+{
+	struct block block;
+
+	if (block_find(ptr, &block))
+		return fail(-EINVAL,
+			    "%s(%p): that is %zu bytes into the block at %p; pass its start", call,
+			    ptr, (size_t)((uintptr_t)ptr - block.addr), (void *)block.addr);
+	if (index_chunk((uintptr_t)ptr))
+		return fail(
+			-EINVAL,
+			"%s(%p): that is in a pool, but no live block is there; it may have been freed already",
+			call, ptr);
+	return fail(
+		-EINVAL,
+		"%s(%p): that is not a live block of any pool; pass what berth_alloc() returned, and free it once",
+		call, ptr);
+}
+
+int block_enter(const void *ptr, const char *call, struct block *block)
+{
+	struct berth_pool *pool;
+	int ret;
+
+	if (!find((uintptr_t)ptr, block) || block->addr != (uintptr_t)ptr)
+		return fail_not_a_block(ptr, call);
+	pool = block->pool;
+	ret = pool_enter(pool);
+	if (ret)
+		return ret;
+	/* Again, in case another thread freed it while we waited. */
+	if (find((uintptr_t)ptr, block) && block->addr == (uintptr_t)ptr && block->pool == pool)
+		return 0;
+	pool_unlock(pool);
+	return fail_not_a_block(ptr, call);
+}
+
+/* A dedicated block may have migrated on its own. */
+static inline uint64_t block_where(const struct block *block)
+{
+	const struct chunk *chunk = NULL;
+
+	if (block->extent && load_relaxed(&block->pool->dedicated))
+		chunk = index_chunk(block->addr);
+	return load_acquire(chunk ? &chunk->where : &block->pool->where);
+}
+
+static inline void fill_info(struct berth_ptr_info *info, const struct block *block)
+{
+	uint64_t where = block_where(block);
+
+	info->base = (void *)block->addr;
+	info->size = block->size;
+	info->pool = block->pool;
+	info->node = (uint32_t)where;
+	info->memory = where >> 32;
+}
+
+static __cold __noinline int query_slowly(const void *ptr, struct berth_ptr_info *info)
+{
+	struct berth_ptr_info full = { 0 };
+	struct block block;
+	int ret = sized_can_out(info);
+
+	if (ret)
+		return ret;
+	if (!block_find(ptr, &block))
+		return fail(-ENOENT,
+			    "%p is in no live block; it is foreign, freed or past a block's end",
+			    ptr);
+	fill_info(&full, &block);
+	return sized_out(info, &full);
+}
+
+int berth_query(const void *ptr, struct berth_ptr_info *info)
+{
+	struct block block;
+
+	if (unlikely(!info || info->sz != sizeof(*info) || !find((uintptr_t)ptr, &block)))
+		return query_slowly(ptr, info);
+	fill_info(info, &block);
+	return 0;
+}

@@ -1,0 +1,127 @@
+// SPDX-License-Identifier: MIT
+#include <fcntl.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include "lib/base/error.h"
+#include "lib/base/fork.h"
+#include "lib/pool/trace.h"
+
+#define HEADER "op,id,size,stream\n"
+#define LINE_SIZE 80
+
+static void in_child(void);
+
+DEFINE_GLOBAL_LOCK(trace_lock, RANK_LEAF, .child = in_child);
+
+bool trace_recording;
+static bool started;
+static int trace_fd = -1;
+static off_t written;
+
+static void stop(void)
+{
+	if (trace_fd >= 0)
+		close(trace_fd);
+	trace_fd = -1;
+	store_relaxed(&trace_recording, false);
+}
+
+/* The child would free blocks that a trace of its own never saw allocated. */
+static void in_child(void)
+{
+	stop();
+}
+
+/* Line by line, so that a crash loses nothing. A full disk ends the trace at a whole line. */
+static int append(const char *line, size_t length)
+{
+	ssize_t done = TEMP_FAILURE_RETRY(write(trace_fd, line, length));
+	int err = done < 0 ? errno : ENOSPC;
+
+	if (done == (ssize_t)length) {
+		written += done;
+		return 0;
+	}
+	if (done > 0 && ftruncate(trace_fd, written))
+		err = errno;
+	stop();
+	return -err;
+}
+
+void trace_record(uintptr_t addr, size_t size, uint64_t stream)
+{
+	int saved_errno = errno, length;
+	char line[LINE_SIZE];
+
+	if (size)
+		length = snprintf(line, sizeof(line), "alloc,%#" PRIxPTR ",%zu,%" PRIu64 "\n", addr,
+				  size, stream);
+	else
+		length = snprintf(line, sizeof(line), "free,%#" PRIxPTR ",,%" PRIu64 "\n", addr,
+				  stream);
+	pthread_mutex_lock(&trace_lock);
+	if (trace_fd >= 0)
+		append(line, length);
+	pthread_mutex_unlock(&trace_lock);
+	errno = saved_errno;
+}
+
+/* -EWOULDBLOCK if another process is recording there. */
+static int open_file(const char *path)
+{
+	int ret;
+
+	trace_fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
+	if (trace_fd < 0)
+		return -errno;
+	/* A pipe cannot be emptied, and some file systems cannot lock. */
+	if ((flock(trace_fd, LOCK_EX | LOCK_NB) && errno == EWOULDBLOCK) ||
+	    (ftruncate(trace_fd, 0) && errno != EINVAL)) {
+		ret = -errno;
+		stop();
+		return ret;
+	}
+	return append(HEADER, strlen(HEADER));
+}
+
+static int open_trace(const char *name)
+{
+	const char *mark = strstr(name, "%p");
+	char path[PATH_MAX + 32];
+	int ret;
+
+	if (mark)
+		snprintf(path, sizeof(path), "%.*s%d%s", (int)(mark - name), name, getpid(),
+			 mark + 2);
+	else
+		snprintf(path, sizeof(path), "%s", name);
+	ret = open_file(path);
+	if (ret == -EWOULDBLOCK) {
+		snprintf(path, sizeof(path), "%s.%d", name, getpid());
+		ret = open_file(path);
+	}
+	if (ret)
+		return fail(ret, "cannot write the trace %.256s: %s; correct or unset BERTH_TRACE",
+			    path, errno_text(ret).s);
+	store_relaxed(&trace_recording, true);
+	return 0;
+}
+
+int trace_start(void)
+{
+	const char *name = secure_getenv("BERTH_TRACE");
+	int ret = 0;
+
+	pthread_mutex_lock(&trace_lock);
+	if (!started && name && *name)
+		ret = open_trace(name);
+	started = !ret;
+	pthread_mutex_unlock(&trace_lock);
+	return ret;
+}

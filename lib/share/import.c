@@ -1,0 +1,184 @@
+// SPDX-License-Identifier: MIT
+/* Buffers by file descriptor, and imported blocks: each a reservation with one view. */
+#include <inttypes.h>
+
+#include "lib/base/fork.h"
+#include "lib/pool/hooks.h"
+#include "lib/driver/node.h"
+#include "lib/base/sized.h"
+#include "lib/vm/vm.h"
+#include "numa/numa.h"
+
+/* Under vm_lock(). */
+static DEFINE_LIST(abandoned);
+
+int berth_buffer_export(struct berth_buffer *buffer, int *fd)
+{
+	int ret;
+
+	if (!fd)
+		return fail(-EINVAL, "berth_buffer_export needs a place for the descriptor");
+	vm_lock();
+	ret = vm_buffer_check(buffer);
+	if (!ret && !buffer->exportable)
+		ret = fail(-EINVAL, "the buffer is private; create it with BERTH_POOL_EXPORTABLE");
+	if (!ret)
+		ret = buffer->buffer->backend->export_fd(buffer->buffer, fd);
+	vm_unlock();
+	return ret;
+}
+
+int berth_buffer_import(int node, int fd, size_t size, struct berth_buffer **buffer)
+{
+	int ret;
+
+	if (!buffer)
+		return fail(-EINVAL, "berth_buffer_import needs a place for the buffer");
+	vm_lock();
+	ret = vm_buffer_import(node, fd, size, buffer);
+	vm_unlock();
+	return ret;
+}
+
+static int check_share(const struct berth_share *share)
+{
+	if (share->flags & ~BERTH_SHARE_HOST)
+		return fail(-EINVAL, "unknown flags %#x; pass the share as it was exported",
+			    share->flags & ~BERTH_SHARE_HOST);
+	if (!share->size || share->offset > share->buffer_size ||
+	    share->size > share->buffer_size - share->offset)
+		return fail(-EINVAL,
+			    "%" PRIu64 " bytes at offset %" PRIu64
+			    " are no block in a buffer of %" PRIu64
+			    "; pass the share as it was exported",
+			    share->size, share->offset, share->buffer_size);
+	return 0;
+}
+
+static int remove_import(struct reservation *reservation)
+{
+	int ret = vm_views_unmap(reservation->area.start, reservation->area.end);
+
+	return ret ? ret : vm_reservation_destroy(reservation);
+}
+
+/* Leaves the last error alone. */
+static void remove_abandoned(void)
+{
+	struct reservation *reservation, *next;
+	struct saved_error cause;
+
+	error_save(&cause);
+	list_for_each_entry_safe(reservation, next, &abandoned, link)
+		if (reservation->generation == process_generation())
+			remove_import(reservation);
+	error_restore(&cause);
+}
+
+void vm_trim(void)
+{
+	vm_locks_retry();
+	vm_lock();
+	remove_abandoned();
+	vm_buffers_retry();
+	vm_unlock();
+}
+
+static int map_import(struct berth_buffer *buffer, int node, struct reservation **result)
+{
+	size_t size = buffer->buffer->size;
+	/* Huge pages, and a block's own alignment, both divide the buffer's size. */
+	size_t align = min_size(size & -size, GiB);
+	bool on_host = buffer->buffer->memory == BERTH_MEMORY_HOST;
+	int nodes[] = { node, node };
+	struct reservation *reservation;
+	int ret = on_host ? host_local_node(&nodes[1]) : 0;
+
+	if (!ret)
+		ret = vm_reservation_create(&buffer->home, size, align, NULL, &reservation);
+	if (ret)
+		return ret;
+	ret = vm_views_map((void *)reservation->area.start, size, buffer, 0);
+	if (!ret)
+		ret = vm_views_set_access(reservation->area.start, reservation->area.end, nodes,
+					  ARRAY_SIZE(nodes), BERTH_ACCESS_READ_WRITE);
+	if (ret)
+		list_add_tail(&reservation->link, &abandoned);
+	else
+		*result = reservation;
+	return ret;
+}
+
+static int import(const struct berth_share *share, int node, int owner, void **ptr)
+{
+	struct reservation *reservation;
+	struct berth_buffer *buffer;
+	int ret = vm_buffer_import(owner, share->fd, share->buffer_size, &buffer);
+
+	if (ret)
+		return ret;
+	ret = map_import(buffer, node, &reservation);
+	vm_buffer_disown(buffer);
+	remove_abandoned();
+	if (ret)
+		return ret;
+	reservation->imported = (void *)(reservation->area.start + share->offset);
+	*ptr = reservation->imported;
+	return 0;
+}
+
+int berth_import(const struct berth_share *theirs, int node, void **ptr)
+{
+	struct berth_share share;
+	int owner = node;
+	int ret;
+
+	if (!theirs || !ptr)
+		return fail(-EINVAL, "berth_import needs a share and a place for the address");
+	ret = sized_in(&share, theirs);
+	if (!ret)
+		ret = check_share(&share);
+	if (!ret)
+		ret = nodes_open(&node, 1);
+	if (ret)
+		return ret;
+	if (share.flags & BERTH_SHARE_HOST)
+		ret = host_near_node(node, &owner);
+	else if (node_is_cpu(node))
+		ret = fail(-EINVAL, "a GPU's driver exported this block; import it on such a GPU");
+	if (ret)
+		return ret;
+	vm_lock();
+	ret = import(&share, node, owner, ptr);
+	vm_unlock();
+	return ret;
+}
+
+static int find_import(void *ptr, struct reservation **reservation)
+{
+	int ret = vm_reservation_find(ptr, 1, reservation);
+
+	if (ret == -EINVAL || (!ret && (*reservation)->imported != ptr))
+		return fail(-EINVAL, "%p is not an imported block; pass what berth_import gave",
+			    ptr);
+	return ret;
+}
+
+int berth_unimport(void *ptr)
+{
+	struct reservation *reservation;
+	int ret;
+
+	if (!ptr)
+		return 0;
+	vm_lock();
+	ret = find_import(ptr, &reservation);
+	if (!ret)
+		ret = vm_views_drain(reservation->area.start, reservation->area.end);
+	if (!ret)
+		ret = find_import(ptr, &reservation);
+	if (!ret)
+		ret = remove_import(reservation);
+	vm_unlock();
+	return ret;
+}

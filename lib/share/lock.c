@@ -1,0 +1,240 @@
+// SPDX-License-Identifier: MIT
+/* Locking the program's own host memory. */
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#include "lib/base/addresses.h"
+#include "lib/base/fork.h"
+#include "lib/heap/index.h"
+#include "lib/share/pin.h"
+#include "lib/vm/vm.h"
+
+static DEFINE_LIST(locks);
+/* Where pins do not match the locks, because a driver refused to undo a failed call. */
+static uintptr_t stale_start, stale_end;
+
+static void free_lock(struct host_lock *lock)
+{
+	list_del(&lock->link);
+	nodeset_clear(&lock->nodes);
+	free(lock);
+}
+
+static void forget_locks(void)
+{
+	struct host_lock *lock, *next;
+
+	list_for_each_entry_safe(lock, next, &locks, link)
+		free_lock(lock);
+	vm_pins_forget();
+}
+
+DEFINE_GLOBAL_LOCK(list_lock, RANK_OUTER, .child = forget_locks);
+
+static struct host_lock *find_lock(const void *ptr, size_t size)
+{
+	struct host_lock *lock;
+
+	list_for_each_entry(lock, &locks, link)
+		if (lock->addr == (uintptr_t)ptr && lock->size == size)
+			return lock;
+	return NULL;
+}
+
+static bool is_berths(uintptr_t start, uintptr_t end)
+{
+	bool found;
+
+	vm_areas_lock();
+	found = vm_areas_first(&vm_reservations, start, end);
+	vm_areas_unlock();
+	for (start = align_down(start, INDEX_CELL); !found && start < end; start += INDEX_CELL)
+		found = index_chunk(start);
+	return found;
+}
+
+static int check_memory(void *ptr, size_t size)
+{
+	uintptr_t start = align_down((uintptr_t)ptr, page_size()), end = (uintptr_t)ptr + size;
+
+	/* It has nothing to write, and fails only for a hole. */
+	if (end > UINTPTR_MAX - page_size() || msync((void *)start, end - start, MS_ASYNC))
+		return fail(-EFAULT, "the %s at %p are not all mapped; check the address and size",
+			    size_text(size).s, ptr);
+	if (is_berths(start, end))
+		return fail(
+			-EINVAL,
+			"the %s at %p are Berth's own memory; use berth_make_resident or berth_vm_set_access",
+			size_text(size).s, ptr);
+	return 0;
+}
+
+/* What the GPUs among @nodes use for the lock's first byte. */
+static int device_address(const struct host_lock *lock, const struct nodeset *nodes, void **ptr)
+{
+	bool known = false;
+	uintptr_t shift = 0;
+	struct pin *pin;
+
+	for (int kind = BERTH_KIND_CPU + 1; kind < NR_NODE_KINDS; kind++) {
+		if (!nodeset_of_kind(nodes, kind).count)
+			continue;
+		for_each_pin(pin, kind, lock->start, lock->end) {
+			uintptr_t own = (uintptr_t)pin->registration->device_addr - pin->area.start;
+
+			if (known && own != shift)
+				return fail(
+					-EOPNOTSUPP,
+					"the GPUs have no one address for the %s at %#zx; lock ranges that share no page, for one kind of GPU",
+					size_text(lock->size).s, (size_t)lock->addr);
+			known = true;
+			shift = own;
+		}
+	}
+	*ptr = (void *)(lock->addr + shift);
+	return 0;
+}
+
+static int update_all(uintptr_t *start, uintptr_t *end)
+{
+	int ret = 0;
+
+	for (int kind = BERTH_KIND_CPU; kind < NR_NODE_KINDS && !ret; kind++)
+		ret = vm_pins_update(kind, &locks, start, end);
+	return ret;
+}
+
+static int update_stale(void)
+{
+	int ret = stale_end ? update_all(&stale_start, &stale_end) : 0;
+
+	if (!ret)
+		stale_end = 0;
+	return ret;
+}
+
+void vm_locks_retry(void)
+{
+	struct saved_error cause;
+
+	error_save(&cause);
+	pthread_mutex_lock(&list_lock);
+	update_stale();
+	pthread_mutex_unlock(&list_lock);
+	error_restore(&cause);
+}
+
+/* Gives @lock the nodes in @nodes, and takes its old ones in exchange; or changes nothing. */
+static int change_nodes(struct host_lock *lock, struct nodeset *nodes, void **device_ptr)
+{
+	uintptr_t start = lock->start, end = lock->end;
+	struct nodeset old = lock->nodes;
+	struct saved_error cause;
+	int ret = update_stale();
+
+	if (ret)
+		return ret;
+	lock->nodes = *nodes;
+	ret = update_all(&start, &end);
+	if (!ret && device_ptr)
+		ret = device_address(lock, nodes, device_ptr);
+	if (!ret) {
+		*nodes = old;
+		return 0;
+	}
+	lock->nodes = old;
+	stale_start = start;
+	stale_end = end;
+	error_save(&cause);
+	update_stale();
+	error_restore(&cause);
+	return ret;
+}
+
+static struct host_lock *new_lock(void *ptr, size_t size)
+{
+	struct host_lock *lock = malloc(sizeof(*lock));
+	uintptr_t addr = (uintptr_t)ptr;
+
+	if (!lock)
+		return NULL;
+	*lock = (struct host_lock){ .addr = addr,
+				    .size = size,
+				    .start = align_down(addr, page_size()),
+				    .end = align_up(addr + size, page_size()) };
+	list_add_tail(&lock->link, &locks);
+	return lock;
+}
+
+static int lock_range(void *ptr, size_t size, struct nodeset *nodes, void **device_ptr)
+{
+	struct host_lock *lock = find_lock(ptr, size);
+	int ret;
+
+	if (!lock)
+		lock = new_lock(ptr, size);
+	if (!lock)
+		return fail_no_metadata();
+	ret = nodeset_add_all(nodes, lock->nodes.nodes, lock->nodes.count);
+	if (!ret)
+		ret = change_nodes(lock, nodes, device_ptr);
+	if (!ret)
+		lock->count++;
+	else if (!lock->count)
+		free_lock(lock);
+	return ret;
+}
+
+int berth_host_lock(void *ptr, size_t size, const int *nodes, size_t count, void **device_ptr)
+{
+	struct nodeset set = { 0 };
+	int ret = vm_check_range(ptr, size);
+
+	if (!ret && !count)
+		ret = fail(-EINVAL, "berth_host_lock was given no node; name at least one");
+	if (!ret)
+		ret = nodes_open(nodes, count);
+	if (!ret)
+		ret = check_memory(ptr, size);
+	if (!ret)
+		ret = nodeset_add_all(&set, nodes, count);
+	if (!ret) {
+		pthread_mutex_lock(&list_lock);
+		ret = lock_range(ptr, size, &set, device_ptr);
+		pthread_mutex_unlock(&list_lock);
+	}
+	nodeset_clear(&set);
+	return ret;
+}
+
+static int unlock_range(void *ptr, size_t size)
+{
+	struct host_lock *lock = find_lock(ptr, size);
+	struct nodeset nodes = { 0 };
+	int ret;
+
+	if (!lock)
+		return fail(
+			-EINVAL,
+			"the %zu bytes at %p are not locked; give the range of a berth_host_lock",
+			size, ptr);
+	if (lock->count > 1) {
+		lock->count--;
+		return 0;
+	}
+	ret = change_nodes(lock, &nodes, NULL);
+	if (!ret)
+		free_lock(lock);
+	nodeset_clear(&nodes);
+	return ret;
+}
+
+int berth_host_unlock(void *ptr, size_t size)
+{
+	int ret;
+
+	pthread_mutex_lock(&list_lock);
+	ret = unlock_range(ptr, size);
+	pthread_mutex_unlock(&list_lock);
+	return ret;
+}

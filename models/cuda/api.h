@@ -1,0 +1,68 @@
+/* SPDX-License-Identifier: MIT */
+/* The CUDA driver's API as the model and the tests need it: Berth's part, and some more. */
+#ifndef MODELS_CUDA_API_H
+#define MODELS_CUDA_API_H
+
+#include "cuda/calls.h"
+
+#ifdef HAVE_CUDA_H
+#include <cuda.h>
+/* These name later signatures, and drivers still export the earlier ones. */
+#undef cuGetProcAddress
+#undef cuMemAdvise
+#undef cuMemPrefetchAsync
+#undef cuStreamGetCaptureInfo
+#else
+#include "models/cuda/types.h"
+#endif
+
+/* clang-format off */
+/* As DRIVER_CALLS. */
+#define MORE_CALLS(X) \
+	X(DevicePrimaryCtxRelease, 11000, _v2, "", CUdevice) \
+	X(DevicePrimaryCtxGetState, 7000, , "", CUdevice, unsigned int *, int *) \
+	X(CtxGetCurrent, 4000, , "", CUcontext *) \
+	X(CtxSetCurrent, 4000, , "", CUcontext) \
+	X(MemAlloc, 3020, _v2, "", CUdeviceptr *, size_t) \
+	X(MemAllocAsync, 11020, , "", CUdeviceptr *, size_t, CUstream) \
+	X(MemFreeAsync, 11020, , "", CUdeviceptr, CUstream) \
+	X(MemHostAlloc, 2020, , "", void **, size_t, unsigned int) \
+	X(MemFreeHost, 2000, , "", void *) \
+	X(MemGetAddressRange, 3020, _v2, "", CUdeviceptr *, size_t *, CUdeviceptr) \
+	X(MemRetainAllocationHandle, 11000, , "", CUmemGenericAllocationHandle *, void *) \
+	X(MemRangeGetAttribute, 8000, , "", \
+	  void *, size_t, CUmem_range_attribute, CUdeviceptr, size_t) \
+	X(Memcpy, 4000, , "", CUdeviceptr, CUdeviceptr, size_t) \
+	X(StreamQuery, 2000, , "", CUstream) \
+	X(LaunchHostFunc, 10000, , "", CUstream, CUhostFn, void *) \
+	X(StreamBeginCapture, 10010, _v2, "", CUstream, CUstreamCaptureMode) \
+	X(StreamEndCapture, 10000, , "", CUstream, CUgraph *) \
+	X(GraphInstantiateWithFlags, 11040, , "", CUgraphExec *, CUgraph, unsigned long long) \
+	X(GraphLaunch, 10000, , "", CUgraphExec, CUstream) \
+	X(GraphExecDestroy, 10000, , "", CUgraphExec) \
+	X(GraphDestroy, 10000, , "", CUgraph)
+
+/* The model runs no kernels, and lacks these. */
+#define KERNEL_CALLS(X) \
+	X(ModuleLoadData, 2000, , "", CUmodule *, const void *) \
+	X(ModuleGetFunction, 2000, , "", CUfunction *, CUmodule, const char *) \
+	X(LaunchKernel, 4000, , "", CUfunction, unsigned int, unsigned int, unsigned int, \
+	  unsigned int, unsigned int, unsigned int, unsigned int, CUstream, void **, void **)
+
+/* Signatures that took over the name of one above. */
+#define LATER_CALLS(X) \
+	X(GetProcAddress, 12000, _v2, "", \
+	  const char *, void **, int, cuuint64_t, CUdriverProcAddressQueryResult *) \
+	X(MemAdvise, 12020, _v2, "", CUdeviceptr, size_t, CUmem_advise, CUmemLocation) \
+	X(MemPrefetchAsync, 12020, _v2, "", \
+	  CUdeviceptr, size_t, CUmemLocation, unsigned int, CUstream) \
+	X(CtxGetDevice, 13000, _v2, "", CUdevice *, CUcontext) \
+	X(CtxSynchronize, 13000, _v2, "", CUcontext)
+/* clang-format on */
+
+#define ALL_CALLS(X) GET_PROC_ADDRESS(X) DRIVER_CALLS(X) MORE_CALLS(X) LATER_CALLS(X)
+
+#define CALL_PROTOTYPE(name, version, suffix, hip, ...) \
+	__attribute__((visibility("default"))) CUresult cu##name##suffix(__VA_ARGS__);
+
+#endif

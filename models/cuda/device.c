@@ -1,0 +1,302 @@
+// SPDX-License-Identifier: MIT
+/* Devices, their primary contexts, and each thread's stack of those. */
+#include <stdio.h>
+#include <string.h>
+
+#include "models/cuda/driver.h"
+
+struct CUctx_st contexts[MAX_DEVICES];
+int device_count;
+
+static __thread CUcontext stack[16];
+static __thread size_t depth;
+
+static int pci_bus(int gpu)
+{
+	return 0x1a + 0x10 * gpu;
+}
+
+/* Each of its bytes is the same. */
+static uint8_t uuid_byte(int gpu)
+{
+	return 0xc0 + gpu;
+}
+
+/* An index, or the start of a UUID; -1 if @word names no GPU, or several. */
+static int visible_gpu(const char *word, size_t length)
+{
+	int found = -1, matches = 0;
+
+	for (int gpu = 0; gpu < model_gpu_count(); gpu++) {
+		unsigned int four = uuid_byte(gpu) * 0x01010101U, two = four >> 16;
+		char text[48];
+
+		snprintf(text, sizeof(text), "GPU-%08x-%04x-%04x-%04x-%04x%08x", four, two, two,
+			 two, two, four);
+		if ((length == 1 && *word == '0' + gpu) ||
+		    (length > strlen("GPU-") && !strncmp(word, text, length))) {
+			found = gpu;
+			matches++;
+		}
+	}
+	return matches == 1 ? found : -1;
+}
+
+static void add_device(int gpu)
+{
+	contexts[device_count] = (struct CUctx_st){ device_count, gpu };
+	device_count++;
+}
+
+void devices_init(void)
+{
+	const char *list = getenv("CUDA_VISIBLE_DEVICES");
+
+	for (int gpu = 0; !list && gpu < model_gpu_count(); gpu++)
+		add_device(gpu);
+	while (list && *list && device_count < MAX_DEVICES) {
+		size_t length = strcspn(list, ",");
+		int gpu = visible_gpu(list, length);
+
+		if (gpu < 0)
+			break;
+		add_device(gpu);
+		list += length + !!list[length];
+	}
+}
+
+bool devices_are_peers(int gpu, int other)
+{
+	return gpu != other && !model_option("no-peers");
+}
+
+CUresult cuDeviceGetCount(int *count)
+{
+	CALL(0);
+	*count = device_count;
+	return CUDA_SUCCESS;
+}
+
+#define CHECK_DEVICE(device)       \
+	if (!device_valid(device)) \
+	return CUDA_ERROR_INVALID_DEVICE
+
+CUresult cuDeviceGet(CUdevice *device, int ordinal)
+{
+	CALL(0);
+	CHECK_DEVICE(ordinal);
+	*device = ordinal;
+	return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device)
+{
+	CALL(0);
+	CHECK_DEVICE(device);
+	bool vmm = !model_option("no-vmm");
+	/* The first versions are those of the features; an attribute's own may differ. */
+	const struct {
+		CUdevice_attribute attribute;
+		int value;
+		int since;
+	} table[] = {
+		{ CU_DEVICE_ATTRIBUTE_INTEGRATED, 0 },
+		{ CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID, 0 },
+		{ CU_DEVICE_ATTRIBUTE_PCI_BUS_ID, pci_bus(contexts[device].gpu) },
+		{ CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID, 0 },
+		{ CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE, 2619000 },
+		{ CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH, 5120 },
+		{ CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 9 },
+		{ CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 0 },
+		{ CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY, 1 },
+		{ CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS, 1 },
+		{ CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM,
+		  !model_option("register-alias") },
+		{ CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED, 1 },
+		{ CU_DEVICE_ATTRIBUTE_READ_ONLY_HOST_REGISTER_SUPPORTED, 1 },
+		{ CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, vmm },
+		{ CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED, vmm },
+		{ CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED,
+		  vmm && !model_option("no-rdma") },
+		{ CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID, atoi(model_option("near") ?: "0"), 12020 },
+		/* Advertised, though the machine has no IMEX channel. */
+		{ CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED, vmm, 12030 },
+		{ CU_DEVICE_ATTRIBUTE_HOST_NUMA_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, vmm, 12090 },
+		{ CU_DEVICE_ATTRIBUTE_HOST_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, vmm, 13000 },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(table); i++) {
+		if (table[i].attribute == attribute && table[i].since <= driver_version) {
+			*value = table[i].value;
+			return CUDA_SUCCESS;
+		}
+	}
+	return CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuDeviceGetName(char *name, int length, CUdevice device)
+{
+	CALL(0);
+	CHECK_DEVICE(device);
+	snprintf(name, length, "Model of an NVIDIA H100");
+	return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice device)
+{
+	CALL(0);
+	CHECK_DEVICE(device);
+	memset(uuid, uuid_byte(contexts[device].gpu), sizeof(*uuid));
+	return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetPCIBusId(char *text, int length, CUdevice device)
+{
+	CALL(0);
+	CHECK_DEVICE(device);
+	snprintf(text, length, "0000:%02X:00.0", pci_bus(contexts[device].gpu));
+	return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceTotalMem_v2(size_t *bytes, CUdevice device)
+{
+	CALL(0);
+	CHECK_DEVICE(device);
+	*bytes = model_capacity(contexts[device].gpu);
+	return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceCanAccessPeer(int *can, CUdevice device, CUdevice peer)
+{
+	CALL(0);
+	CHECK_DEVICE(device);
+	CHECK_DEVICE(peer);
+	*can = devices_are_peers(contexts[device].gpu, contexts[peer].gpu);
+	return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device)
+{
+	CALL(ALLOCATES);
+	CHECK_DEVICE(device);
+	contexts[device].refs++;
+	*context = &contexts[device];
+	return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxRelease_v2(CUdevice device)
+{
+	CALL(LOCAL);
+	CHECK_DEVICE(device);
+	if (!contexts[device].refs)
+		return CUDA_ERROR_INVALID_CONTEXT;
+	contexts[device].refs--;
+	return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned int *flags, int *active)
+{
+	CALL(LOCAL);
+	CHECK_DEVICE(device);
+	*flags = 0;
+	*active = !!contexts[device].refs;
+	return CUDA_SUCCESS;
+}
+
+CUcontext current_context(void)
+{
+	return depth ? stack[depth - 1] : NULL;
+}
+
+static bool context_valid(CUcontext context)
+{
+	return context >= contexts && context < contexts + device_count;
+}
+
+CUresult cuCtxPushCurrent_v2(CUcontext context)
+{
+	CALL(LOCAL);
+	if (!context_valid(context) || depth == ARRAY_SIZE(stack))
+		return CUDA_ERROR_INVALID_VALUE;
+	stack[depth++] = context;
+	return CUDA_SUCCESS;
+}
+
+CUresult cuCtxPopCurrent_v2(CUcontext *context)
+{
+	CALL(LOCAL);
+	if (!depth)
+		return CUDA_ERROR_INVALID_CONTEXT;
+	depth--;
+	if (context)
+		*context = stack[depth];
+	return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetCurrent(CUcontext *context)
+{
+	CALL(LOCAL);
+	*context = current_context();
+	return CUDA_SUCCESS;
+}
+
+CUresult cuCtxSetCurrent(CUcontext context)
+{
+	CALL(LOCAL);
+	if (context && !context_valid(context))
+		return CUDA_ERROR_INVALID_CONTEXT;
+	if (depth)
+		depth--;
+	if (context)
+		stack[depth++] = context;
+	return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetDevice_v2(CUdevice *device, CUcontext context)
+{
+	CALL(LOCAL);
+	context = context ?: current_context();
+	if (!context_valid(context))
+		return CUDA_ERROR_INVALID_CONTEXT;
+	*device = context->device;
+	return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetDevice(CUdevice *device)
+{
+	return cuCtxGetDevice_v2(device, NULL);
+}
+
+static CUresult synchronize(CUcontext context, CUresult outcome)
+{
+	if (!context_valid(context))
+		return CUDA_ERROR_INVALID_CONTEXT;
+	if (capture_check_context(context))
+		return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+	context_run(context);
+	return sticky_error ?: outcome;
+}
+
+CUresult cuCtxSynchronize(void)
+{
+	CALL(NEEDS_CONTEXT | UNSAFE | WAITS);
+	return synchronize(current_context(), call.outcome);
+}
+
+CUresult cuCtxSynchronize_v2(CUcontext context)
+{
+	CALL(UNSAFE | WAITS);
+	return synchronize(context ?: current_context(), call.outcome);
+}
+
+CUresult cuMemGetInfo_v2(size_t *free_bytes, size_t *total)
+{
+	CALL(NEEDS_CONTEXT);
+	int gpu = current_context()->gpu;
+
+	*free_bytes = model_available(gpu);
+	*total = model_capacity(gpu);
+	if (model_option("rival-on-query"))
+		model_rival(gpu, 0);
+	return CUDA_SUCCESS;
+}

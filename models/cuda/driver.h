@@ -1,0 +1,216 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * A strict model of libcuda. It refuses what cuda.h forbids, and also what is
+ * only reported or assumed to fail: selftests/cuda/probe tries those on hardware.
+ *
+ * One lock covers it all. Queued work runs only when somebody waits for it,
+ * on the thread that waits.
+ */
+#ifndef MODELS_CUDA_DRIVER_H
+#define MODELS_CUDA_DRIVER_H
+
+#include <pthread.h>
+
+#include "lib/base/list.h"
+#include "models/cuda/api.h"
+#include "models/cuda/family.h"
+
+ALL_CALLS(CALL_PROTOTYPE)
+
+#define MAX_DEVICES 8
+#define GRANULE (2 * MiB)
+#define JUNK 0xa5
+/* Fresh host memory holds junk only so far, as that takes real pages. */
+#define HOST_JUNK_SIZE (16 * MiB)
+
+/* entry.c */
+
+#define NEEDS_CONTEXT (1U << 0)
+#define UNSAFE (1U << 1)    /* during a graph capture, unless the thread's mode is relaxed */
+#define ALLOCATES (1U << 2) /* when told to fail, it runs out of memory */
+#define WAITS (1U << 3)	    /* when told to fail, it does its waiting first */
+#define LOCAL (1U << 4) /* only reads or sets the process's own state: not counted, never failed */
+
+struct call {
+	CUresult refusal;
+	CUresult outcome; /* of one that WAITS */
+	bool locked;
+};
+
+struct call call_begin(const char *name, unsigned int flags);
+void call_end(struct call *call);
+
+/* The first line of each call. It holds the lock until the function returns. */
+#define CALL(flags)                                                                        \
+	struct call call __attribute__((cleanup(call_end))) = call_begin(__func__, flags); \
+	if (call.refusal)                                                                  \
+	return call.refusal
+
+extern int driver_version;
+extern CUresult sticky_error;
+extern __thread bool in_host_function;
+
+/* What a handle points to, so that a stale one is known. */
+enum object_kind {
+	OBJECT_MEMORY = 1,
+	OBJECT_STREAM,
+	OBJECT_EVENT,
+	OBJECT_GRAPH,
+	OBJECT_EXEC
+};
+
+/* Zeroed, but for its first field, an enum object_kind. */
+void *object_new(enum object_kind kind, size_t size);
+void object_forget(void *object);
+/* Using a stale handle is undefined, so this also counts a fault. */
+bool object_check(const void *object, enum object_kind kind);
+/* The model has no way to go on without memory of its own. */
+void *must_calloc(size_t size);
+
+/* device.c */
+
+struct CUctx_st {
+	CUdevice device;
+	int gpu; /* in the machine; CUDA_VISIBLE_DEVICES makes it differ */
+	unsigned int refs;
+	struct queue *legacy;
+};
+
+extern struct CUctx_st contexts[MAX_DEVICES];
+extern int device_count;
+
+void devices_init(void);
+CUcontext current_context(void);
+bool devices_are_peers(int gpu, int other);
+
+static inline bool device_valid(CUdevice device)
+{
+	return device >= 0 && device < device_count;
+}
+
+/* space.c: what lies at which address */
+
+struct extent {
+	CUdeviceptr start;
+	size_t size;
+};
+
+enum region_kind {
+	RESERVED,
+	DEVICE_ALLOC,
+	HOST_ALLOC,
+	MANAGED,
+	REGISTERED
+};
+
+struct region {
+	struct extent extent;
+	enum region_kind kind;
+	struct model_buffer *buffer; /* DEVICE_ALLOC */
+	char *host;		     /* where the bytes are, if with the CPU */
+	struct region *alias;	     /* REGISTERED: the same pages at the GPU's address */
+	bool read_only;
+	CUdevice preferred, prefetched; /* MANAGED, for the whole of it */
+	bool read_mostly;
+};
+
+struct vmm_mapping {
+	struct extent extent;
+	struct model_buffer *buffer;
+	struct memory *memory;
+	uint8_t access[MAX_DEVICES]; /* by the GPU's place in the machine */
+	uint8_t cpu_access;
+};
+
+extern void *regions, *mappings;
+
+/* Something in @tree that overlaps the bytes. */
+void *extent_find(void **tree, CUdeviceptr start, size_t size);
+void extent_add(void **tree, struct extent *extent);
+void extent_remove(void **tree, struct extent *extent);
+
+static inline bool extent_holds(const struct extent *extent, CUdeviceptr start, size_t size)
+{
+	return start >= extent->start && size <= extent->size &&
+	       start - extent->start <= extent->size - size;
+}
+
+/* Addresses on which the CPU faults; 0 without room. */
+CUdeviceptr addresses_take(size_t size, size_t align, CUdeviceptr hint);
+/* These return 0, -EFAULT or -EACCES. Pageable memory is out of a GPU's reach. */
+int space_check(int gpu, CUdeviceptr start, size_t size, bool write);
+int space_read(int gpu, void *to, CUdeviceptr from, size_t size);
+int space_write(int gpu, CUdeviceptr to, const void *from, size_t size);
+
+/* stream.c */
+
+struct work {
+	struct list link;
+	enum {
+		WORK_COPY,
+		WORK_FILL,
+		WORK_WAIT,
+		WORK_CALL
+	} kind;
+	CUdeviceptr dst, src;
+	bool dst_pageable, src_pageable;
+	size_t size;
+	uint8_t byte;
+	void *staged; /* a copy of pageable @src */
+	struct queue *awaited;
+	uint64_t until;
+	CUhostFn function;
+	void *data;
+};
+
+/* What is behind a stream's handle, and outlives it while it has work. */
+struct queue {
+	struct list link;
+	CUcontext context;
+	uint64_t id;
+	bool blocking;
+	unsigned int refs;
+	struct list work;
+	uint64_t queued, done;
+	struct capture *capture;
+	uint64_t captured, joined; /* steps taken in it, and those that others wait for */
+};
+
+struct CUevent_st {
+	enum object_kind kind;
+	CUcontext context;
+	struct queue *queue; /* NULL: never recorded */
+	uint64_t until;
+	uint64_t capture; /* its id, if recorded in one */
+};
+
+extern struct list queues;
+
+CUresult queue_find(CUstream stream, struct queue **queue);
+/* Queues or captures a copy of @work. */
+CUresult queue_add(struct queue *queue, const struct work *work);
+void queue_run(struct queue *queue, uint64_t until);
+void context_run(CUcontext context);
+
+static inline bool queue_is_legacy(const struct queue *queue)
+{
+	return queue == queue->context->legacy;
+}
+
+/* copy.c */
+void transfer_run(int gpu, const struct work *work);
+
+/* capture.c. Those that return an error have invalidated the captures in the way. */
+CUresult capture_check_unsafe(void);
+CUresult capture_check_context(CUcontext context);
+/* Before work is added to @queue. */
+CUresult capture_check_use(struct queue *queue);
+/* Before @queue is waited for, or asked about. */
+CUresult capture_check_wait(struct queue *queue);
+CUresult capture_check_event(CUevent event);
+void capture_add(struct queue *queue, const struct work *work);
+void capture_record(struct queue *queue, CUevent event);
+CUresult capture_wait(struct queue *queue, CUevent event);
+void capture_leave(struct queue *queue);
+
+#endif

@@ -1,0 +1,267 @@
+// SPDX-License-Identifier: MIT
+/* What every call goes through, and the calls that work before cuInit. */
+#include <errno.h>
+#include <search.h>
+#include <string.h>
+
+#include "models/cuda/driver.h"
+
+int driver_version;
+CUresult sticky_error;
+__thread bool in_host_function;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static bool attached, initialized, inherited;
+static void *objects;
+
+static void in_child(void)
+{
+	inherited = initialized;
+}
+
+__attribute__((constructor)) static void attach(void)
+{
+	bool under_hip = getenv(hip_family.variable);
+
+	attached = model_attach(under_hip ? &hip_family : &cuda_family);
+	driver_version = under_hip ? NEWEST_CUDA : version_option(NEWEST_CUDA);
+	pthread_atfork(NULL, NULL, in_child);
+}
+
+int berth_model_hip_version(void)
+{
+	return version_option(NEWEST_HIP);
+}
+
+static CUresult check_call(struct call *call, const char *name, unsigned int flags)
+{
+	bool fails = !(flags & LOCAL) && model_call(name);
+	CUcontext context = current_context();
+
+	model_log("%s%s", name, fails ? " fails" : "");
+	if (!initialized)
+		return CUDA_ERROR_NOT_INITIALIZED;
+	if (sticky_error && !(flags & LOCAL))
+		return sticky_error;
+	if (flags & NEEDS_CONTEXT && (!context || !context->refs))
+		return context ? CUDA_ERROR_CONTEXT_IS_DESTROYED : CUDA_ERROR_INVALID_CONTEXT;
+	if (flags & UNSAFE && capture_check_unsafe())
+		return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+	if (fails && !(flags & WAITS))
+		return flags & ALLOCATES ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_ERROR_UNKNOWN;
+	call->outcome = fails ? CUDA_ERROR_UNKNOWN : CUDA_SUCCESS;
+	return CUDA_SUCCESS;
+}
+
+struct call call_begin(const char *name, unsigned int flags)
+{
+	struct call call = { 0 };
+
+	if (inherited || !attached)
+		return (struct call){ CUDA_ERROR_NOT_INITIALIZED };
+	if (in_host_function)
+		return (struct call){ CUDA_ERROR_NOT_PERMITTED };
+	pthread_mutex_lock(&lock);
+	call.locked = true;
+	call.refusal = check_call(&call, name, flags);
+	return call;
+}
+
+void call_end(struct call *call)
+{
+	if (call->locked)
+		pthread_mutex_unlock(&lock);
+}
+
+void *must_calloc(size_t size)
+{
+	void *memory;
+
+	/* A test may be failing one allocation on purpose, and means the library's. */
+	for (int attempt = 0; attempt < 2; attempt++) {
+		memory = calloc(1, size);
+		if (memory)
+			return memory;
+	}
+	model_say("out of memory");
+	abort();
+}
+
+static int compare_pointers(const void *a, const void *b)
+{
+	return (a > b) - (a < b);
+}
+
+void *object_new(enum object_kind kind, size_t size)
+{
+	enum object_kind *object = must_calloc(size);
+
+	*object = kind;
+	while (!tsearch(object, &objects, compare_pointers))
+		free(must_calloc(1));
+	return object;
+}
+
+void object_forget(void *object)
+{
+	tdelete(object, &objects, compare_pointers);
+}
+
+bool object_check(const void *object, enum object_kind kind)
+{
+	if (tfind(object, &objects, compare_pointers) && *(const enum object_kind *)object == kind)
+		return true;
+	model_fault("%p is not a live handle of the right kind", object);
+	return false;
+}
+
+static bool is_stub(void)
+{
+	return model_number("init-error", 0) == CUDA_ERROR_STUB_LIBRARY;
+}
+
+CUresult cuInit(unsigned int flags)
+{
+	CUresult result = model_number("init-error", CUDA_SUCCESS);
+
+	if (!attached)
+		return CUDA_ERROR_NO_DEVICE;
+	if (model_call(__func__))
+		return CUDA_ERROR_UNKNOWN;
+	if (inherited)
+		return CUDA_ERROR_NOT_INITIALIZED;
+	if (result || flags)
+		return result ?: CUDA_ERROR_INVALID_VALUE;
+	pthread_mutex_lock(&lock);
+	if (!initialized)
+		devices_init();
+	initialized = device_count;
+	result = initialized ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
+	pthread_mutex_unlock(&lock);
+	return result;
+}
+
+CUresult cuDriverGetVersion(int *version)
+{
+	if (is_stub())
+		return CUDA_ERROR_STUB_LIBRARY;
+	if (!version)
+		return CUDA_ERROR_INVALID_VALUE;
+	*version = driver_version;
+	return CUDA_SUCCESS;
+}
+
+#define NAME(error)                                      \
+	{                                                \
+		CUDA_ERROR_##error, "CUDA_ERROR_" #error \
+	}
+
+CUresult cuGetErrorName(CUresult error, const char **name)
+{
+	static const struct {
+		CUresult error;
+		const char *name;
+	} names[] = {
+		{ CUDA_SUCCESS, "CUDA_SUCCESS" },
+		NAME(INVALID_VALUE),
+		NAME(OUT_OF_MEMORY),
+		NAME(NOT_INITIALIZED),
+		NAME(NO_DEVICE),
+		NAME(INVALID_DEVICE),
+		NAME(INVALID_CONTEXT),
+		NAME(INVALID_HANDLE),
+		NAME(NOT_READY),
+		NAME(ILLEGAL_ADDRESS),
+		NAME(CONTEXT_IS_DESTROYED),
+		NAME(HOST_MEMORY_ALREADY_REGISTERED),
+		NAME(HOST_MEMORY_NOT_REGISTERED),
+		NAME(NOT_PERMITTED),
+		NAME(NOT_SUPPORTED),
+		NAME(SYSTEM_DRIVER_MISMATCH),
+		NAME(STREAM_CAPTURE_UNSUPPORTED),
+		NAME(STREAM_CAPTURE_INVALIDATED),
+		NAME(STREAM_CAPTURE_IMPLICIT),
+		NAME(CAPTURED_EVENT),
+		NAME(UNKNOWN),
+	};
+
+	*name = NULL;
+	for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
+		if (names[i].error == error)
+			*name = names[i].name;
+	}
+	return *name ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+#define SYMBOL(name, version, suffix, ...) { "cu" #name, version, (void *)cu##name##suffix },
+
+/* A name's later signatures come later. */
+static const struct {
+	const char *name;
+	int version;
+	void *function;
+} symbols[] = { ALL_CALLS(SYMBOL)
+		/* Later signatures that the model lacks must not yield the earlier one. */
+		{ "cuStreamGetCaptureInfo", 11030, NULL },
+		{ "cuStreamGetCtx", 12050, NULL } };
+
+CUresult cuGetProcAddress_v2(const char *name, void **function, int version, cuuint64_t flags,
+			     CUdriverProcAddressQueryResult *status)
+{
+	CUdriverProcAddressQueryResult found = CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
+	const char *missing = model_option("missing");
+
+	if (is_stub())
+		return CUDA_ERROR_STUB_LIBRARY;
+	if (!name || !function || version > driver_version)
+		return CUDA_ERROR_INVALID_VALUE;
+	/* The model has none of the variants for a per-thread default stream. */
+	if (flags > CU_GET_PROC_ADDRESS_LEGACY_STREAM)
+		return CUDA_ERROR_NOT_SUPPORTED;
+	model_log("cuGetProcAddress %s %d", name, version);
+	*function = NULL;
+	for (size_t i = 0; i < ARRAY_SIZE(symbols) && (!missing || strcmp(missing, name)); i++) {
+		if (strcmp(symbols[i].name, name) || symbols[i].version > driver_version)
+			continue;
+		if (symbols[i].version <= version)
+			*function = symbols[i].function;
+		else
+			found = CU_GET_PROC_ADDRESS_VERSION_NOT_SUFFICIENT;
+	}
+	if (status)
+		*status = *function ? CU_GET_PROC_ADDRESS_SUCCESS : found;
+	return CUDA_SUCCESS;
+}
+
+CUresult cuGetProcAddress(const char *name, void **function, int version, cuuint64_t flags)
+{
+	return cuGetProcAddress_v2(name, function, version, flags, NULL);
+}
+
+static int read_as(int gpu, void *to, const void *address, size_t size)
+{
+	int ret = -ENODEV;
+
+	if (inherited || gpu < 0 || gpu >= model_gpu_count())
+		return ret;
+	pthread_mutex_lock(&lock);
+	ret = space_read(gpu, to, (uintptr_t)address, size);
+	pthread_mutex_unlock(&lock);
+	return ret;
+}
+
+static int write_as(int gpu, void *address, const void *from, size_t size)
+{
+	int ret = -ENODEV;
+
+	if (inherited || gpu < 0 || gpu >= model_gpu_count())
+		return ret;
+	pthread_mutex_lock(&lock);
+	ret = space_write(gpu, (uintptr_t)address, from, size);
+	pthread_mutex_unlock(&lock);
+	return ret;
+}
+
+extern const struct model_control berth_model_cuda;
+MODEL_EXPORT const struct model_control berth_model_cuda = { MODEL_COMMON_CONTROL, .read = read_as,
+							     .write = write_as };

@@ -1,0 +1,310 @@
+// SPDX-License-Identifier: MIT
+/* Streams and events. Asking about work never advances it; only waiting does. */
+#include "models/cuda/driver.h"
+
+/* Freed when destroyed, so its address may name another stream while its work is pending. */
+struct CUstream_st {
+	enum object_kind kind;
+	struct queue *queue;
+};
+
+DEFINE_LIST(queues);
+
+static struct queue *queue_new(CUcontext context, bool blocking)
+{
+	struct queue *queue = must_calloc(sizeof(*queue));
+	static uint64_t next_id;
+
+	*queue = (struct queue){
+		.context = context, .id = next_id++, .blocking = blocking, .refs = 1
+	};
+	list_init(&queue->work);
+	list_add_tail(&queue->link, &queues);
+	return queue;
+}
+
+/* Frees the queues that nothing refers to and that have no work left. */
+static void sweep(void)
+{
+	struct queue *queue, *next;
+
+	list_for_each_entry_safe(queue, next, &queues, link) {
+		if (!queue->refs && queue->done == queue->queued) {
+			list_del(&queue->link);
+			free(queue);
+		}
+	}
+}
+
+CUresult queue_find(CUstream stream, struct queue **queue)
+{
+	static __thread struct queue *per_thread[MAX_DEVICES];
+	CUcontext context = current_context();
+	struct queue **special;
+
+	if (stream && stream != CU_STREAM_LEGACY && stream != CU_STREAM_PER_THREAD) {
+		if (!object_check(stream, OBJECT_STREAM))
+			return CUDA_ERROR_INVALID_HANDLE;
+		*queue = stream->queue;
+		return CUDA_SUCCESS;
+	}
+	if (!context)
+		return CUDA_ERROR_INVALID_CONTEXT;
+	special = stream == CU_STREAM_PER_THREAD ? &per_thread[context->device] : &context->legacy;
+	if (!*special)
+		*special = queue_new(context, true);
+	*queue = *special;
+	return CUDA_SUCCESS;
+}
+
+static void append(struct queue *queue, const struct work *work)
+{
+	struct work *copy = must_calloc(sizeof(*copy));
+
+	*copy = *work;
+	list_add_tail(&copy->link, &queue->work);
+	queue->queued++;
+}
+
+static void append_wait(struct queue *queue, struct queue *awaited, uint64_t until)
+{
+	if (awaited == queue || awaited->done >= until)
+		return;
+	awaited->refs++;
+	append(queue, &(struct work){ .kind = WORK_WAIT, .awaited = awaited, .until = until });
+}
+
+/* The legacy stream and the blocking streams of its context wait for each other. */
+static void order_implicitly(struct queue *queue)
+{
+	struct queue *other;
+
+	if (!queue->blocking)
+		return;
+	list_for_each_entry(other, &queues, link) {
+		if (other->context == queue->context && other->blocking &&
+		    (queue_is_legacy(queue) || queue_is_legacy(other)))
+			append_wait(queue, other, other->queued);
+	}
+}
+
+CUresult queue_add(struct queue *queue, const struct work *work)
+{
+	CUresult result = capture_check_use(queue);
+
+	if (result)
+		return result;
+	if (queue->capture) {
+		capture_add(queue, work);
+	} else {
+		order_implicitly(queue);
+		append(queue, work);
+	}
+	return CUDA_SUCCESS;
+}
+
+static void execute(const struct queue *queue, const struct work *work)
+{
+	if (work->kind == WORK_WAIT) {
+		queue_run(work->awaited, work->until);
+		work->awaited->refs--;
+	} else if (sticky_error) {
+		return;
+	} else if (work->kind == WORK_CALL) {
+		in_host_function = true;
+		work->function(work->data);
+		in_host_function = false;
+	} else {
+		transfer_run(queue->context->gpu, work);
+	}
+}
+
+void queue_run(struct queue *queue, uint64_t until)
+{
+	struct work *work, *next;
+
+	list_for_each_entry_safe(work, next, &queue->work, link) {
+		if (queue->done >= until)
+			break;
+		execute(queue, work);
+		queue->done++;
+		list_del(&work->link);
+		free(work->staged);
+		free(work);
+	}
+}
+
+void context_run(CUcontext context)
+{
+	struct queue *queue;
+
+	list_for_each_entry(queue, &queues, link) {
+		if (queue->context == context)
+			queue_run(queue, queue->queued);
+	}
+	sweep();
+}
+
+CUresult cuStreamCreate(CUstream *stream, unsigned int flags)
+{
+	CALL(NEEDS_CONTEXT | ALLOCATES);
+	if (!stream || flags > CU_STREAM_NON_BLOCKING)
+		return CUDA_ERROR_INVALID_VALUE;
+	*stream = object_new(OBJECT_STREAM, sizeof(**stream));
+	(*stream)->queue = queue_new(current_context(), !flags);
+	return CUDA_SUCCESS;
+}
+
+CUresult cuStreamDestroy_v2(CUstream stream)
+{
+	CALL(0);
+	if (!object_check(stream, OBJECT_STREAM))
+		return CUDA_ERROR_INVALID_HANDLE;
+	capture_leave(stream->queue);
+	stream->queue->refs--;
+	object_forget(stream);
+	free(stream);
+	sweep();
+	return CUDA_SUCCESS;
+}
+
+CUresult cuStreamSynchronize(CUstream stream)
+{
+	CALL(UNSAFE | WAITS);
+	struct queue *queue;
+	CUresult result = queue_find(stream, &queue) ?: capture_check_wait(queue);
+
+	if (result)
+		return result;
+	if (queue_is_legacy(queue))
+		order_implicitly(queue);
+	queue_run(queue, queue->queued);
+	return sticky_error ?: call.outcome;
+}
+
+CUresult cuStreamQuery(CUstream stream)
+{
+	CALL(UNSAFE);
+	struct queue *queue;
+	CUresult result = queue_find(stream, &queue) ?: capture_check_wait(queue);
+
+	return result ?: queue->done == queue->queued ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
+}
+
+CUresult cuStreamGetCtx(CUstream stream, CUcontext *context)
+{
+	CALL(LOCAL);
+	struct queue *queue;
+	CUresult result = queue_find(stream, &queue);
+
+	if (!result)
+		*context = queue->context;
+	return result;
+}
+
+/* NVIDIA's CCCL reports that this invalidates the stream's capture. */
+CUresult cuStreamGetId(CUstream stream, unsigned long long *id)
+{
+	CALL(0);
+	struct queue *queue;
+	CUresult result = queue_find(stream, &queue) ?: capture_check_wait(queue);
+
+	if (!result)
+		*id = queue->id;
+	return result;
+}
+
+CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void *data)
+{
+	CALL(0);
+	struct work work = { .kind = WORK_CALL, .function = function, .data = data };
+	struct queue *queue;
+
+	return queue_find(stream, &queue) ?: queue_add(queue, &work);
+}
+
+CUresult cuEventCreate(CUevent *event, unsigned int flags)
+{
+	CALL(NEEDS_CONTEXT | ALLOCATES);
+	if (!event || flags > 7)
+		return CUDA_ERROR_INVALID_VALUE;
+	*event = object_new(OBJECT_EVENT, sizeof(**event));
+	(*event)->context = current_context();
+	return CUDA_SUCCESS;
+}
+
+#define CHECK_EVENT(event)                      \
+	if (!object_check(event, OBJECT_EVENT)) \
+	return CUDA_ERROR_INVALID_HANDLE
+
+CUresult cuEventDestroy_v2(CUevent event)
+{
+	CALL(0);
+	CHECK_EVENT(event);
+	if (event->queue)
+		event->queue->refs--;
+	object_forget(event);
+	free(event);
+	sweep();
+	return CUDA_SUCCESS;
+}
+
+CUresult cuEventRecord(CUevent event, CUstream stream)
+{
+	CALL(0);
+	CHECK_EVENT(event);
+	struct queue *queue;
+	CUresult result = queue_find(stream, &queue) ?: capture_check_use(queue);
+
+	if (result || queue->context != event->context)
+		return result ?: CUDA_ERROR_INVALID_HANDLE;
+	if (event->queue)
+		event->queue->refs--;
+	event->queue = queue;
+	queue->refs++;
+	if (queue->capture) {
+		capture_record(queue, event);
+	} else {
+		order_implicitly(queue);
+		event->until = queue->queued;
+		event->capture = 0;
+	}
+	return CUDA_SUCCESS;
+}
+
+CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned int flags)
+{
+	CALL(0);
+	CHECK_EVENT(event);
+	struct queue *queue;
+	CUresult result = queue_find(stream, &queue) ?: capture_check_use(queue);
+
+	if (result || flags)
+		return result ?: CUDA_ERROR_INVALID_VALUE;
+	if (event->capture || (queue->capture && event->queue))
+		return capture_wait(queue, event);
+	if (event->queue)
+		append_wait(queue, event->queue, event->until);
+	return CUDA_SUCCESS;
+}
+
+CUresult cuEventQuery(CUevent event)
+{
+	CALL(UNSAFE);
+	CHECK_EVENT(event);
+	if (event->capture)
+		return capture_check_event(event);
+	return !event->queue || event->queue->done >= event->until ? CUDA_SUCCESS :
+								     CUDA_ERROR_NOT_READY;
+}
+
+CUresult cuEventSynchronize(CUevent event)
+{
+	CALL(UNSAFE | WAITS);
+	CHECK_EVENT(event);
+	if (event->capture)
+		return capture_check_event(event);
+	if (event->queue)
+		queue_run(event->queue, event->until);
+	return sticky_error ?: call.outcome;
+}

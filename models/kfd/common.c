@@ -1,0 +1,8 @@
+// SPDX-License-Identifier: MIT
+/* The shared parts, compiled again with this folder's flags: see Kbuild. */
+/* NOLINTBEGIN(bugprone-suspicious-include) */
+#include "models/common/buffer.c"
+#include "models/common/calls.c"
+#include "models/common/options.c"
+#include "models/common/state.c"
+/* NOLINTEND(bugprone-suspicious-include) */

@@ -1,0 +1,33 @@
+// SPDX-License-Identifier: MIT
+#include "models/kfd/driver.h"
+
+static int access_as(int gpu, uint64_t address, void *bytes, size_t size, bool write)
+{
+	int err = -EFAULT;
+
+	if (gpu < 0 || gpu >= machine.gpu_count)
+		return -ENODEV;
+	enter();
+	if (process)
+		err = write ? gpu_write(gpu, address, bytes, size) :
+			      gpu_read(gpu, bytes, address, size);
+	leave();
+	return err;
+}
+
+static int read_as(int gpu, void *to, const void *address, size_t size)
+{
+	return access_as(gpu, (uintptr_t)address, to, size, false);
+}
+
+static int write_as(int gpu, void *address, const void *from, size_t size)
+{
+	return access_as(gpu, (uintptr_t)address, (void *)from, size, true);
+}
+
+extern const struct model_control berth_model_kfd;
+MODEL_EXPORT const struct model_control berth_model_kfd = {
+	MODEL_COMMON_CONTROL,
+	.read = read_as,
+	.write = write_as,
+};

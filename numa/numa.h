@@ -1,0 +1,63 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Host pages and their placement: all that the rest of the library may use of numa/.
+ *
+ * A struct placement is a checked and resolved struct berth_placement. It is
+ * reference-counted, and does not change once it is made.
+ */
+#ifndef NUMA_NUMA_H
+#define NUMA_NUMA_H
+
+#include "lib/driver/backend.h"
+
+extern const struct backend host_backend;
+
+/* The allowed NUMA node with memory that is nearest the calling thread, as BERTH_CPU(n). */
+int host_local_node(int *node);
+/* The same, nearest @node, which it opens. */
+int host_near_node(int node, int *numa_node);
+
+/*
+ * Resolves the caller's @asked, which may be NULL, for memory on or near the
+ * open @node. Of @flags it heeds BERTH_POOL_STRICT.
+ */
+int placement_create(const struct berth_placement *asked, int node, uint64_t flags,
+		     struct placement **placement);
+/* The pages and flags of @old, which may be NULL, on or near @node. For migration. */
+int placement_move(const struct placement *old, int node, uint64_t flags,
+		   struct placement **placement);
+struct placement *placement_get(struct placement *placement);
+void placement_put(struct placement *placement); /* NULL is fine */
+
+/* The first NUMA node that it names, as BERTH_CPU(n). */
+int placement_node(const struct placement *placement);
+/* Of the explicit huge pages that it asks for, or 0. NULL is fine. */
+size_t placement_huge_size(const struct placement *placement);
+/* Whether that node is all there is to it, so that a driver could do the placing. */
+bool placement_is_plain(const struct placement *placement);
+
+/*
+ * Turns a reserved range into private, zeroed, writable pages placed so. For
+ * staging, backups and the GPU back ends; addresses_reset() undoes it.
+ */
+int host_pages_map(struct placement *placement, void *addr, size_t size);
+
+/*
+ * About how much more this process can fault in before it is killed, by its
+ * cpuset's nodes and its cgroups' limits. BERTH_UNKNOWN if nothing tells.
+ */
+uint64_t host_room(void);
+
+/* The addresses [@start, @end). */
+struct stretch {
+	uintptr_t start, end;
+};
+
+/* berth_where() over @stretches, which are ascending and apart, and need not all be mapped. */
+int host_where(const struct stretch *stretches, size_t nr_stretches,
+	       struct berth_pages_info *entries, size_t *count);
+/* Tells how the pages of such @stretches compare with the @placement that they were given. */
+int placement_report(const struct placement *placement, const struct stretch *stretches,
+		     size_t nr_stretches, struct berth_placement_info *info);
+
+#endif

@@ -42,7 +42,7 @@ int home_open(struct home *home, const struct memory_spec *asked,
 		return ret;
 
 	if (node_is_cpu(spec.node) || spec.memory != BERTH_MEMORY_DEVICE)
-		ret = placement_create(placement, spec.node, spec.flags, &spec.placement);
+		ret = placement_create(placement, asked->node, spec.flags, &spec.placement);
 	else if (placement)
 		ret = fail(
 			-EINVAL,

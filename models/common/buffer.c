@@ -94,7 +94,7 @@ static void destroy(struct shared_buffer *entry)
 		export_path(entry, path);
 		raw(unlinkat, AT_FDCWD, path, 0);
 	}
-	model_buffer_clear(buffer, 0, align_up(buffer->size, 2 * MiB));
+	model_buffer_clear(buffer, 0, model_buffer_notes(buffer) + MODEL_NOTES_SIZE);
 	state->gpus[buffer->gpu].held -= buffer->charge;
 	state->gpus[buffer->gpu].slack -= -buffer->charge % (2 * MiB);
 	if (buffer->gpu < MODEL_HOST)
@@ -208,8 +208,8 @@ int model_buffer_create(int gpu, uint64_t size, uint64_t charge, struct model_bu
 		entry->buffer = (struct model_buffer){
 			.size = size, .charge = charge, .offset = state->next_offset, .gpu = gpu
 		};
-		/* The gap keeps the locks of neighbours, and their huge pages, apart. */
-		state->next_offset += align_up(size, 2 * MiB) + 2 * MiB;
+		/* The notes also keep the locks of neighbours, and their huge pages, apart. */
+		state->next_offset += model_buffer_notes(&entry->buffer) + MODEL_NOTES_SIZE;
 		charge_gpu(gpu, charge);
 		hold(entry, slot);
 		*buffer = &entry->buffer;

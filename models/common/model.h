@@ -96,6 +96,14 @@ struct model_buffer {
 	uint64_t tag[2]; /* the model's own, seen by importers too */
 };
 
+/* The offset of MODEL_NOTES_SIZE further bytes, in which a model may keep notes on @buffer. */
+#define MODEL_NOTES_SIZE (2 * MiB)
+
+static inline uint64_t model_buffer_notes(const struct model_buffer *buffer)
+{
+	return align_up(buffer->size, 2 * MiB);
+}
+
 /* -ENOMEM if @charge is more than @gpu has left. */
 int model_buffer_create(int gpu, uint64_t size, uint64_t charge, struct model_buffer **buffer);
 void model_buffer_get(struct model_buffer *buffer);

@@ -17,6 +17,7 @@ static struct region *region_add(enum region_kind kind, CUdeviceptr start, size_
 	struct region *region = must_calloc(sizeof(*region));
 
 	*region = (struct region){ { start, size }, kind, .host = host };
+	region->context = current_context();
 	region->preferred = CU_DEVICE_INVALID;
 	region->prefetched = CU_DEVICE_INVALID;
 	extent_add(&regions, &region->extent);
@@ -29,20 +30,23 @@ static void region_remove(struct region *region)
 	free(region);
 }
 
-static CUresult allocate_device(CUdeviceptr *ptr, size_t size, int gpu)
+static CUresult allocate_device(CUdeviceptr *ptr, size_t size, CUcontext context)
 {
 	struct model_buffer *buffer;
+	struct region *region;
 
 	if (!ptr || !size)
 		return CUDA_ERROR_INVALID_VALUE;
-	if (model_buffer_create(gpu, size, align_up(size, GRANULE), &buffer))
+	if (model_buffer_create(context->gpu, size, align_up(size, GRANULE), &buffer))
 		return CUDA_ERROR_OUT_OF_MEMORY;
 	*ptr = addresses_take(align_up(size, GRANULE), GRANULE, 0);
 	if (!*ptr) {
 		model_buffer_put(buffer);
 		return CUDA_ERROR_OUT_OF_MEMORY;
 	}
-	region_add(DEVICE_ALLOC, *ptr, size, NULL)->buffer = buffer;
+	region = region_add(DEVICE_ALLOC, *ptr, size, NULL);
+	region->buffer = buffer;
+	region->context = context;
 	model_count(buffers, +1);
 	return CUDA_SUCCESS;
 }
@@ -82,7 +86,7 @@ static CUresult deallocate(CUdeviceptr ptr, unsigned int kinds)
 CUresult cuMemAlloc_v2(CUdeviceptr *ptr, size_t size)
 {
 	CALL(NEEDS_CONTEXT | UNSAFE | ALLOCATES);
-	return allocate_device(ptr, size, current_context()->gpu);
+	return allocate_device(ptr, size, current_context());
 }
 
 CUresult cuMemAllocManaged(CUdeviceptr *ptr, size_t size, unsigned int flags)
@@ -108,7 +112,7 @@ CUresult cuMemAllocAsync(CUdeviceptr *ptr, size_t size, CUstream stream)
 
 	return queue_find(stream, &queue)	 ?:
 		       capture_check_wait(queue) ?:
-						   allocate_device(ptr, size, queue->context->gpu);
+						   allocate_device(ptr, size, queue->context);
 }
 
 CUresult cuMemFreeAsync(CUdeviceptr ptr, CUstream stream)

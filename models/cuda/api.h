@@ -19,6 +19,10 @@
 /* clang-format off */
 /* As DRIVER_CALLS. */
 #define MORE_CALLS(X) \
+	X(GetErrorString, 6000, , "", CUresult, const char **) \
+	X(PointerGetAttribute, 4000, , "", void *, CUpointer_attribute, CUdeviceptr) \
+	X(PointerGetAttributes, 7000, , "", \
+	  unsigned int, CUpointer_attribute *, void **, CUdeviceptr) \
 	X(DevicePrimaryCtxRelease, 11000, _v2, "", CUdevice) \
 	X(DevicePrimaryCtxGetState, 7000, , "", CUdevice, unsigned int *, int *) \
 	X(CtxGetCurrent, 4000, , "", CUcontext *) \
@@ -38,13 +42,18 @@
 	X(StreamBeginCapture, 10010, _v2, "", CUstream, CUstreamCaptureMode) \
 	X(StreamEndCapture, 10000, , "", CUstream, CUgraph *) \
 	X(GraphInstantiateWithFlags, 11040, , "", CUgraphExec *, CUgraph, unsigned long long) \
+	X(GraphGetNodes, 10000, , "", CUgraph, CUgraphNode *, size_t *) \
 	X(GraphLaunch, 10000, , "", CUgraphExec, CUstream) \
 	X(GraphExecDestroy, 10000, , "", CUgraphExec) \
 	X(GraphDestroy, 10000, , "", CUgraph)
 
-/* The model runs no kernels, and lacks these. */
+/*
+ * The model exports these, but runs no kernels. So cuGetProcAddress finds them only under
+ * "--set skip-kernels", and a test that needs a kernel to run can tell that it must skip.
+ */
 #define KERNEL_CALLS(X) \
 	X(ModuleLoadData, 2000, , "", CUmodule *, const void *) \
+	X(ModuleUnload, 2000, , "", CUmodule) \
 	X(ModuleGetFunction, 2000, , "", CUfunction *, CUmodule, const char *) \
 	X(LaunchKernel, 4000, , "", CUfunction, unsigned int, unsigned int, unsigned int, \
 	  unsigned int, unsigned int, unsigned int, unsigned int, CUstream, void **, void **)
@@ -53,6 +62,8 @@
 #define LATER_CALLS(X) \
 	X(GetProcAddress, 12000, _v2, "", \
 	  const char *, void **, int, cuuint64_t, CUdriverProcAddressQueryResult *) \
+	X(StreamGetCaptureInfo, 11030, _v2, "", CUstream, CUstreamCaptureStatus *, cuuint64_t *, \
+	  CUgraph *, const CUgraphNode **, size_t *) \
 	X(MemAdvise, 12020, _v2, "", CUdeviceptr, size_t, CUmem_advise, CUmemLocation) \
 	X(MemPrefetchAsync, 12020, _v2, "", \
 	  CUdeviceptr, size_t, CUmemLocation, unsigned int, CUstream) \

@@ -239,7 +239,8 @@ CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph)
 	return finish(queue->capture, graph);
 }
 
-static CUresult capture_info(CUstream stream, CUstreamCaptureStatus *status, cuuint64_t *id)
+static CUresult capture_info(CUstream stream, CUstreamCaptureStatus *status, cuuint64_t *id,
+			     CUgraph *graph)
 {
 	struct queue *queue;
 	CUresult result = queue_find(stream, &queue);
@@ -254,19 +255,33 @@ static CUresult capture_info(CUstream stream, CUstreamCaptureStatus *status, cuu
 						    CU_STREAM_CAPTURE_STATUS_ACTIVE;
 	if (id && *status == CU_STREAM_CAPTURE_STATUS_ACTIVE)
 		*id = queue->capture->id;
+	if (graph && *status == CU_STREAM_CAPTURE_STATUS_ACTIVE)
+		*graph = queue->capture->graph;
 	return CUDA_SUCCESS;
 }
 
 CUresult cuStreamGetCaptureInfo(CUstream stream, CUstreamCaptureStatus *status, cuuint64_t *id)
 {
 	CALL(0);
-	return capture_info(stream, status, id);
+	return capture_info(stream, status, id, NULL);
+}
+
+/* The model's graphs have no edges, so the next node depends on none. */
+CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureStatus *status, cuuint64_t *id,
+				   CUgraph *graph, const CUgraphNode **dependencies, size_t *count)
+{
+	CALL(0);
+	if (dependencies)
+		*dependencies = NULL;
+	if (count)
+		*count = 0;
+	return capture_info(stream, status, id, graph);
 }
 
 CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status)
 {
 	CALL(0);
-	return capture_info(stream, status, NULL);
+	return capture_info(stream, status, NULL, NULL);
 }
 
 CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode)
@@ -292,6 +307,27 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec *exec, CUgraph graph,
 	*exec = container_of(graph_new(OBJECT_EXEC), struct CUgraphExec_st, graph);
 	list_for_each_entry(work, &graph->work, link)
 		graph_add(&(*exec)->graph, work);
+	return CUDA_SUCCESS;
+}
+
+CUresult cuGraphGetNodes(CUgraph graph, CUgraphNode *nodes, size_t *count)
+{
+	CALL(0);
+	struct work *work;
+	size_t found = 0;
+
+	if (!count || !object_check(graph, OBJECT_GRAPH))
+		return CUDA_ERROR_INVALID_VALUE;
+	for (size_t i = 0; nodes && i < *count; i++)
+		nodes[i] = NULL;
+	list_for_each_entry(work, &graph->work, link) {
+		if (nodes && found == *count)
+			break;
+		if (nodes)
+			nodes[found] = (CUgraphNode)work;
+		found++;
+	}
+	*count = found;
 	return CUDA_SUCCESS;
 }
 

@@ -31,20 +31,10 @@ static int copy_run(int gpu, const struct work *work)
 	return ret;
 }
 
-static int fill_run(int gpu, const struct work *work)
-{
-	int ret = 0;
-
-	memset(bounce, work->byte, min_size(work->size, sizeof(bounce)));
-	for (size_t done = 0; done < work->size && !ret; done += sizeof(bounce))
-		ret = space_write(gpu, work->dst + done, bounce,
-				  min_size(work->size - done, sizeof(bounce)));
-	return ret;
-}
-
 void transfer_run(int gpu, const struct work *work)
 {
-	if (!(work->kind == WORK_COPY ? copy_run(gpu, work) : fill_run(gpu, work)))
+	if (!(work->kind == WORK_COPY ? copy_run(gpu, work) :
+					space_fill(gpu, work->dst, work->byte, work->size)))
 		return;
 	model_fault("GPU %d: queued work cannot move %zu bytes from %#llx to %#llx", gpu,
 		    work->size, work->src, work->dst);

@@ -14,8 +14,11 @@
 #include "lib/base/list.h"
 #include "models/cuda/api.h"
 #include "models/cuda/family.h"
+#include "models/cuda/unsupported.h"
 
 ALL_CALLS(CALL_PROTOTYPE)
+KERNEL_CALLS(CALL_PROTOTYPE)
+UNSUPPORTED_CALLS(UNSUPPORTED_PROTOTYPE)
 
 #define MAX_DEVICES 8
 #define GRANULE (2 * MiB)
@@ -56,7 +59,9 @@ enum object_kind {
 	OBJECT_STREAM,
 	OBJECT_EVENT,
 	OBJECT_GRAPH,
-	OBJECT_EXEC
+	OBJECT_EXEC,
+	OBJECT_MODULE,
+	OBJECT_FUNCTION
 };
 
 /* Zeroed, but for its first field, an enum object_kind. */
@@ -106,6 +111,7 @@ enum region_kind {
 struct region {
 	struct extent extent;
 	enum region_kind kind;
+	CUcontext context;	     /* that was current when it was made, unless RESERVED */
 	struct model_buffer *buffer; /* DEVICE_ALLOC */
 	char *host;		     /* where the bytes are, if with the CPU */
 	struct region *alias;	     /* REGISTERED: the same pages at the GPU's address */
@@ -141,6 +147,10 @@ CUdeviceptr addresses_take(size_t size, size_t align, CUdeviceptr hint);
 int space_check(int gpu, CUdeviceptr start, size_t size, bool write);
 int space_read(int gpu, void *to, CUdeviceptr from, size_t size);
 int space_write(int gpu, CUdeviceptr to, const void *from, size_t size);
+int space_fill(int gpu, CUdeviceptr to, uint8_t byte, size_t size);
+
+/* vmm.c */
+CUmemAllocationProp buffer_properties(const struct model_buffer *buffer);
 
 /* stream.c */
 
@@ -150,6 +160,7 @@ struct work {
 		WORK_COPY,
 		WORK_FILL,
 		WORK_WAIT,
+		WORK_KERNEL,
 		WORK_CALL
 	} kind;
 	CUdeviceptr dst, src;

@@ -181,6 +181,12 @@ CUresult cuGetErrorName(CUresult error, const char **name)
 		NAME(STREAM_CAPTURE_UNSUPPORTED),
 		NAME(STREAM_CAPTURE_INVALIDATED),
 		NAME(STREAM_CAPTURE_IMPLICIT),
+		NAME(STREAM_CAPTURE_MERGE),
+		NAME(STREAM_CAPTURE_UNMATCHED),
+		NAME(STREAM_CAPTURE_UNJOINED),
+		NAME(STREAM_CAPTURE_ISOLATION),
+		NAME(STREAM_CAPTURE_WRONG_THREAD),
+		NAME(ILLEGAL_STATE),
 		NAME(CAPTURED_EVENT),
 		NAME(UNKNOWN),
 	};
@@ -193,17 +199,45 @@ CUresult cuGetErrorName(CUresult error, const char **name)
 	return *name ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
+/* Programs match the driver's words for a lack of memory. Any other error reads as its name. */
+CUresult cuGetErrorString(CUresult error, const char **text)
+{
+	if (error != CUDA_SUCCESS && error != CUDA_ERROR_OUT_OF_MEMORY)
+		return cuGetErrorName(error, text);
+	*text = error ? "out of memory" : "no error";
+	return CUDA_SUCCESS;
+}
+
+#define UNSUPPORTED(name, version, suffix)                          \
+	CUresult unsupported_##name##suffix(void)                   \
+	{                                                           \
+		model_say("the model does not implement cu" #name); \
+		return CUDA_ERROR_NOT_SUPPORTED;                    \
+	}
+
+UNSUPPORTED_CALLS(UNSUPPORTED)
+
 #define SYMBOL(name, version, suffix, ...) { "cu" #name, version, (void *)cu##name##suffix },
+#define KERNEL_SYMBOL(name, version, ...) { "cu" #name, version, (void *)cu##name, true },
+#define UNSUPPORTED_SYMBOL(name, version, suffix) \
+	{ "cu" #name, version, (void *)unsupported_##name##suffix },
 
 /* A name's later signatures come later. */
 static const struct {
 	const char *name;
 	int version;
 	void *function;
-} symbols[] = { ALL_CALLS(SYMBOL)
-		/* Later signatures that the model lacks must not yield the earlier one. */
-		{ "cuStreamGetCaptureInfo", 11030, NULL },
-		{ "cuStreamGetCtx", 12050, NULL } };
+	bool for_kernels;
+} symbols[] = {
+	/* clang-format off */
+	ALL_CALLS(SYMBOL)
+	KERNEL_CALLS(KERNEL_SYMBOL)
+	UNSUPPORTED_CALLS(UNSUPPORTED_SYMBOL)
+	/* Later signatures that the model lacks must not yield the earlier one. */
+	{ "cuStreamGetCaptureInfo", 12030, NULL },
+	{ "cuStreamGetCtx", 12050, NULL },
+	/* clang-format on */
+};
 
 CUresult cuGetProcAddress_v2(const char *name, void **function, int version, cuuint64_t flags,
 			     CUdriverProcAddressQueryResult *status)
@@ -221,7 +255,8 @@ CUresult cuGetProcAddress_v2(const char *name, void **function, int version, cuu
 	model_log("cuGetProcAddress %s %d", name, version);
 	*function = NULL;
 	for (size_t i = 0; i < ARRAY_SIZE(symbols) && (!missing || strcmp(missing, name)); i++) {
-		if (strcmp(symbols[i].name, name) || symbols[i].version > driver_version)
+		if (strcmp(symbols[i].name, name) || symbols[i].version > driver_version ||
+		    (symbols[i].for_kernels && !model_option("skip-kernels")))
 			continue;
 		if (symbols[i].version <= version)
 			*function = symbols[i].function;

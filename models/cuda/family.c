@@ -26,6 +26,7 @@ static const struct model_name options[] = {
 	{ "no-peers", "GPUs cannot reach each other's memory" },
 	{ "no-rdma", "GPUs lack GPUDirect RDMA" },
 	{ "no-vmm", "GPUs lack virtual memory management" },
+	{ "skip-kernels", "cuGetProcAddress finds the calls for kernels, which run no code" },
 	{ "rival-on-query", "a rival takes all free memory after each cuMemGetInfo" },
 	{ NULL }
 };

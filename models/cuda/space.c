@@ -107,8 +107,14 @@ int space_check(int gpu, CUdeviceptr start, size_t size, bool write)
 	return 0;
 }
 
-/* Device memory is kept XOR the junk byte, so untouched pages read as junk and take no room. */
-static uint64_t scrambled[256 * KiB / sizeof(uint64_t)];
+/*
+ * Device memory is kept XOR the junk byte, so untouched pages read as junk and take no room.
+ * A page that was filled with zeros is kept plain from then on, so that it takes none either.
+ * The buffer's notes have a byte for each page, which is 1 if the page is plain.
+ */
+#define PAGE (256 * KiB)
+
+static uint64_t scrambled[PAGE / sizeof(uint64_t)];
 
 __attribute__((no_sanitize("address", "thread", "undefined"))) static void scramble(size_t size)
 {
@@ -119,45 +125,73 @@ __attribute__((no_sanitize("address", "thread", "undefined"))) static void scram
 		word[i] ^= JUNK * UINT64_C(0x0101010101010101);
 }
 
+static bool page_is_plain(const struct model_buffer *buffer, uint64_t offset)
+{
+	bool plain = buffer->gpu == MODEL_HOST;
+
+	if (!plain)
+		model_buffer_read(buffer, model_buffer_notes(buffer) + offset / PAGE, &plain, 1);
+	return plain;
+}
+
+static int page_mark_plain(struct model_buffer *buffer, uint64_t offset)
+{
+	return model_buffer_write(buffer, model_buffer_notes(buffer) + offset / PAGE, "\1", 1);
+}
+
+/* As resolve(), but a piece of a buffer ends with its page. */
+static int resolve_page(int gpu, CUdeviceptr start, size_t size, bool write, struct piece *piece)
+{
+	int ret = resolve(gpu, start, size, write, piece);
+
+	if (!ret && piece->buffer)
+		piece->size = min_size(piece->size, PAGE - piece->offset % PAGE);
+	return ret;
+}
+
 static int piece_read(const struct piece *piece, char *to)
 {
-	int ret = 0;
+	int ret;
 
 	if (!piece->buffer) {
 		memmove(to, piece->host + piece->offset, piece->size);
 		return 0;
 	}
-	if (piece->buffer->gpu == MODEL_HOST)
+	if (page_is_plain(piece->buffer, piece->offset))
 		return model_buffer_read(piece->buffer, piece->offset, to, piece->size);
-	for (size_t done = 0; done < piece->size && !ret; done += sizeof(scrambled)) {
-		size_t size = min_size(piece->size - done, sizeof(scrambled));
-
-		ret = model_buffer_read(piece->buffer, piece->offset + done, scrambled, size);
-		scramble(size);
-		memcpy(to + done, scrambled, size);
-	}
+	ret = model_buffer_read(piece->buffer, piece->offset, scrambled, piece->size);
+	scramble(piece->size);
+	memcpy(to, scrambled, piece->size);
 	return ret;
 }
 
 static int piece_write(const struct piece *piece, const char *from)
 {
-	int ret = 0;
-
 	if (!piece->buffer) {
 		assert(piece->host);
 		memmove(piece->host + piece->offset, from, piece->size);
 		return 0;
 	}
-	if (piece->buffer->gpu == MODEL_HOST)
+	if (page_is_plain(piece->buffer, piece->offset))
 		return model_buffer_write(piece->buffer, piece->offset, from, piece->size);
-	for (size_t done = 0; done < piece->size && !ret; done += sizeof(scrambled)) {
-		size_t size = min_size(piece->size - done, sizeof(scrambled));
+	memcpy(scrambled, from, piece->size);
+	scramble(piece->size);
+	return model_buffer_write(piece->buffer, piece->offset, scrambled, piece->size);
+}
 
-		memcpy(scrambled, from + done, size);
-		scramble(size);
-		ret = model_buffer_write(piece->buffer, piece->offset + done, scrambled, size);
+static int piece_fill(const struct piece *piece, uint8_t byte)
+{
+	static char bytes[PAGE];
+
+	if (!piece->buffer) {
+		assert(piece->host);
+		memset(piece->host + piece->offset, byte, piece->size);
+		return 0;
 	}
-	return ret;
+	if (byte || piece->size != PAGE)
+		return piece_write(piece, memset(bytes, byte, piece->size));
+	return model_buffer_clear(piece->buffer, piece->offset, PAGE) ?:
+		       page_mark_plain(piece->buffer, piece->offset);
 }
 
 int space_read(int gpu, void *to, CUdeviceptr from, size_t size)
@@ -166,7 +200,7 @@ int space_read(int gpu, void *to, CUdeviceptr from, size_t size)
 	int ret = 0;
 
 	for (size_t done = 0; done < size && !ret; done += piece.size)
-		ret = resolve(gpu, from + done, size - done, false, &piece) ?:
+		ret = resolve_page(gpu, from + done, size - done, false, &piece) ?:
 			      piece_read(&piece, (char *)to + done);
 	return ret;
 }
@@ -177,7 +211,18 @@ int space_write(int gpu, CUdeviceptr to, const void *from, size_t size)
 	int ret = 0;
 
 	for (size_t done = 0; done < size && !ret; done += piece.size)
-		ret = resolve(gpu, to + done, size - done, true, &piece) ?:
+		ret = resolve_page(gpu, to + done, size - done, true, &piece) ?:
 			      piece_write(&piece, (const char *)from + done);
+	return ret;
+}
+
+int space_fill(int gpu, CUdeviceptr to, uint8_t byte, size_t size)
+{
+	struct piece piece = { 0 };
+	int ret = 0;
+
+	for (size_t done = 0; done < size && !ret; done += piece.size)
+		ret = resolve_page(gpu, to + done, size - done, true, &piece) ?:
+			      piece_fill(&piece, byte);
 	return ret;
 }

@@ -110,6 +110,8 @@ static void execute(const struct queue *queue, const struct work *work)
 		work->awaited->refs--;
 	} else if (sticky_error) {
 		return;
+	} else if (work->kind == WORK_KERNEL) {
+		model_skip_kernel();
 	} else if (work->kind == WORK_CALL) {
 		in_host_function = true;
 		work->function(work->data);

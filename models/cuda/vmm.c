@@ -351,24 +351,30 @@ CUresult cuMemRetainAllocationHandle(CUmemGenericAllocationHandle *handle, void 
 	return CUDA_SUCCESS;
 }
 
+CUmemAllocationProp buffer_properties(const struct model_buffer *buffer)
+{
+	struct tags tags = tags_of(buffer);
+	CUmemAllocationProp prop = { CU_MEM_ALLOCATION_TYPE_PINNED,
+				     tags.handle_types,
+				     { tags.location_type, tags.numa_id } };
+
+	prop.allocFlags.gpuDirectRDMACapable = tags.rdma;
+	for (int i = 0; i < device_count; i++) {
+		if (contexts[i].gpu == buffer->gpu)
+			prop.location.id = i;
+	}
+	return prop;
+}
+
 CUresult cuMemGetAllocationPropertiesFromHandle(CUmemAllocationProp *prop,
 						CUmemGenericAllocationHandle handle)
 {
 	CALL(0);
 	const struct memory *memory = memory_of(handle);
-	struct tags tags;
 
 	if (!prop || !memory)
 		return CUDA_ERROR_INVALID_VALUE;
-	tags = tags_of(memory->buffer);
-	*prop = (CUmemAllocationProp){ CU_MEM_ALLOCATION_TYPE_PINNED,
-				       tags.handle_types,
-				       { tags.location_type, tags.numa_id } };
-	prop->allocFlags.gpuDirectRDMACapable = tags.rdma;
-	for (int i = 0; i < device_count; i++) {
-		if (contexts[i].gpu == memory->buffer->gpu)
-			prop->location.id = i;
-	}
+	*prop = buffer_properties(memory->buffer);
 	return CUDA_SUCCESS;
 }
 

@@ -58,7 +58,7 @@ same_facts() {
 
 constants_and_layouts() {
 	same_facts
-	same "$(cat cuda/types.h models/cuda/types.h | grep -cE '^#define CU[A-Z_]+ ')" \
+	same "$(cat cuda/types.h models/cuda/types.h | grep -cE '^#define CU[A-Z0-9_]+ ')" \
 		"$(grep -c ' = ' "$scratch/ours")"
 	grep -x 'CUmemAllocationProp.allocFlags.gpuDirectRDMACapable: offset 25, size 1' "$scratch/ours"
 }

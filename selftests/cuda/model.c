@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: MIT
 /* The CUDA model catches what a real driver lets pass by luck. probe.c has its refusals. */
+#include <limits.h>
+#include <sys/stat.h>
+
 #include "selftests/cuda/common.h"
 
 #define G (2 * MiB)
@@ -51,6 +54,81 @@ TEST_F(mapped, fresh_memory_holds_junk)
 	ASSERT_GT(peek(0, self->ptr + G - 1), 0);
 	ASSERT_CU(cuda()->MemHostAlloc(&host, G, 0));
 	ASSERT_NE(0, *(char *)host);
+}
+
+TEST_F(mapped, a_fill_with_zeros_spares_its_neighbours)
+{
+	ASSERT_CU(cuda_write_later(self->stream, self->ptr + G / 2, 7, G / 2));
+	ASSERT_CU(cuda_write_later(self->stream, self->ptr + 1, 0, G - 2));
+	ASSERT_CU(cuda_write_later(self->stream, self->ptr + G / 2, 9, 1));
+	ASSERT_CU(cuda_stream_wait(self->stream));
+	ASSERT_GT(peek(0, self->ptr), 0);
+	ASSERT_EQ(0, peek(0, self->ptr + 1));
+	ASSERT_EQ(9, peek(0, self->ptr + G / 2));
+	ASSERT_EQ(0, peek(0, self->ptr + G / 2 + 1));
+	ASSERT_EQ(7, peek(0, self->ptr + G - 1));
+}
+
+/* The bytes of RAM that the models' GPU memory takes in this run. */
+static size_t backing_bytes(void)
+{
+	const char *folder = strstr(getenv("BERTH_MODEL_CUDA"), "folder=") + strlen("folder=");
+	char path[PATH_MAX];
+	struct stat status;
+
+	snprintf(path, sizeof(path), "%.*s/memory", (int)strcspn(folder, "\n"), folder);
+	return stat(path, &status) ? SIZE_MAX : (size_t)status.st_blocks * 512;
+}
+
+TEST_F(mapped, a_fill_with_zeros_takes_no_room)
+{
+	CUdeviceptr large;
+
+	ASSERT_CU(cuda()->MemAlloc(&large, 256 * MiB));
+	ASSERT_CU(cuda()->MemsetD8Async(large, 0, 256 * MiB, self->stream));
+	ASSERT_CU(cuda_stream_wait(self->stream));
+	ASSERT_EQ(0, peek(0, (void *)(uintptr_t)large + 100 * MiB));
+	ASSERT_LT(backing_bytes(), 16 * MiB);
+}
+
+TEST_F(mapped, a_pointer_tells_its_kind)
+{
+	CUpointer_attribute attribute = CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
+	unsigned int type;
+	void *host, *data = &type;
+
+	ASSERT_CU(cuda()->MemHostAlloc(&host, G, 0));
+	ASSERT_CU(cuda()->PointerGetAttribute(&type, attribute, (uintptr_t)host + 1));
+	ASSERT_EQ(CU_MEMORYTYPE_HOST, type);
+	ASSERT_CU(cuda()->PointerGetAttribute(&type, attribute, self->start));
+	ASSERT_EQ(CU_MEMORYTYPE_DEVICE, type);
+	ASSERT_EQ(CUDA_ERROR_INVALID_VALUE,
+		  cuda()->PointerGetAttribute(&type, attribute, (uintptr_t)&type));
+	ASSERT_CU(cuda()->PointerGetAttributes(1, &attribute, &data, (uintptr_t)&type));
+	ASSERT_EQ(0, type);
+}
+
+TEST(a_kernel_is_offered_on_request_and_becomes_a_node)
+{
+	CUfunction kernel;
+	CUmodule module;
+	CUgraph graph;
+	size_t nodes;
+	void *stream;
+
+	REQUIRE_MODEL();
+	SET_ON_MODEL("skip-kernels", "1");
+	ASSERT_CU(cuda_push(0));
+	ASSERT_CU(cuda_stream_create(0, &stream));
+	ASSERT_CU(cuda()->ModuleLoadData(&module, ""));
+	ASSERT_CU(cuda()->ModuleGetFunction(&kernel, module, "any"));
+	ASSERT_CU(cuda_capture_begin(stream));
+	ASSERT_CU(cuda()->LaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, stream, NULL, NULL));
+	ASSERT_CU(cuda()->StreamEndCapture(stream, &graph));
+	ASSERT_CU(cuda()->GraphGetNodes(graph, NULL, &nodes));
+	ASSERT_EQ(1, nodes);
+	ASSERT_CU(cuda()->GraphDestroy(graph));
+	ASSERT_CU(cuda()->ModuleUnload(module));
 }
 
 TEST_F(mapped, access_is_for_one_gpu_and_one_mapping)

@@ -63,25 +63,66 @@ install_test_packages() {
 	install_packages "$top"/{,selftests/,selftests/*/,examples/*/}packages "$@"
 }
 
+# create_client FOLDER WORD...: makes one conda environment, and keeps none of its downloads.
+create_client() (
+	local prefix=$1 word specs=() alone='' free
+	shift
+
+	for word; do
+		case $word in
+		--free-gb=*)
+			free=$(df --output=avail -B1GB "$BERTH_CLIENTS" | tail -n 1)
+			if ((free < ${word#*=})); then
+				echo "the disk has under ${word#*=} GB free"
+				return 1
+			fi
+			;;
+		--no-deps) alone=yes ;;
+		CONDA_OVERRIDE_*) export "${word?}" ;;
+		*) specs+=("$word") ;;
+		esac
+	done
+	export CONDA_PKGS_DIRS=$prefix.downloads
+	trap 'rm -rf "$CONDA_PKGS_DIRS"' EXIT
+	# micromamba's own --no-deps still fails on a dependency that is missing. An address does not.
+	if [ "$alone" ]; then
+		mapfile -t specs < <(for word in "${specs[@]}"; do
+			micromamba search --json --override-channels -c conda-forge "$word" |
+				sed -n 's/^ *"url": "\(.*\)".*/\1/p' | head -n 1
+		done)
+	fi
+	if [ ${#specs[@]} -eq 0 ] || ! micromamba create -y -q -p "$prefix" --override-channels \
+		-c conda-forge "${specs[@]}" >/dev/null; then
+		echo "micromamba could not install it"
+		return 1
+	fi
+)
+
 # install_clients FILE...: optional third-party programs from conda-forge. Each line is
-# "NAME SPEC...", and goes to $BERTH_CLIENTS/NAME. Their tests skip without them.
+# "NAME SPEC...", and goes to $BERTH_CLIENTS/NAME. Their tests skip without them, and
+# $BERTH_CLIENTS/NAME.missing then says why. These may stand among the specs:
+#   --free-gb=N            install only on a disk with so much room
+#   --no-deps              install the named packages alone
+#   CONDA_OVERRIDE_NAME=V  tell the solver that the machine has something, such as a GPU's driver
 install_clients() {
-	local name specs words
+	local name specs words prefix reason
 
 	if ! command -v micromamba >/dev/null; then
 		echo "No micromamba: what needs a program from conda-forge will be skipped." >&2
 		return
 	fi
+	mkdir -p "$BERTH_CLIENTS"
 	sed 's/#.*//; /^[[:space:]]*$/d' "$@" </dev/null | sort -u | while read -r name specs; do
-		[ "$(cat "$BERTH_CLIENTS/$name/.specs" 2>/dev/null)" = "$specs" ] && continue
-		echo "Installing $specs from conda-forge"
-		rm -rf "${BERTH_CLIENTS:?}/$name"
+		prefix=$BERTH_CLIENTS/$name
+		[ "$(cat "$prefix/.specs" 2>/dev/null)" = "$specs" ] && continue
+		echo "Installing $name from conda-forge: $specs"
+		rm -rf "$prefix" "$prefix.missing"
 		read -ra words <<<"$specs"
-		if micromamba create -y -q -p "$BERTH_CLIENTS/$name" --override-channels \
-			-c conda-forge "${words[@]}" </dev/null >/dev/null; then
-			echo "$specs" >"$BERTH_CLIENTS/$name/.specs"
+		if reason=$(create_client "$prefix" "${words[@]}" </dev/null); then
+			echo "$specs" >"$prefix/.specs"
 		else
-			echo "That failed; what needs it will be skipped." >&2
+			echo "$reason" >"$prefix.missing"
+			echo "What needs $name will be skipped: $reason." >&2
 		fi
 	done
 }

@@ -172,7 +172,7 @@ static int make_resident(struct host_buffer *buffer, const struct pages *pages)
 {
 	int ret = wants_lock(buffer) ? pages_lock(pages) : 0;
 
-	return ret ? ret : pages_populate(pages);
+	return ret ? ret : pages_populate(buffer->placement, pages);
 }
 
 static int map_file(struct host_buffer *buffer, struct mapping *mapping)

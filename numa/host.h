@@ -30,8 +30,12 @@ struct placement {
 	enum berth_pages pages;
 	uint64_t flags; /* BERTH_PLACE_* */
 	bool strict;
+	bool inherits; /* Its pages have no policy, and so follow the thread that touches them. */
 
-	/* These two only gain news, by atomic stores. */
+	/*
+	 * Only these two fields change after creation. Any thread that obtains pages
+	 * may record a shortfall or a refusal, atomically, and none is ever cleared.
+	 */
 	unsigned int shortfalls;
 	int refusal; /* the errno of a policy call */
 
@@ -57,7 +61,11 @@ int placement_stripe(const struct placement *placement, uint64_t index);
 int placement_refused(struct placement *placement, const char *call, int err);
 int placement_fall_short(struct placement *placement, enum shortfall shortfall);
 
-/* The size of its explicit huge pages, or 0. */
+/* claim.c */
+
+/* host_room_claim() for pages that numa/ faults in, unless the thread's claims cover them. */
+int placement_claim(const struct placement *placement, struct room_claim *claim, uint64_t bytes);
+
 /* pages.c */
 
 /* A writable mapping. */
@@ -80,7 +88,7 @@ int pages_place(struct placement *placement, const struct pages *pages, bool loc
 int pages_no_huge(struct placement *placement, size_t size, int err);
 /* Places a mapping that is in use. -EXDEV: some pages are pinned, or shared with a child. */
 int pages_move(struct placement *placement, const struct pages *pages);
-int pages_populate(const struct pages *pages);
+int pages_populate(const struct placement *placement, const struct pages *pages);
 void pages_advise(const struct placement *placement, const struct pages *pages);
 int pages_lock(const struct pages *pages);
 

@@ -19,7 +19,8 @@ int host_near_node(int node, int *numa_node);
 
 /*
  * Resolves the caller's @asked, which may be NULL, for memory on or near the
- * open @node. Of @flags it heeds BERTH_POOL_STRICT.
+ * open @node. With a @node of 0 and no policy, the memory follows the calling
+ * thread's own policy. Of @flags it heeds BERTH_POOL_STRICT.
  */
 int placement_create(const struct berth_placement *asked, int node, uint64_t flags,
 		     struct placement **placement);
@@ -43,10 +44,31 @@ bool placement_is_plain(const struct placement *placement);
 int host_pages_map(struct placement *placement, void *addr, size_t size);
 
 /*
- * About how much more this process can fault in before it is killed, by its
- * cpuset's nodes and its cgroups' limits. BERTH_UNKNOWN if nothing tells.
+ * About how much more RAM this thread can fault in before it is killed or
+ * throttled: the least that its nodes, its cgroup and that cgroup's ancestors
+ * leave, less all claims. BERTH_UNKNOWN if nothing tells. It reserves nothing.
  */
 uint64_t host_room(void);
+
+/* Room that is set aside for pages that are about to be touched. A zeroed claim is empty. */
+struct room_claim {
+	struct claim_record *record;
+};
+
+/*
+ * Sets @bytes aside, against all threads and processes under the same limits.
+ * Returns 0, or -ENOMEM with @claim empty. @spare more bytes of RAM must stay
+ * free, so free swap counts as room only if @spare is 0.
+ *
+ * Where only the claims of other threads are in the way, it waits while those
+ * make progress. A thread may hold several claims. If numa/ itself faults pages
+ * in for a thread whose claims are large enough, it takes them to be part of those.
+ */
+int host_room_claim(struct room_claim *claim, uint64_t bytes, uint64_t spare);
+/* Takes @bytes that the kernel now counts off a long claim, so that others need not wait. */
+void host_room_touched(struct room_claim *claim, uint64_t bytes);
+/* Ends a claim, which may be empty, once its pages are touched or given up. Any thread may. */
+void host_room_release(struct room_claim *claim);
 
 /* The addresses [@start, @end). */
 struct stretch {

@@ -98,16 +98,11 @@ static size_t absent_bytes(const struct pages *pages)
 	return absent;
 }
 
-static int check_room(const struct pages *pages)
+/* Explicit huge pages come from the kernel's reserve, and take no room. */
+static int claim_absent(const struct placement *placement, const struct pages *pages,
+			struct room_claim *claim)
 {
-	uint64_t room = pages->huge_size ? BERTH_UNKNOWN : host_room();
-
-	if (pages->size <= room || absent_bytes(pages) <= room)
-		return 0;
-	return fail(-ENOMEM,
-		    "cannot fault in %s of host memory: the machine, cpuset and cgroup leave %s; "
-		    "free some, or raise the cgroup's limit",
-		    size_text(pages->size).s, size_text(room).s);
+	return placement_claim(placement, claim, pages->huge_size ? 0 : absent_bytes(pages));
 }
 
 /* Steps @stripe, at first zeroed, through @pages. Returns its NUMA id, or -1 at the end. */
@@ -233,18 +228,28 @@ static int bring_home(struct placement *placement, const struct pages *pages)
 	return ret ? ret : gather(placement, pages, &moved);
 }
 
-int pages_populate(const struct pages *pages)
+int pages_populate(const struct placement *placement, const struct pages *pages)
 {
-	int ret = check_room(pages);
+	struct room_claim claim;
+	int ret = claim_absent(placement, pages, &claim);
 
-	return ret ? ret : fault_in(pages);
+	if (ret)
+		return ret;
+	ret = fault_in(pages);
+	host_room_release(&claim);
+	return ret;
 }
 
 static int fill_if_room(struct placement *placement, const struct pages *pages)
 {
-	int ret = check_room(pages);
+	struct room_claim claim;
+	int ret = claim_absent(placement, pages, &claim);
 
-	return ret ? ret : fill(placement, pages);
+	if (ret)
+		return ret;
+	ret = fill(placement, pages);
+	host_room_release(&claim);
+	return ret;
 }
 
 static int fill_and_check(struct placement *placement, const struct pages *pages)

@@ -28,12 +28,9 @@ static int local_node(const struct machine *machine)
 
 	/* Under numactl or "berth run", the nodes that those named come first. */
 	cpuset_allowed(machine, &allowed);
-	if (!policy_thread_nodes(&named)) {
-		idset_and(&named, &allowed);
-		if (!idset_empty(&named))
-			allowed = named;
-	}
-	return machine_nearest(machine, current_node(machine), &allowed);
+	policy_of_thread(&allowed, &named);
+	return machine_nearest(machine, current_node(machine),
+			       idset_empty(&named) ? &allowed : &named);
 }
 
 int host_local_node(int *node)

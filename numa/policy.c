@@ -10,6 +10,9 @@
 #define MODE_PREFERRED_MANY 5
 #define FLAG_RELATIVE_NODES (1 << 14)
 
+/* The flags of a mode lie above these bits. */
+#define MODE_MASK 0xff
+
 /* Of the thread if @addr is NULL. */
 static int set_mode(void *addr, size_t size, int mode, const struct idset *nodes,
 		    unsigned int flags)
@@ -40,15 +43,32 @@ int policy_set_thread(int mode, const struct idset *nodes)
 	return policy_set(NULL, 0, mode, nodes, 0);
 }
 
-int policy_thread_nodes(struct idset *nodes)
+/* Relative nodes are positions among the allowed ones, and wrap around. */
+static void from_positions(const struct idset *allowed, struct idset *nodes)
+{
+	int count = idset_count(allowed), position = 0;
+	struct idset positions = { 0 };
+
+	idset_for_each(named, nodes)
+		idset_add(&positions, count ? named % count : 0);
+	*nodes = (struct idset){ 0 };
+	idset_for_each(id, allowed) {
+		if (idset_has(&positions, position++))
+			idset_add(nodes, id);
+	}
+}
+
+int policy_of_thread(const struct idset *allowed, struct idset *nodes)
 {
 	int mode = 0;
 
 	*nodes = (struct idset){ 0 };
 	if (get_mempolicy(&mode, nodes->words, MAXNODE, NULL, 0))
-		return -errno;
-	/* Those are not ids. */
-	return mode & FLAG_RELATIVE_NODES ? -EOPNOTSUPP : 0;
+		return MPOL_DEFAULT;
+	if (mode & FLAG_RELATIVE_NODES)
+		from_positions(allowed, nodes);
+	idset_and(nodes, allowed);
+	return mode & MODE_MASK;
 }
 
 int policy_allowed(struct idset *nodes)

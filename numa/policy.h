@@ -14,8 +14,14 @@
 int policy_set(void *addr, size_t size, int mode, const struct idset *nodes, unsigned int flags);
 int policy_set_thread(int mode, const struct idset *nodes);
 
-/* The nodes that the thread's policy names: none if it is the default or local. */
-int policy_thread_nodes(struct idset *nodes);
+/* Linux 6.9's, which is newer than some libnuma headers. */
+#define MODE_WEIGHTED_INTERLEAVE 6
+
+/*
+ * Returns the mode of the thread's policy, or MPOL_DEFAULT if the kernel will not
+ * tell. @nodes become those of @allowed that it names: none for a default or local one.
+ */
+int policy_of_thread(const struct idset *allowed, struct idset *nodes);
 /* The nodes that the thread's cpuset allows. */
 int policy_allowed(struct idset *nodes);
 

@@ -1,14 +1,14 @@
 // SPDX-License-Identifier: MIT
-/* How much memory can be faulted in before the kernel starts to kill. */
+/* The limits on what can be faulted in, and the room that the machine and its nodes leave. */
+#include <fcntl.h>
 #include <stdlib.h>
-#include <string.h>
+#include <unistd.h>
 
 #include "lib/base/sysfs.h"
 #include "numa/machine.h"
-#include "numa/numa.h"
+#include "numa/room.h"
 
-/* Left free in a cgroup, for page tables and for the process to go on. */
-#define CGROUP_SLACK (4 * MiB)
+#define MEMINFO "/proc/meminfo"
 
 static uint64_t field_bytes(const char *meminfo, const char *key)
 {
@@ -23,7 +23,7 @@ static uint64_t machine_room(void)
 	uint64_t kib, room = BERTH_UNKNOWN;
 	char *text;
 
-	sysfs_read(&text, NULL, "/proc/meminfo");
+	sysfs_read(&text, NULL, MEMINFO);
 	if (text && text_field(text, "MemAvailable", &kib))
 		room = kib * KiB;
 	free(text);
@@ -77,77 +77,43 @@ uint64_t nodes_room(const struct machine *machine, const struct idset *nodes)
 	return total;
 }
 
-struct cgroup_version {
-	const char *mount, *limit, *usage, *active_cache, *inactive_cache;
-};
-
-static const struct cgroup_version cgroup_v1 = {
-	"/sys/fs/cgroup/memory", "memory.limit_in_bytes", "memory.usage_in_bytes",
-	"total_active_file",	 "total_inactive_file",
-};
-
-static const struct cgroup_version cgroup_v2 = {
-	"/sys/fs/cgroup", "memory.max", "memory.current", "active_file", "inactive_file",
-};
-
-static uint64_t group_room(const struct cgroup_version *version, const char *group)
-{
-	uint64_t limit, usage, active = 0, inactive = 0;
-	char *stat;
-
-	/* No limit is "max" in version 2, and nearly 2^63 in version 1. */
-	if (sysfs_read_u64(&limit, NULL, "%s%s/%s", version->mount, group, version->limit) ||
-	    limit > INT64_MAX / 2 ||
-	    sysfs_read_u64(&usage, NULL, "%s%s/%s", version->mount, group, version->usage))
-		return BERTH_UNKNOWN;
-	sysfs_read(&stat, NULL, "%s%s/memory.stat", version->mount, group);
-	if (stat) {
-		text_field(stat, version->active_cache, &active);
-		text_field(stat, version->inactive_cache, &inactive);
-	}
-	free(stat);
-	limit += active + inactive;
-	usage += CGROUP_SLACK;
-	return limit > usage ? limit - usage : 0;
-}
-
-/* Where a container sees only its own group, as the root, the walk upwards ends there. */
-static uint64_t lineage_room(const struct cgroup_version *version, char *group)
-{
-	uint64_t room = BERTH_UNKNOWN;
-
-	for (char *end = group + strcspn(group, "\n"); end; end = strrchr(group, '/')) {
-		*end = '\0';
-		room = min_size(room, group_room(version, group));
-	}
-	return room;
-}
-
-static uint64_t cgroup_room(void)
-{
-	uint64_t room = BERTH_UNKNOWN;
-	char *text, *v1, *v2;
-
-	sysfs_read(&text, NULL, "/proc/self/cgroup");
-	if (!text)
-		return room;
-	v1 = strstr(text, ":memory:/");
-	v2 = strstr(text, "0::/");
-	if (v1)
-		room = lineage_room(&cgroup_v1, strchr(v1, '/'));
-	else if (v2)
-		room = lineage_room(&cgroup_v2, strchr(v2, '/'));
-	free(text);
-	return room;
-}
-
-uint64_t host_room(void)
+static int read_machine(const struct idset *nodes, struct room *room)
 {
 	const struct machine *machine;
-	struct idset allowed;
+	char *text;
+	int ret = only_shortage(sysfs_read(&text, NULL, MEMINFO));
 
-	if (machine_get(&machine))
-		return BERTH_UNKNOWN;
-	cpuset_allowed(machine, &allowed);
-	return min_size(nodes_room(machine, &allowed), cgroup_room());
+	*room = (struct room){ BERTH_UNKNOWN, text ? field_bytes(text, "SwapFree") : 0,
+			       BERTH_UNKNOWN };
+	free(text);
+	if (!idset_empty(nodes) && !machine_get(&machine))
+		room->ram = nodes_room(machine, nodes);
+	return ret;
+}
+
+int room_read(const struct room_limits *limits, const struct room_limit *limit, struct room *room)
+{
+	return limit->version ? cgroup_room(limit, room) : read_machine(&limits->nodes, room);
+}
+
+int room_limits_open(struct room_limits *limits)
+{
+	int fd = open(MEMINFO, O_RDONLY | O_CLOEXEC);
+
+	limits->count = 0;
+	if (fd < 0 && only_shortage(-errno))
+		return -errno;
+	limits->all[limits->count++] = (struct room_limit){ .fd = fd };
+	return cgroup_add_limits(limits);
+}
+
+void room_limits_close(struct room_limits *limits)
+{
+	while (limits->count) {
+		struct room_limit *limit = &limits->all[--limits->count];
+
+		if (limit->fd >= 0)
+			close(limit->fd);
+		free(limit->folder);
+	}
 }

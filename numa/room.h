@@ -1,0 +1,62 @@
+/* SPDX-License-Identifier: MIT */
+/* Room is the memory that can still be faulted in. Shared by room.c, cgroup.c and claim.c. */
+#ifndef NUMA_ROOM_H
+#define NUMA_ROOM_H
+
+#include <errno.h>
+
+#include "numa/idset.h"
+
+/* The machine, and a cgroup hierarchy deeper than any that a scheduler builds. */
+#define LIMITS_MAX 32
+
+struct cgroup_version;
+
+/* One thing that limits the process's memory: the machine, or a cgroup. */
+struct room_limit {
+	int fd; /* A file that all processes under the limit share. Claims are locks on it. */
+	const struct cgroup_version *version; /* NULL for the machine. */
+	char *folder;
+};
+
+struct room_limits {
+	struct idset nodes; /* Where the pages may go. */
+	size_t count;
+	struct room_limit all[LIMITS_MAX];
+};
+
+/* What one limit leaves, in bytes. Each figure is BERTH_UNKNOWN where it sets no bound. */
+struct room {
+	uint64_t ram;
+	uint64_t swap;
+	uint64_t both; /* Version 1 of cgroups bounds the sum, and not swap alone. */
+};
+
+/*
+ * Finds the limits on pages that go to @limits->nodes. Returns -EMFILE, -ENFILE
+ * or -ENOMEM, with no message, if a shortage may have hidden one. The caller
+ * closes @limits either way.
+ */
+int room_limits_open(struct room_limits *limits);
+void room_limits_close(struct room_limits *limits);
+/* Reads what @limit leaves now. It fails as room_limits_open() does. */
+int room_read(const struct room_limits *limits, const struct room_limit *limit, struct room *room);
+
+/* Keeps the errors that hide a limit. Any other means that the file is not there. */
+static inline int only_shortage(int err)
+{
+	return err == -EMFILE || err == -ENFILE || err == -ENOMEM ? err : 0;
+}
+
+static inline uint64_t less_or_zero(uint64_t bytes, uint64_t taken)
+{
+	return bytes > taken ? bytes - taken : 0;
+}
+
+/* cgroup.c */
+
+/* Adds those of the process's cgroup and its ancestors that set a limit. */
+int cgroup_add_limits(struct room_limits *limits);
+int cgroup_room(const struct room_limit *limit, struct room *room);
+
+#endif

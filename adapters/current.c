@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "adapters/common.h"
+#include "lib/base/call.h"
 #include "lib/base/fork.h"
 
 struct pushed {
@@ -68,7 +69,7 @@ static int watch_thread_exit(void)
 	return 0;
 }
 
-int berth_current_push(int node, struct berth_pool *pool)
+DEFINE_CALL(berth_current_push, int, node, struct berth_pool *, pool)
 {
 	struct pushed *pushed;
 	int ret;
@@ -88,7 +89,7 @@ int berth_current_push(int node, struct berth_pool *pool)
 	return 0;
 }
 
-int berth_current_pop(int node)
+DEFINE_CALL(berth_current_pop, int, node)
 {
 	int ret = to_device(&node);
 
@@ -107,7 +108,7 @@ int berth_current_pop(int node)
 		    "this thread has no pool pushed for that node; pop once for each push");
 }
 
-int berth_current_set_default(int node, struct berth_pool *pool)
+DEFINE_CALL(berth_current_set_default, int, node, struct berth_pool *, pool)
 {
 	struct device *device;
 	int ret;
@@ -165,7 +166,7 @@ static int make_default_pool(int node, struct berth_pool **pool)
 	return ret;
 }
 
-int berth_current_get(int node, struct berth_pool **result)
+DEFINE_CALL(berth_current_get, int, node, struct berth_pool **, result)
 {
 	struct berth_pool *pool;
 	int ret;

@@ -3,6 +3,7 @@
 #include "lib/base/addresses.h"
 #include "lib/base/error.h"
 #include "numa/host.h"
+#include "numa/mlock.h"
 
 static int host_open(int node)
 {
@@ -77,5 +78,7 @@ const struct backend host_backend = {
 	.fill = host_fill,
 	.export_fd = host_export_fd,
 	.import_fd = host_import_fd,
+	.register_host = host_register,
+	.unregister_host = host_unregister,
 };
 REGISTER_BACKEND(BERTH_KIND_CPU, host_backend);

@@ -11,6 +11,7 @@
 #ifndef LIB_BASE_CALL_H
 #define LIB_BASE_CALL_H
 
+#include "lib/base/call.h"
 #include "lib/base/error.h"
 
 /* What a frame has to undo when its call returns. */

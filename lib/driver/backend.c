@@ -31,3 +31,10 @@ int backend_unreserve(const struct backend *backend, const struct memory_spec *s
 		return backend->unreserve(spec, addr, size);
 	return addresses_free(addr, size);
 }
+
+void backends_trim(void)
+{
+	for (int kind = 0; kind < NR_NODE_KINDS; kind++)
+		if (backends[kind] && backends[kind]->trim)
+			backends[kind]->trim();
+}

@@ -217,6 +217,9 @@ static inline bool backend_is_host(const struct backend *backend)
 	return backend == backend_of_kind(BERTH_KIND_CPU);
 }
 
+/* Has every back end give back its idle queues and staging memory. */
+void backends_trim(void);
+
 /* Reserving for @backend: by its own operations, or as above if it has none. */
 int backend_reserve(const struct backend *backend, const struct memory_spec *spec, size_t size,
 		    size_t align, void *hint, void **addr);

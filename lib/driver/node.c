@@ -5,6 +5,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "lib/base/call.h"
 #include "lib/driver/backend.h"
 #include "lib/driver/node.h"
 
@@ -58,7 +59,7 @@ int nodes_open(const int *nodes, size_t count)
 	return ret;
 }
 
-int berth_node_parse(const char *name, int *node)
+DEFINE_CALL(berth_node_parse, const char *, name, int *, node)
 {
 	if (!name || !node)
 		return fail(-EINVAL, "berth_node_parse needs a name and a place for the node");
@@ -81,7 +82,7 @@ int berth_node_parse(const char *name, int *node)
 		    name, KIND_LIST(KIND_EXAMPLE));
 }
 
-int berth_node_name(int node, char *buf, size_t size)
+DEFINE_CALL(berth_node_name, int, node, char *, buf, size_t, size)
 {
 	struct short_text text = node_text(node);
 

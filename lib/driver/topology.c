@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
+#include "lib/base/call.h"
 #include "lib/driver/backend.h"
 #include "lib/driver/node.h"
 #include "lib/driver/topology-tables.h"
@@ -265,7 +266,7 @@ int topology_open_kind(int kind, struct berth_topology **topology)
 	return open_topology(NULL, kind, topology);
 }
 
-int berth_topology_open(const char *root, struct berth_topology **topology)
+DEFINE_CALL(berth_topology_open, const char *, root, struct berth_topology **, topology)
 {
 	int ret;
 

@@ -145,12 +145,12 @@ static int zero_chunks(struct turn *turn, bool stale)
 
 	pool_unlock(turn->pool);
 	list_for_each_entry(chunk, &turn->pool->chunks, link) {
-		struct place place;
+		struct endpoint place;
 
 		if (ret || (chunk->home.traits.zeroed && !stale))
 			continue;
 		place_in_chunk(&place, chunk_start(chunk), chunk->map.size);
-		ret = place_fill(&place, 0);
+		ret = endpoint_fill(&place, 0);
 		turn->device_lost = ret == -EIO;
 		ret = ret ? ret : turn_advance(turn, place.size);
 	}

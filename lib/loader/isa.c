@@ -2,9 +2,10 @@
 /* AMD GPU target names, and which GPUs run code built for them. */
 #include <string.h>
 
-#include "lib/loader/loader.h"
-#include "lib/driver/node.h"
+#include "lib/base/call.h"
 #include "lib/base/sized.h"
+#include "lib/driver/node.h"
+#include "lib/loader/loader.h"
 
 #define TRIPLE "amdgcn-amd-amdhsa--"
 
@@ -104,7 +105,7 @@ static int parse_name(const char *name, struct berth_isa *isa)
 	return ret;
 }
 
-int berth_isa_parse(const char *name, struct berth_isa *isa)
+DEFINE_CALL(berth_isa_parse, const char *, name, struct berth_isa *, isa)
 {
 	struct berth_isa parsed = { 0 };
 	int ret;
@@ -147,7 +148,7 @@ static int check_node(const struct berth_isa *isa, const struct berth_node_info 
 	return check_feature("xnack", isa->xnack, info->node, info->flags & BERTH_NODE_XNACK);
 }
 
-int berth_isa_supported(const struct berth_isa *isa, int node)
+DEFINE_CALL(berth_isa_supported, const struct berth_isa *, isa, int, node)
 {
 	struct berth_topology *topology;
 	struct berth_node_info info;

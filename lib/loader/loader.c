@@ -1,10 +1,12 @@
 // SPDX-License-Identifier: MIT
 #include <stdlib.h>
 
-#include "lib/loader/loader.h"
-#include "lib/driver/node.h"
+#include "lib/base/call.h"
+#include "lib/base/handle.h"
 #include "lib/base/sized.h"
+#include "lib/driver/node.h"
 #include "lib/driver/topology.h"
+#include "lib/loader/loader.h"
 
 /*
  * Host code loses its write permission, which pages that a driver has merely
@@ -24,7 +26,18 @@ static const struct berth_pool_opts homes[NR_HOMES] = {
 	[HOME_DEVICE_CODE] = { .name = "loader-code", .flags = BERTH_POOL_EXECUTABLE },
 };
 
-static int create_pool(struct berth_loader *loader, enum segment_home home)
+static struct handle_table handles;
+
+int loader_find(const struct berth_loader *handle, struct loader **loader)
+{
+	*loader = handle_find(&handles, handle);
+	if (*loader)
+		return 0;
+	return fail(-EINVAL, "loader is %s; pass one from berth_loader_create()",
+		    handle ? "destroyed" : "NULL");
+}
+
+static int create_pool(struct loader *loader, enum segment_home home)
 {
 	struct berth_pool_opts opts = homes[home];
 
@@ -39,7 +52,7 @@ static int create_pool(struct berth_loader *loader, enum segment_home home)
 	return berth_pool_create(&opts, &loader->pools[home]);
 }
 
-int loader_pool(struct berth_loader *loader, enum segment_home home, struct berth_pool **pool)
+int loader_pool(struct loader *loader, enum segment_home home, struct berth_pool **pool)
 {
 	int ret = 0;
 
@@ -51,7 +64,7 @@ int loader_pool(struct berth_loader *loader, enum segment_home home, struct bert
 	return ret;
 }
 
-int loader_operation_result(const struct berth_loader *loader, const char *name, int ret)
+int loader_operation_result(const struct loader *loader, const char *name, int ret)
 {
 	if (!ret)
 		return 0;
@@ -81,7 +94,7 @@ int loader_describe_node(int node, struct berth_topology **topology, struct bert
 	return ret;
 }
 
-static int find_peers(struct berth_loader *loader, const struct berth_topology *topology)
+static int find_peers(struct loader *loader, const struct berth_topology *topology)
 {
 	size_t count = berth_topology_count(topology);
 	struct berth_node_info info = { .sz = sizeof(info) };
@@ -97,7 +110,7 @@ static int find_peers(struct berth_loader *loader, const struct berth_topology *
 	return 0;
 }
 
-static int learn_node(struct berth_loader *loader)
+static int learn_node(struct loader *loader)
 {
 	struct berth_topology *topology;
 	struct berth_node_info info;
@@ -126,9 +139,11 @@ static int check_opts(const struct berth_loader_opts *opts)
 	return 0;
 }
 
-int berth_loader_create(const struct berth_loader_opts *opts, struct berth_loader **result)
+DEFINE_CALL(berth_loader_create, const struct berth_loader_opts *, opts, struct berth_loader **,
+	    result)
 {
-	struct berth_loader *loader;
+	struct berth_loader *handle;
+	struct loader *loader;
 	int ret;
 
 	if (!opts || !result)
@@ -138,27 +153,35 @@ int berth_loader_create(const struct berth_loader_opts *opts, struct berth_loade
 	if (!loader)
 		return fail_no_metadata();
 
-	ret = sized_in(&loader->opts, opts);
-	if (!ret)
-		ret = check_opts(&loader->opts);
-	if (!ret)
-		ret = learn_node(loader);
-	if (ret) {
-		free(loader);
-		return ret;
-	}
+	ret = sized_in(&loader->opts, opts) ?: check_opts(&loader->opts) ?: learn_node(loader);
+	if (ret)
+		goto out_free;
 	pthread_mutex_init(&loader->lock, NULL);
 	list_init(&loader->segments);
-	*result = loader;
+	handle = handle_add(&handles, loader);
+	if (!handle) {
+		ret = fail_no_metadata();
+		goto out_free;
+	}
+	*result = handle;
 	return 0;
+
+out_free:
+	free(loader->peers);
+	free(loader);
+	return ret;
 }
 
-int berth_loader_destroy(struct berth_loader *loader)
+DEFINE_CALL(berth_loader_destroy, struct berth_loader *, handle)
 {
+	struct loader *loader;
 	int ret;
 
-	if (!loader)
+	if (!handle)
 		return 0;
+	ret = loader_find(handle, &loader);
+	if (ret)
+		return ret;
 	ret = loader_free_segments(loader);
 	if (ret)
 		return ret;
@@ -168,6 +191,7 @@ int berth_loader_destroy(struct berth_loader *loader)
 			return ret;
 		loader->pools[i] = NULL;
 	}
+	handle_remove(&handles, handle);
 	pthread_mutex_destroy(&loader->lock);
 	free(loader->peers);
 	free(loader);

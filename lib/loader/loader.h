@@ -19,7 +19,8 @@ enum segment_home {
 	NR_HOMES,
 };
 
-struct berth_loader {
+/* The object behind a struct berth_loader. */
+struct loader {
 	struct berth_loader_opts opts;
 	bool full_profile;
 	int *peers; /* the other GPUs of the node's kind */
@@ -31,14 +32,17 @@ struct berth_loader {
 	struct list segments;
 };
 
+/* Finds the loader of a caller's @handle, or fails with -EINVAL. */
+int loader_find(const struct berth_loader *handle, struct loader **loader);
+
 /* @info's strings live until the caller closes @topology. Starts no other kind's driver. */
 int loader_describe_node(int node, struct berth_topology **topology, struct berth_node_info *info);
 
-int loader_pool(struct berth_loader *loader, enum segment_home home, struct berth_pool **pool);
+int loader_pool(struct loader *loader, enum segment_home home, struct berth_pool **pool);
 
 /* Turns the result of the runtime's operation @name into ours. */
-int loader_operation_result(const struct berth_loader *loader, const char *name, int ret);
+int loader_operation_result(const struct loader *loader, const char *name, int ret);
 
-int loader_free_segments(struct berth_loader *loader);
+int loader_free_segments(struct loader *loader);
 
 #endif

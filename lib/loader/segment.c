@@ -5,8 +5,10 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "lib/loader/loader.h"
+#include "lib/base/call.h"
+#include "lib/base/handle.h"
 #include "lib/driver/node.h"
+#include "lib/loader/loader.h"
 
 #ifdef __CHECKER__
 void __builtin___clear_cache(void *begin, void *end);
@@ -18,8 +20,10 @@ enum segment_state {
 	SEGMENT_FROZEN,
 };
 
-struct berth_segment {
-	struct berth_loader *loader;
+/* The object behind a struct berth_segment. */
+struct loader_segment {
+	struct berth_segment *handle;
+	struct loader *loader;
 	struct list link;
 	enum segment_home home;
 	enum segment_state state;
@@ -29,17 +33,23 @@ struct berth_segment {
 	char *host; /* @addr, or the staged copy of device memory */
 };
 
-static int no_segment(void)
+static struct handle_table handles;
+
+static int find_segment(const struct berth_segment *handle, struct loader_segment **segment)
 {
-	return fail(-EINVAL, "segment is NULL; pass one from berth_segment_alloc()");
+	*segment = handle_find(&handles, handle);
+	if (*segment)
+		return 0;
+	return fail(-EINVAL, "segment is %s; pass one from berth_segment_alloc()",
+		    handle ? "freed" : "NULL");
 }
 
-static bool is_staged(const struct berth_segment *segment)
+static bool is_staged(const struct loader_segment *segment)
 {
 	return segment->home == HOME_DEVICE_DATA || segment->home == HOME_DEVICE_CODE;
 }
 
-static enum segment_home home_of(const struct berth_loader *loader, enum berth_segment_kind kind)
+static enum segment_home home_of(const struct loader *loader, enum berth_segment_kind kind)
 {
 	if (kind == BERTH_SEGMENT_GLOBAL_PROGRAM)
 		return HOME_PROGRAM;
@@ -50,8 +60,8 @@ static enum segment_home home_of(const struct berth_loader *loader, enum berth_s
 	return HOME_DEVICE_CODE;
 }
 
-static int check_request(const struct berth_loader *loader, enum berth_segment_kind kind,
-			 size_t size, uint64_t flags)
+static int check_request(const struct loader *loader, enum berth_segment_kind kind, size_t size,
+			 uint64_t flags)
 {
 	if ((unsigned int)kind > BERTH_SEGMENT_CODE_AGENT)
 		return fail(-EINVAL, "%d is not a kind of segment; use BERTH_SEGMENT_*", kind);
@@ -69,7 +79,7 @@ static int check_request(const struct berth_loader *loader, enum berth_segment_k
 	return 0;
 }
 
-static int obtain_memory(struct berth_segment *segment, size_t align, bool zero)
+static int obtain_memory(struct loader_segment *segment, size_t align, bool zero)
 {
 	struct berth_pool *pool;
 	void *addr;
@@ -95,15 +105,17 @@ static int obtain_memory(struct berth_segment *segment, size_t align, bool zero)
 	return 0;
 }
 
-int berth_segment_alloc(struct berth_loader *loader, enum berth_segment_kind kind, size_t size,
-			size_t align, uint64_t flags, struct berth_segment **result)
+DEFINE_CALL(berth_segment_alloc, struct berth_loader *, handle, enum berth_segment_kind, kind,
+	    size_t, size, size_t, align, uint64_t, flags, struct berth_segment **, result)
 {
-	struct berth_segment *segment;
-	int ret;
+	struct loader_segment *segment;
+	struct loader *loader;
+	int ret = loader_find(handle, &loader);
 
-	if (!loader || !result)
-		return fail(-EINVAL, "%s is NULL; pass a loader and a place for the result",
-			    loader ? "segment" : "loader");
+	if (ret)
+		return ret;
+	if (!result)
+		return fail(-EINVAL, "segment is NULL; pass a place for the result");
 	ret = check_request(loader, kind, size, flags);
 	if (ret)
 		return ret;
@@ -114,22 +126,23 @@ int berth_segment_alloc(struct berth_loader *loader, enum berth_segment_kind kin
 	segment->loader = loader;
 	segment->home = home_of(loader, kind);
 	segment->size = size;
-	ret = obtain_memory(segment, align, flags & BERTH_SEGMENT_ZERO);
+	segment->handle = handle_add(&handles, segment);
+	ret = segment->handle ? obtain_memory(segment, align, flags & BERTH_SEGMENT_ZERO) :
+				fail_no_metadata();
 	if (ret) {
+		handle_remove(&handles, segment->handle);
 		free(segment);
 		return fail_in(ret, "a segment of %s", size_text(size).s);
 	}
 	pthread_mutex_lock(&loader->lock);
 	list_add_tail(&segment->link, &loader->segments);
 	pthread_mutex_unlock(&loader->lock);
-	*result = segment;
+	*result = segment->handle;
 	return 0;
 }
 
-static int check_range(const struct berth_segment *segment, size_t offset, size_t size)
+static int check_range(const struct loader_segment *segment, size_t offset, size_t size)
 {
-	if (!segment)
-		return no_segment();
 	if (offset > segment->size || size > segment->size - offset)
 		return fail(-EINVAL,
 			    "%zu bytes at offset %zu are out of bounds; the segment has %zu bytes",
@@ -137,9 +150,11 @@ static int check_range(const struct berth_segment *segment, size_t offset, size_
 	return 0;
 }
 
-int berth_segment_copy(struct berth_segment *segment, size_t offset, const void *src, size_t size)
+DEFINE_CALL(berth_segment_copy, struct berth_segment *, handle, size_t, offset, const void *, src,
+	    size_t, size)
 {
-	int ret = check_range(segment, offset, size);
+	struct loader_segment *segment;
+	int ret = find_segment(handle, &segment) ?: check_range(segment, offset, size);
 
 	if (ret)
 		return ret;
@@ -157,9 +172,10 @@ int berth_segment_copy(struct berth_segment *segment, size_t offset, const void 
 	return ret;
 }
 
-static int address_of(const struct berth_segment *segment, size_t offset, bool host, void **addr)
+static int address_of(const struct berth_segment *handle, size_t offset, bool host, void **addr)
 {
-	int ret = check_range(segment, offset, 0);
+	struct loader_segment *segment;
+	int ret = find_segment(handle, &segment) ?: check_range(segment, offset, 0);
 
 	if (ret)
 		return ret;
@@ -169,18 +185,20 @@ static int address_of(const struct berth_segment *segment, size_t offset, bool h
 	return 0;
 }
 
-int berth_segment_address(const struct berth_segment *segment, size_t offset, void **addr)
+DEFINE_CALL(berth_segment_address, const struct berth_segment *, handle, size_t, offset, void **,
+	    addr)
 {
-	return address_of(segment, offset, false, addr);
+	return address_of(handle, offset, false, addr);
 }
 
-int berth_segment_host_address(const struct berth_segment *segment, size_t offset, void **addr)
+DEFINE_CALL(berth_segment_host_address, const struct berth_segment *, handle, size_t, offset,
+	    void **, addr)
 {
-	return address_of(segment, offset, true, addr);
+	return address_of(handle, offset, true, addr);
 }
 
 /* Host code is a whole buffer, so its pages hold nothing else. */
-static int set_rights(struct berth_segment *segment, int prot)
+static int set_rights(struct loader_segment *segment, int prot)
 {
 	if (mprotect(segment->addr, align_up(segment->size, getpagesize()), prot)) {
 		int ret = -errno;
@@ -195,7 +213,7 @@ static int set_rights(struct berth_segment *segment, int prot)
 	return 0;
 }
 
-static int protect(struct berth_segment *segment)
+static int protect(struct loader_segment *segment)
 {
 	int ret = set_rights(segment, PROT_READ | PROT_EXEC);
 
@@ -205,12 +223,12 @@ static int protect(struct berth_segment *segment)
 	return ret;
 }
 
-static int unprotect(struct berth_segment *segment)
+static int unprotect(struct loader_segment *segment)
 {
 	return segment->write_protected ? set_rights(segment, PROT_READ | PROT_WRITE) : 0;
 }
 
-static int invalidate(struct berth_segment *segment)
+static int invalidate(struct loader_segment *segment)
 {
 	const struct berth_loader_opts *opts = &segment->loader->opts;
 	int ret = 0;
@@ -223,7 +241,7 @@ static int invalidate(struct berth_segment *segment)
 }
 
 /* Protection comes last, so that a failure leaves nothing to undo. */
-static int publish(struct berth_segment *segment)
+static int publish(struct loader_segment *segment)
 {
 	int ret = 0;
 
@@ -237,7 +255,7 @@ static int publish(struct berth_segment *segment)
 }
 
 /* Returns the state that it found, which it changes only if that is @from. */
-static enum segment_state advance(struct berth_segment *segment, enum segment_state from,
+static enum segment_state advance(struct loader_segment *segment, enum segment_state from,
 				  enum segment_state to)
 {
 	enum segment_state state;
@@ -250,19 +268,20 @@ static enum segment_state advance(struct berth_segment *segment, enum segment_st
 	return state;
 }
 
-static int being_frozen(const struct berth_segment *segment)
+static int being_frozen(const struct loader_segment *segment)
 {
 	return fail(-EBUSY, "the segment at %p is being frozen; wait for that call to return",
 		    (void *)segment->addr);
 }
 
-int berth_segment_freeze(struct berth_segment *segment)
+DEFINE_CALL(berth_segment_freeze, struct berth_segment *, handle)
 {
+	struct loader_segment *segment;
 	enum segment_state state;
-	int ret;
+	int ret = find_segment(handle, &segment);
 
-	if (!segment)
-		return no_segment();
+	if (ret)
+		return ret;
 	state = advance(segment, SEGMENT_OPEN, SEGMENT_FREEZING);
 	if (state != SEGMENT_OPEN)
 		return state == SEGMENT_FROZEN ? 0 : being_frozen(segment);
@@ -272,12 +291,16 @@ int berth_segment_freeze(struct berth_segment *segment)
 	return ret;
 }
 
-int berth_segment_free(struct berth_segment *segment)
+DEFINE_CALL(berth_segment_free, struct berth_segment *, handle)
 {
+	struct loader_segment *segment;
 	int ret;
 
-	if (!segment)
+	if (!handle)
 		return 0;
+	ret = find_segment(handle, &segment);
+	if (ret)
+		return ret;
 	if (advance(segment, SEGMENT_OPEN, SEGMENT_OPEN) == SEGMENT_FREEZING)
 		return being_frozen(segment);
 	ret = unprotect(segment);
@@ -289,18 +312,19 @@ int berth_segment_free(struct berth_segment *segment)
 	pthread_mutex_lock(&segment->loader->lock);
 	list_del(&segment->link);
 	pthread_mutex_unlock(&segment->loader->lock);
+	handle_remove(&handles, handle);
 	if (is_staged(segment))
 		free(segment->host);
 	free(segment);
 	return 0;
 }
 
-int loader_free_segments(struct berth_loader *loader)
+int loader_free_segments(struct loader *loader)
 {
-	struct berth_segment *segment, *next;
+	struct loader_segment *segment, *next;
 
 	list_for_each_entry_safe(segment, next, &loader->segments, link) {
-		int ret = berth_segment_free(segment);
+		int ret = berth_segment_free(segment->handle);
 
 		if (ret)
 			return ret;

@@ -110,7 +110,7 @@ static int copy_staged(struct migration *migration, const struct chunk *chunk, b
 
 	pool_unlock(migration->pool);
 	list_for_each_entry(segment, &migration->staging, link) {
-		struct place host = segment_place(segment, 0, segment->size), part;
+		struct endpoint host = segment_place(segment, 0, segment->size), part;
 
 		if (ret || addr == chunk_end(chunk))
 			break;

@@ -136,13 +136,13 @@ static int pin(struct chunk *chunk, int node)
 				     &registration);
 	if (ret)
 		return ret == -E2BIG ? -ENOMEM : ret;
-	store_release(&chunk->pins[BERTH_NODE_KIND(node)], registration);
+	store_release(&chunk->registrations[BERTH_NODE_KIND(node)], registration);
 	return 0;
 }
 
 static int unpin(struct chunk *chunk, int kind)
 {
-	struct registration *registration = chunk->pins[kind];
+	struct registration *registration = chunk->registrations[kind];
 	int ret;
 
 	if (!registration)
@@ -150,7 +150,7 @@ static int unpin(struct chunk *chunk, int kind)
 	chunk->pool->driver_calls++;
 	ret = registration->backend->unregister_host(registration);
 	if (!ret)
-		store_release(&chunk->pins[kind], NULL);
+		store_release(&chunk->registrations[kind], NULL);
 	/* A driver that refuses may have ended the access first, so it is given anew either way. */
 	for (unsigned int i = 0; i < chunk->nr_claims; i++) {
 		struct claim *claim = &chunk->claims[i];
@@ -175,14 +175,14 @@ int chunk_unpin(struct chunk *chunk)
 static int call_driver(struct chunk *chunk, int kind, const int *nodes, size_t count,
 		       enum berth_access access)
 {
-	int ret = kind && !chunk->pins[kind] ? pin(chunk, nodes[0]) : 0;
+	int ret = kind && !chunk->registrations[kind] ? pin(chunk, nodes[0]) : 0;
 
 	if (ret)
 		return ret;
 	chunk->pool->driver_calls++;
 	if (kind)
-		return chunk->pins[kind]->backend->register_access(chunk->pins[kind], nodes, count,
-								   access);
+		return chunk->registrations[kind]->backend->register_access(
+			chunk->registrations[kind], nodes, count, access);
 	return chunk->map.buffer->backend->set_access(&chunk->map, nodes, count, access);
 }
 
@@ -233,7 +233,7 @@ int chunk_sync_access(struct chunk *chunk)
 	if (ret || chunk->pool->users || pool_changing(chunk->pool))
 		return ret;
 	for (int kind = 1; kind < NR_NODE_KINDS; kind++)
-		if (chunk->pins[kind] && !kind_has_access(chunk, kind))
+		if (chunk->registrations[kind] && !kind_has_access(chunk, kind))
 			unpin(chunk, kind);
 	return 0;
 }

@@ -31,7 +31,7 @@ struct chunk {
 	bool mapped;
 	bool ready; /* mapped, and with the access that its claims ask for */
 	/* Host pages as each GPU driver knows them. Stay while pool->users is nonzero. */
-	struct registration *pins[NR_NODE_KINDS];
+	struct registration *registrations[NR_NODE_KINDS];
 	struct claim *claims;
 	unsigned int nr_claims;
 };

@@ -5,19 +5,16 @@
 #include "lib/base/error.h"
 #include "lib/pool/hooks.h"
 
-/* Between two vendors' GPUs, bytes pass through this much host memory at a time. */
-#define BOUNCE_SIZE (4 * MiB)
-
 /* One end of a caller's copy or fill. */
 struct end {
 	char *addr;
 	struct berth_pool *pool; /* NULL: not in a block */
 	bool write;
 	bool located; /* by vm_locate() */
-	struct place place;
+	struct endpoint place;
 };
 
-void place_in_chunk(struct place *place, uintptr_t addr, size_t size)
+void place_in_chunk(struct endpoint *place, uintptr_t addr, size_t size)
 {
 	struct chunk *chunk = index_chunk(addr);
 
@@ -26,86 +23,7 @@ void place_in_chunk(struct place *place, uintptr_t addr, size_t size)
 	place->mapping = &chunk->map;
 	place->on_device = !chunk_on_host(chunk);
 	for (int kind = 0; kind < NR_NODE_KINDS; kind++)
-		place->pins[kind] = load_acquire(&chunk->pins[kind]);
-}
-
-static const struct backend *device_backend(const struct place *place)
-{
-	return place->on_device ? place->mapping->buffer->backend : NULL;
-}
-
-static struct span span_for(const struct backend *backend, const struct place *place)
-{
-	struct span span = { .addr = place->addr };
-
-	if (place->mapping && place->mapping->buffer->backend == backend)
-		span.mapping = place->mapping;
-	for (int kind = 0; kind < NR_NODE_KINDS && !span.mapping; kind++)
-		if (place->pins[kind] && place->pins[kind]->backend == backend)
-			span.registration = place->pins[kind];
-	return span;
-}
-
-int copy_flush(struct copy_batch *batch)
-{
-	size_t count = batch->count;
-
-	batch->count = 0;
-	return count ? batch->backend->copy(batch->transfers, count) : 0;
-}
-
-static int bounce(const struct place *dst, const struct place *src, size_t size)
-{
-	const struct backend *from = device_backend(src), *to = device_backend(dst);
-	struct span host = { .addr = malloc(min_size(size, BOUNCE_SIZE)) };
-	int ret = host.addr ? 0 : fail_no_metadata();
-
-	for (size_t done = 0; done < size && !ret; done += BOUNCE_SIZE) {
-		size_t step = min_size(size - done, BOUNCE_SIZE);
-		struct transfer in = { host, { (char *)src->addr + done, src->mapping }, step };
-		struct transfer out = { { (char *)dst->addr + done, dst->mapping }, host, step };
-
-		ret = from->copy(&in, 1);
-		if (!ret)
-			ret = to->copy(&out, 1);
-	}
-	free(host.addr);
-	return ret;
-}
-
-int copy_add(struct copy_batch *batch, const struct place *dst, const struct place *src)
-{
-	const struct backend *from = device_backend(src), *to = device_backend(dst);
-	const struct backend *backend = from ? from : to;
-	size_t size = min_size(dst->size, src->size);
-	int ret;
-
-	if (!backend) {
-		memmove(dst->addr, src->addr, size);
-		return 0;
-	}
-	if (to && to != backend)
-		return bounce(dst, src, size);
-	if (batch->backend != backend || batch->count == COPY_BATCH_MAX) {
-		ret = copy_flush(batch);
-		if (ret)
-			return ret;
-	}
-	batch->backend = backend;
-	batch->transfers[batch->count++] =
-		(struct transfer){ span_for(backend, dst), span_for(backend, src), size };
-	return 0;
-}
-
-int place_fill(const struct place *dst, uint8_t byte)
-{
-	const struct backend *backend = device_backend(dst);
-	struct span span = span_for(backend, dst);
-
-	if (backend)
-		return backend->fill(&span, byte, dst->size);
-	memset(dst->addr, byte, dst->size);
-	return 0;
+		place->registrations[kind] = load_acquire(&chunk->registrations[kind]);
 }
 
 static int end_init(struct end *end, const void *ptr, size_t size, bool write)
@@ -142,7 +60,7 @@ static int end_locate(struct end *end, size_t offset, size_t size)
 		place_in_chunk(&end->place, (uintptr_t)end->addr + offset, size);
 		return 0;
 	}
-	end->place = (struct place){ .addr = end->addr + offset, .size = size };
+	end->place = (struct endpoint){ .addr = end->addr + offset, .size = size };
 	ret = vm_locate(&end->place, end->write);
 	end->located = ret > 0;
 	return ret < 0 ? ret : 0;
@@ -231,7 +149,7 @@ int berth_fill(void *ptr, int byte, size_t size)
 	for (size_t done = 0; done < size && !ret; done += dst.place.size) {
 		ret = end_locate(&dst, done, size - done);
 		if (!ret)
-			ret = place_fill(&dst.place, byte);
+			ret = endpoint_fill(&dst.place, byte);
 		end_unlocate(&dst);
 	}
 	end_release(dst.pool, ret);

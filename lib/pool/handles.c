@@ -144,7 +144,7 @@ static bool survives_fork(struct berth_pool *pool)
 		if (!home_is_private(&chunk->home))
 			return false;
 		for (int kind = 0; kind < NR_NODE_KINDS; kind++)
-			if (chunk->pins[kind])
+			if (chunk->registrations[kind])
 				return false;
 	}
 	return pool->state != POOL_EVICTED || evict_survives_fork(pool);

@@ -59,8 +59,8 @@ void migrate_destroy(struct berth_pool *pool);
  * may shorten it and say more. Returns 1 if vm_unlocate() must follow, 0 for
  * plain memory, or an errno for reserved addresses with nothing mapped.
  */
-int vm_locate(struct place *place, bool write);
-void vm_unlocate(const struct place *place);
+int vm_locate(struct endpoint *place, bool write);
+void vm_unlocate(const struct endpoint *place);
 /* Unlocked. Retries what drivers refused to take back or to undo. Keeps the last error. */
 void vm_trim(void);
 

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: MIT
+#include "lib/base/call.h"
+#include "lib/base/sized.h"
 #include "lib/driver/backend.h"
 #include "lib/driver/node.h"
-#include "lib/base/sized.h"
 #include "lib/driver/topology-tables.h"
 #include "numa/numa.h"
 
@@ -49,8 +50,8 @@ size_t berth_topology_count(const struct berth_topology *topology)
 	return topology ? topology->nodes.count : 0;
 }
 
-int berth_topology_node(const struct berth_topology *topology, size_t index,
-			struct berth_node_info *info)
+DEFINE_CALL(berth_topology_node, const struct berth_topology *, topology, size_t, index,
+	    struct berth_node_info *, info)
 {
 	const struct topology_node *entry;
 
@@ -63,8 +64,8 @@ int berth_topology_node(const struct berth_topology *topology, size_t index,
 	return sized_out(info, &entry->info);
 }
 
-int berth_topology_find(const struct berth_topology *topology, int node,
-			struct berth_node_info *info)
+DEFINE_CALL(berth_topology_find, const struct berth_topology *, topology, int, node,
+	    struct berth_node_info *, info)
 {
 	const struct topology_node *entry;
 	int ret = find_node(topology, node, &entry);
@@ -72,8 +73,8 @@ int berth_topology_find(const struct berth_topology *topology, int node,
 	return ret ? ret : sized_out(info, &entry->info);
 }
 
-int berth_topology_region(const struct berth_topology *topology, int node, size_t index,
-			  struct berth_region_info *info)
+DEFINE_CALL(berth_topology_region, const struct berth_topology *, topology, int, node, size_t,
+	    index, struct berth_region_info *, info)
 {
 	const struct berth_region_info *region;
 	int ret = find_region(topology, node, index, &region);
@@ -81,8 +82,8 @@ int berth_topology_region(const struct berth_topology *topology, int node, size_
 	return ret ? ret : sized_out(info, region);
 }
 
-int berth_topology_link(const struct berth_topology *topology, int from, int node, size_t index,
-			struct berth_link_info *info)
+DEFINE_CALL(berth_topology_link, const struct berth_topology *, topology, int, from, int, node,
+	    size_t, index, struct berth_link_info *, info)
 {
 	struct berth_link_info answer = topology_no_link;
 	const struct berth_region_info *region;
@@ -113,14 +114,14 @@ const char *berth_topology_note(const struct berth_topology *topology, size_t in
 	return topology && index < topology->notes.count ? topology->notes.items[index] : NULL;
 }
 
-int berth_node_near(int node, int *numa_node)
+DEFINE_CALL(berth_node_near, int, node, int *, numa_node)
 {
 	if (!numa_node)
 		return fail(-EINVAL, "berth_node_near needs a place for the NUMA node");
 	return node ? host_near_node(node, numa_node) : host_local_node(numa_node);
 }
 
-int berth_node_available(int node, uint64_t *free_bytes, uint64_t *total_bytes)
+DEFINE_CALL(berth_node_available, int, node, uint64_t *, free_bytes, uint64_t *, total_bytes)
 {
 	const struct backend *backend;
 	uint64_t free_now, total;

@@ -2,6 +2,7 @@
 /* Where the host pages of a pool are. The kernel is slow to tell, so it is asked unlocked. */
 #include <stdlib.h>
 
+#include "lib/base/call.h"
 #include "lib/base/error.h"
 #include "lib/base/sized.h"
 #include "lib/pool/pool.h"
@@ -50,7 +51,8 @@ static void host_chunks_put(struct host_chunks *chunks)
 	free(chunks->stretches);
 }
 
-int berth_pool_where(struct berth_pool *pool, struct berth_pages_info *entries, size_t *count)
+DEFINE_CALL(berth_pool_where, struct berth_pool *, pool, struct berth_pages_info *, entries,
+	    size_t *, count)
 {
 	struct host_chunks chunks;
 	int ret = host_chunks_get(pool, &chunks);
@@ -62,7 +64,7 @@ int berth_pool_where(struct berth_pool *pool, struct berth_pages_info *entries, 
 	return ret;
 }
 
-int berth_pool_placement(struct berth_pool *pool, struct berth_placement_info *info)
+DEFINE_CALL(berth_pool_placement, struct berth_pool *, pool, struct berth_placement_info *, info)
 {
 	struct berth_placement_info answer;
 	struct host_chunks chunks;

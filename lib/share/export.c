@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: MIT
 /* Exporting a pool's block. */
+#include "lib/base/call.h"
+#include "lib/base/sized.h"
+#include "lib/driver/node.h"
 #include "lib/pool/annotate.h"
 #include "lib/pool/block.h"
 #include "lib/pool/copy.h"
-#include "lib/driver/node.h"
-#include "lib/base/sized.h"
 
 /* The pool is locked and resident. */
 static int check_exportable(const struct block *block)
@@ -20,14 +21,14 @@ static int clear_tail(const struct block *block)
 {
 	struct chunk *chunk = index_chunk(block->addr);
 	uintptr_t tail = block->addr + block->size;
-	struct place place;
+	struct endpoint place;
 	int ret;
 
 	if (!block->pool->dedicated || tail == chunk_end(chunk))
 		return 0;
 	place_in_chunk(&place, tail, chunk_end(chunk) - tail);
 	annotate_usable(tail, place.size);
-	ret = place_fill(&place, 0);
+	ret = endpoint_fill(&place, 0);
 	pool_lock(block->pool);
 	/* Another holder may be exporting the block too, and clearing the same bytes. */
 	if (block->pool->users == 1)
@@ -61,7 +62,7 @@ static int export_locked(struct block *block, struct berth_share *share)
 	return 0;
 }
 
-int berth_export(void *ptr, struct berth_share *theirs)
+DEFINE_CALL(berth_export, void *, ptr, struct berth_share *, theirs)
 {
 	struct berth_share share = { sizeof(share) };
 	struct berth_pool *pool;
@@ -74,7 +75,7 @@ int berth_export(void *ptr, struct berth_share *theirs)
 	if (theirs->sz < offsetof(struct berth_share, buffer_size) + sizeof(share.buffer_size))
 		return fail(-EINVAL, "share->sz is %zu; set it to the size of the struct",
 			    theirs->sz);
-	ret = block_enter(ptr, __func__, &block);
+	ret = block_enter(ptr, "berth_export", &block);
 	if (ret)
 		return ret;
 	pool = block.pool;
@@ -86,7 +87,7 @@ int berth_export(void *ptr, struct berth_share *theirs)
 		return ret;
 	ret = clear_tail(&block);
 	if (!ret)
-		ret = block_enter(ptr, __func__, &block);
+		ret = block_enter(ptr, "berth_export", &block);
 	if (!ret) {
 		ret = export_locked(&block, &share);
 		pool_unlock(block.pool);
@@ -95,11 +96,11 @@ int berth_export(void *ptr, struct berth_share *theirs)
 	return ret ? ret : sized_out(theirs, &share);
 }
 
-int berth_unexport(void *ptr)
+DEFINE_CALL(berth_unexport, void *, ptr)
 {
 	struct block block;
 	struct note *note;
-	int ret = block_enter(ptr, __func__, &block);
+	int ret = block_enter(ptr, "berth_unexport", &block);
 
 	if (ret)
 		return ret;

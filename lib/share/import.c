@@ -2,24 +2,24 @@
 /* Buffers by file descriptor, and imported blocks: each a reservation with one view. */
 #include <inttypes.h>
 
+#include "lib/base/call.h"
 #include "lib/base/fork.h"
-#include "lib/pool/hooks.h"
-#include "lib/driver/node.h"
 #include "lib/base/sized.h"
+#include "lib/driver/node.h"
+#include "lib/pool/hooks.h"
+#include "lib/share/locked.h"
 #include "lib/vm/vm.h"
 #include "numa/numa.h"
 
-/* Under vm_lock(). */
-static DEFINE_LIST(abandoned);
-
-int berth_buffer_export(struct berth_buffer *buffer, int *fd)
+DEFINE_CALL(berth_buffer_export, struct berth_buffer *, handle, int *, fd)
 {
+	struct vm_buffer *buffer;
 	int ret;
 
 	if (!fd)
 		return fail(-EINVAL, "berth_buffer_export needs a place for the descriptor");
 	vm_lock();
-	ret = vm_buffer_check(buffer);
+	ret = vm_buffer_find(handle, &buffer);
 	if (!ret && !buffer->exportable)
 		ret = fail(-EINVAL, "the buffer is private; create it with BERTH_POOL_EXPORTABLE");
 	if (!ret)
@@ -28,14 +28,17 @@ int berth_buffer_export(struct berth_buffer *buffer, int *fd)
 	return ret;
 }
 
-int berth_buffer_import(int node, int fd, size_t size, struct berth_buffer **buffer)
+DEFINE_CALL(berth_buffer_import, int, node, int, fd, size_t, size, struct berth_buffer **, handle)
 {
+	struct vm_buffer *buffer;
 	int ret;
 
-	if (!buffer)
+	if (!handle)
 		return fail(-EINVAL, "berth_buffer_import needs a place for the buffer");
 	vm_lock();
-	ret = vm_buffer_import(node, fd, size, buffer);
+	ret = vm_buffer_import(node, fd, size, &buffer);
+	if (!ret)
+		*handle = buffer->handle;
 	vm_unlock();
 	return ret;
 }
@@ -62,29 +65,25 @@ static int remove_import(struct reservation *reservation)
 	return ret ? ret : vm_reservation_destroy(reservation);
 }
 
-/* Leaves the last error alone. */
-static void remove_abandoned(void)
+static int undo_import(struct retry *retry)
 {
-	struct reservation *reservation, *next;
-	struct saved_error cause;
+	struct reservation *reservation = container_of(retry, struct reservation, retry);
 
-	error_save(&cause);
-	list_for_each_entry_safe(reservation, next, &abandoned, link)
-		if (reservation->generation == process_generation())
-			remove_import(reservation);
-	error_restore(&cause);
+	if (reservation->generation != process_generation())
+		return vm_fail_forked();
+	return remove_import(reservation);
 }
 
 void vm_trim(void)
 {
-	vm_locks_retry();
+	host_locks_retry();
 	vm_lock();
-	remove_abandoned();
-	vm_buffers_retry();
+	retry_run_quietly(&vm_reservations);
+	vm_retry_buffers();
 	vm_unlock();
 }
 
-static int map_import(struct berth_buffer *buffer, int node, struct reservation **result)
+static int map_import(struct vm_buffer *buffer, int node, struct reservation **result)
 {
 	size_t size = buffer->buffer->size;
 	/* Huge pages, and a block's own alignment, both divide the buffer's size. */
@@ -103,7 +102,7 @@ static int map_import(struct berth_buffer *buffer, int node, struct reservation 
 		ret = vm_views_set_access(reservation->area.start, reservation->area.end, nodes,
 					  ARRAY_SIZE(nodes), BERTH_ACCESS_READ_WRITE);
 	if (ret)
-		list_add_tail(&reservation->link, &abandoned);
+		retry_later(&reservation->retry, &vm_reservations, undo_import);
 	else
 		*result = reservation;
 	return ret;
@@ -112,14 +111,14 @@ static int map_import(struct berth_buffer *buffer, int node, struct reservation 
 static int import(const struct berth_share *share, int node, int owner, void **ptr)
 {
 	struct reservation *reservation;
-	struct berth_buffer *buffer;
+	struct vm_buffer *buffer;
 	int ret = vm_buffer_import(owner, share->fd, share->buffer_size, &buffer);
 
 	if (ret)
 		return ret;
 	ret = map_import(buffer, node, &reservation);
 	vm_buffer_disown(buffer);
-	remove_abandoned();
+	retry_run_quietly(&vm_reservations);
 	if (ret)
 		return ret;
 	reservation->imported = (void *)(reservation->area.start + share->offset);
@@ -127,7 +126,7 @@ static int import(const struct berth_share *share, int node, int owner, void **p
 	return 0;
 }
 
-int berth_import(const struct berth_share *theirs, int node, void **ptr)
+DEFINE_CALL(berth_import, const struct berth_share *, theirs, int, node, void **, ptr)
 {
 	struct berth_share share;
 	int owner = node;
@@ -164,7 +163,7 @@ static int find_import(void *ptr, struct reservation **reservation)
 	return ret;
 }
 
-int berth_unimport(void *ptr)
+DEFINE_CALL(berth_unimport, void *, ptr)
 {
 	struct reservation *reservation;
 	int ret;

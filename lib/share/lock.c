@@ -4,14 +4,22 @@
 #include <sys/mman.h>
 
 #include "lib/base/addresses.h"
+#include "lib/base/call.h"
 #include "lib/base/fork.h"
 #include "lib/heap/index.h"
-#include "lib/share/pin.h"
+#include "lib/share/locked.h"
 #include "lib/vm/vm.h"
 
 static DEFINE_LIST(locks);
-/* Where pins do not match the locks, because a driver refused to undo a failed call. */
-static uintptr_t stale_start, stale_end;
+
+/*
+ * The range in which the registrations do not match the locks, because a driver refused to
+ * undo a failed call. It is put right before any other change, so there is at most one.
+ */
+static struct {
+	struct retry retry;
+	uintptr_t start, end;
+} mismatch;
 
 static void free_lock(struct host_lock *lock)
 {
@@ -26,7 +34,7 @@ static void forget_locks(void)
 
 	list_for_each_entry_safe(lock, next, &locks, link)
 		free_lock(lock);
-	vm_pins_forget();
+	locked_parts_forget();
 }
 
 DEFINE_GLOBAL_LOCK(list_lock, RANK_OUTER, .child = forget_locks);
@@ -74,13 +82,14 @@ static int device_address(const struct host_lock *lock, const struct nodeset *no
 {
 	bool known = false;
 	uintptr_t shift = 0;
-	struct pin *pin;
+	struct locked_part *part;
 
 	for (int kind = BERTH_KIND_CPU + 1; kind < NR_NODE_KINDS; kind++) {
 		if (!nodeset_of_kind(nodes, kind).count)
 			continue;
-		for_each_pin(pin, kind, lock->start, lock->end) {
-			uintptr_t own = (uintptr_t)pin->registration->device_addr - pin->area.start;
+		for_each_part(part, kind, lock->start, lock->end) {
+			uintptr_t own =
+				(uintptr_t)part->registration->device_addr - part->area.start;
 
 			if (known && own != shift)
 				return fail(
@@ -100,28 +109,20 @@ static int update_all(uintptr_t *start, uintptr_t *end)
 	int ret = 0;
 
 	for (int kind = BERTH_KIND_CPU; kind < NR_NODE_KINDS && !ret; kind++)
-		ret = vm_pins_update(kind, &locks, start, end);
+		ret = locked_parts_update(kind, &locks, start, end);
 	return ret;
 }
 
-static int update_stale(void)
+static int mend_mismatch(struct retry *retry __maybe_unused)
 {
-	int ret = stale_end ? update_all(&stale_start, &stale_end) : 0;
-
-	if (!ret)
-		stale_end = 0;
-	return ret;
+	return update_all(&mismatch.start, &mismatch.end);
 }
 
-void vm_locks_retry(void)
+void host_locks_retry(void)
 {
-	struct saved_error cause;
-
-	error_save(&cause);
 	pthread_mutex_lock(&list_lock);
-	update_stale();
+	retry_run_quietly(&mismatch);
 	pthread_mutex_unlock(&list_lock);
-	error_restore(&cause);
 }
 
 /* Gives @lock the nodes in @nodes, and takes its old ones in exchange; or changes nothing. */
@@ -129,8 +130,7 @@ static int change_nodes(struct host_lock *lock, struct nodeset *nodes, void **de
 {
 	uintptr_t start = lock->start, end = lock->end;
 	struct nodeset old = lock->nodes;
-	struct saved_error cause;
-	int ret = update_stale();
+	int ret = retry_run(&mismatch);
 
 	if (ret)
 		return ret;
@@ -143,11 +143,9 @@ static int change_nodes(struct host_lock *lock, struct nodeset *nodes, void **de
 		return 0;
 	}
 	lock->nodes = old;
-	stale_start = start;
-	stale_end = end;
-	error_save(&cause);
-	update_stale();
-	error_restore(&cause);
+	mismatch.start = start;
+	mismatch.end = end;
+	retry_now_or_later(&mismatch.retry, &mismatch, mend_mismatch);
 	return ret;
 }
 
@@ -185,7 +183,8 @@ static int lock_range(void *ptr, size_t size, struct nodeset *nodes, void **devi
 	return ret;
 }
 
-int berth_host_lock(void *ptr, size_t size, const int *nodes, size_t count, void **device_ptr)
+DEFINE_CALL(berth_host_lock, void *, ptr, size_t, size, const int *, nodes, size_t, count, void **,
+	    device_ptr)
 {
 	struct nodeset set = { 0 };
 	int ret = vm_check_range(ptr, size);
@@ -229,7 +228,7 @@ static int unlock_range(void *ptr, size_t size)
 	return ret;
 }
 
-int berth_host_unlock(void *ptr, size_t size)
+DEFINE_CALL(berth_host_unlock, void *, ptr, size_t, size)
 {
 	int ret;
 

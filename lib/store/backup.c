@@ -69,7 +69,7 @@ static int flush_pieces(struct image_copy *copy, size_t *unflushed)
 
 static int copy_piece(struct image_copy *copy, const struct piece *piece, size_t *unflushed)
 {
-	struct place part = segment_place(piece->ram, 0, piece->size);
+	struct endpoint part = segment_place(piece->ram, 0, piece->size);
 	int ret = image_copy(copy, piece->offset, &part);
 
 	*unflushed += piece->size;

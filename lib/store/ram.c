@@ -132,11 +132,11 @@ bool segment_suits(const struct segment *segment, const struct ram_source *sourc
 	       BERTH_NODE_KIND(segment->gpu) == BERTH_NODE_KIND(source->gpu);
 }
 
-struct place segment_place(const struct segment *segment, size_t offset, size_t size)
+struct endpoint segment_place(const struct segment *segment, size_t offset, size_t size)
 {
-	struct place place = { segment->addr + offset, size };
+	struct endpoint place = { segment->addr + offset, size };
 
-	place.pins[BERTH_NODE_KIND(segment->gpu)] = segment->pin;
+	place.registrations[BERTH_NODE_KIND(segment->gpu)] = segment->pin;
 	return place;
 }
 

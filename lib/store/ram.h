@@ -45,7 +45,7 @@ void ram_close(struct ram_source *source);
 
 /* Whether @source could have made it. */
 bool segment_suits(const struct segment *segment, const struct ram_source *source);
-struct place segment_place(const struct segment *segment, size_t offset, size_t size);
+struct endpoint segment_place(const struct segment *segment, size_t offset, size_t size);
 void segment_count(const struct segment *segment, struct berth_evict_info *info);
 /* Appends all of @from to @to. */
 void segments_move(struct list *to, struct list *from);

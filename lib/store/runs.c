@@ -179,10 +179,10 @@ static int note_result(struct image_copy *copy, int ret)
 	return ret;
 }
 
-static int copy_run(struct image_copy *copy, uintptr_t addr, struct place *host)
+static int copy_run(struct image_copy *copy, uintptr_t addr, struct endpoint *host)
 {
 	while (host->size) {
-		struct place pool;
+		struct endpoint pool;
 		int ret;
 
 		place_in_chunk(&pool, addr, host->size);
@@ -197,7 +197,7 @@ static int copy_run(struct image_copy *copy, uintptr_t addr, struct place *host)
 	return 0;
 }
 
-int image_copy(struct image_copy *copy, uint64_t offset, const struct place *part)
+int image_copy(struct image_copy *copy, uint64_t offset, const struct endpoint *part)
 {
 	const struct runs *runs = copy->runs;
 	const struct run *run = run_at_offset(runs, offset);
@@ -206,7 +206,7 @@ int image_copy(struct image_copy *copy, uint64_t offset, const struct place *par
 
 	for (; !ret && run && run < runs->items + runs->count && run->offset < end; run++) {
 		uint64_t from = max_size(offset, run->offset);
-		struct place host = *part;
+		struct endpoint host = *part;
 
 		host.addr = (char *)part->addr + (from - offset);
 		host.size = min_size(end, run->offset + run->size) - from;

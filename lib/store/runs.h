@@ -44,7 +44,7 @@ struct image_copy {
 };
 
 /* @part holds the image from @offset on. The copy is complete after image_flush(). */
-int image_copy(struct image_copy *copy, uint64_t offset, const struct place *part);
+int image_copy(struct image_copy *copy, uint64_t offset, const struct endpoint *part);
 int image_flush(struct image_copy *copy);
 
 #endif

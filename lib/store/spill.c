@@ -20,7 +20,7 @@
 struct lane {
 	struct io_request request;
 	struct piece *piece;
-	struct place staging;
+	struct endpoint staging;
 	char *data; /* the staging, or the pool's own pages */
 	size_t moved;
 };
@@ -76,7 +76,7 @@ static char *in_place(const struct spill *spill, const struct piece *piece)
 
 static int copy_staged(struct spill *spill, const struct lane *lane)
 {
-	struct place part = lane->staging;
+	struct endpoint part = lane->staging;
 	int ret;
 
 	if (lane->data != part.addr)

@@ -5,7 +5,9 @@
  */
 #include <stdlib.h>
 
-#include "lib/vm/nodeset.h"
+#include "lib/base/call.h"
+#include "lib/driver/nodeset.h"
+#include "lib/driver/registration.h"
 #include "lib/vm/vm.h"
 
 static struct grant *find_grant(const struct view *view, int node)
@@ -45,71 +47,64 @@ static bool kind_has_access(const struct view *view, int kind)
 	return false;
 }
 
-static int unpin(struct view *view, int kind)
+static int unregister(struct view *view, int kind)
 {
-	struct registration *pin = view->pins[kind];
-	int ret = pin ? pin->backend->unregister_host(pin) : 0;
+	int ret;
 
-	if (ret || !pin)
+	if (!view->registrations[kind])
+		return 0;
+	ret = registration_end(&view->registrations[kind]);
+	if (ret)
 		return ret;
-	view->pins[kind] = NULL;
 	for (size_t i = 0; i < view->nr_grants; i++)
 		if (BERTH_NODE_KIND(view->grants[i].node) == kind)
 			view->grants[i].access = BERTH_ACCESS_NONE;
 	return 0;
 }
 
-int vm_view_unpin(struct view *view)
+int vm_view_unregister(struct view *view)
 {
 	int ret = 0;
 
 	for (int kind = 0; kind < NR_NODE_KINDS && !ret; kind++)
-		ret = unpin(view, kind);
+		ret = unregister(view, kind);
 	return ret;
 }
 
-static int unpin_unused(struct view *view)
+static int unregister_unused(struct view *view)
 {
 	int ret = 0;
 
 	for (int kind = 0; kind < NR_NODE_KINDS && !ret; kind++)
 		if (!kind_has_access(view, kind))
-			ret = unpin(view, kind);
+			ret = unregister(view, kind);
 	return ret;
 }
 
-static int set_by_pin(struct view *view, const struct nodeset *gpus, enum berth_access access)
+static int set_by_registration(struct view *view, const struct nodeset *gpus,
+			       enum berth_access access)
 {
 	int node = gpus->nodes[0], kind = BERTH_NODE_KIND(node);
-	const struct backend *backend = backend_of_kind(kind);
-	struct memory_spec spec = view->owner->home.spec;
-	int ret = 0;
 
-	if (!view->pins[kind] && access == BERTH_ACCESS_NONE)
+	if (!view->registrations[kind] && access == BERTH_ACCESS_NONE)
 		return 0;
 	if (vm_view_access(view, BERTH_CPU(0)) != BERTH_ACCESS_READ_WRITE)
 		return fail(
 			-EOPNOTSUPP,
 			"%s reaches a CPU node's buffer only while the CPU may write to it; grant that too, or create it on the GPU as BERTH_MEMORY_HOST",
 			node_text(node).s);
-	spec.node = node;
-	spec.memory = BERTH_MEMORY_HOST;
-	if (!view->pins[kind])
-		ret = backend->register_host(&spec, view->map.addr, view->map.size,
-					     REGISTER_SAME_ADDRESS, &view->pins[kind]);
-	if (ret)
-		return ret;
-	return backend->register_access(view->pins[kind], gpus->nodes, gpus->count, access);
+	return registration_grant(&view->registrations[kind], &view->owner->home.spec, &view->map,
+				  gpus->nodes, gpus->count, access);
 }
 
 static int set_for_cpu(struct view *view, const struct nodeset *cpu, enum berth_access access)
 {
-	int ret = unpin_unused(view);
+	int ret = unregister_unused(view);
 
 	if (ret)
 		return ret;
 	for (int kind = 0; kind < NR_NODE_KINDS; kind++)
-		if (view->pins[kind] && access != BERTH_ACCESS_READ_WRITE)
+		if (view->registrations[kind] && access != BERTH_ACCESS_READ_WRITE)
 			return fail(
 				-EOPNOTSUPP,
 				"a GPU uses the host buffer at %p, which must stay writable for it; take the GPU's access first",
@@ -129,7 +124,7 @@ static int set_for_kind(struct view *view, const struct nodeset *some, enum bert
 	else if (owner == backend_of_node(node))
 		ret = owner->set_access(&view->map, some->nodes, some->count, access);
 	else if (backend_is_host(owner))
-		ret = set_by_pin(view, some, access);
+		ret = set_by_registration(view, some, access);
 	else if (access != BERTH_ACCESS_NONE)
 		ret = fail(-EOPNOTSUPP, "%s cannot reach a buffer of %s; use berth_copy",
 			   node_text(node).s, node_text(view->owner->home.spec.node).s);
@@ -152,7 +147,7 @@ static int set_for_view(struct view *view, const struct nodeset *set, enum berth
 		if (some.count)
 			ret = set_for_kind(view, &some, access);
 	}
-	return ret ? ret : unpin_unused(view);
+	return ret ? ret : unregister_unused(view);
 }
 
 void vm_view_checkpoint(struct view *view)
@@ -176,7 +171,7 @@ void vm_view_roll_back(struct view *view)
 	for (size_t i = 0; i < view->nr_grants; i++)
 		if (&view->grants[i] != cpu)
 			roll_back_grant(view, &view->grants[i]);
-	unpin_unused(view);
+	unregister_unused(view);
 	roll_back_grant(view, cpu);
 }
 
@@ -236,8 +231,8 @@ static int set_access(void *addr, size_t size, const int *nodes, size_t count,
 	return ret ? ret : vm_views_set_access(start, end, nodes, count, access);
 }
 
-int berth_vm_set_access(void *addr, size_t size, const int *nodes, size_t count,
-			enum berth_access access)
+DEFINE_CALL(berth_vm_set_access, void *, addr, size_t, size, const int *, nodes, size_t, count,
+	    enum berth_access, access)
 {
 	int ret;
 
@@ -252,7 +247,7 @@ int berth_vm_set_access(void *addr, size_t size, const int *nodes, size_t count,
 	return ret;
 }
 
-int berth_vm_get_access(const void *addr, int node, enum berth_access *access)
+DEFINE_CALL(berth_vm_get_access, const void *, addr, int, node, enum berth_access *, access)
 {
 	struct reservation *reservation;
 	struct view *view;

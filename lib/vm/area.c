@@ -7,7 +7,7 @@
 #include "lib/base/fork.h"
 #include "lib/vm/area.h"
 
-#define FIRST_ROOM 8
+#define FIRST_CAPACITY 8
 
 static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
 
@@ -75,16 +75,16 @@ struct area *vm_areas_first(const struct areas *set, uintptr_t start, uintptr_t 
 
 int vm_areas_prepare(struct areas *set)
 {
-	size_t room = max_size(FIRST_ROOM, 2 * set->room);
+	size_t capacity = max_size(FIRST_CAPACITY, 2 * set->capacity);
 	struct area **items;
 
-	if (set->count < set->room)
+	if (set->count < set->capacity)
 		return 0;
 	vm_areas_lock();
-	items = reallocarray(set->items, room, sizeof(*items));
+	items = reallocarray(set->items, capacity, sizeof(*items));
 	if (items) {
 		set->items = items;
-		set->room = room;
+		set->capacity = capacity;
 	}
 	vm_areas_unlock();
 	return items ? 0 : fail_no_metadata();

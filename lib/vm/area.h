@@ -21,7 +21,7 @@ struct area {
 /* Starts zeroed. */
 struct areas {
 	struct area **items;
-	size_t count, room;
+	size_t count, capacity;
 };
 
 /* The index of the first area that ends after @addr, or set->count. */
@@ -36,7 +36,7 @@ static inline struct area *areas_at(const struct areas *set, uintptr_t addr)
 
 /* For the thread that changes the set. */
 
-/* Makes sure that the next vm_areas_add() has room. */
+/* Makes sure that the next vm_areas_add() has capacity. */
 int vm_areas_prepare(struct areas *set);
 void vm_areas_add(struct areas *set, struct area *area);
 void vm_areas_remove(struct areas *set, struct area *area);

@@ -2,14 +2,14 @@
 /* Buffers: physical memory that lives while the caller or a mapping has it. */
 #include <stdlib.h>
 
+#include "lib/base/call.h"
 #include "lib/base/fork.h"
-#include "lib/driver/node.h"
+#include "lib/base/handle.h"
 #include "lib/base/sized.h"
+#include "lib/driver/node.h"
 #include "lib/vm/vm.h"
 
-/* Both under vm_lock(). */
-static struct areas handles;
-static DEFINE_LIST(refused);
+static struct handle_table handles;
 
 static int open_home(const struct berth_buffer_opts *theirs, struct home *home)
 {
@@ -51,7 +51,8 @@ static int check_home(const struct home *home)
 	return 0;
 }
 
-int berth_vm_granularity(const struct berth_buffer_opts *opts, size_t *min, size_t *best)
+DEFINE_CALL(berth_vm_granularity, const struct berth_buffer_opts *, opts, size_t *, min, size_t *,
+	    best)
 {
 	struct home home;
 	int ret = open_home(opts, &home);
@@ -67,176 +68,168 @@ int berth_vm_granularity(const struct berth_buffer_opts *opts, size_t *min, size
 	return ret;
 }
 
-static struct berth_buffer *new_buffer(void)
-{
-	struct berth_buffer *buffer = malloc(sizeof(*buffer));
-
-	if (buffer)
-		*buffer = (struct berth_buffer){
-			.handle = { (uintptr_t)buffer, (uintptr_t)buffer + 1 },
-			.refs = 1,
-			.generation = process_generation(),
-		};
-	return buffer;
-}
-
-static void free_buffer(struct berth_buffer *buffer)
-{
-	home_exit(&buffer->home);
-	free(buffer);
-}
-
-/* Creates the memory, or imports it if there is an @fd. Frees @buffer on failure. */
-static int obtain(struct berth_buffer *buffer, size_t size, const int *fd)
+/* Creates the memory of @buffer, or imports it if there is an @fd. */
+static int obtain(struct vm_buffer *buffer, size_t size, const int *fd)
 {
 	const struct home *home = &buffer->home;
 	const struct backend *backend = home->traits.backend;
 	int ret = check_home(home);
 
-	vm_buffers_retry();
-	if (!ret && !size)
-		ret = fail(-EINVAL, "a buffer of 0 bytes cannot be mapped; give its size");
-	if (!ret)
-		ret = vm_check_multiple("size", size, home->traits.granule);
-	if (!ret && !fd)
-		ret = home_check_size(home, size);
-	if (!ret)
-		ret = vm_areas_prepare(&handles);
-	if (!ret && fd)
-		ret = backend->import_fd(home->spec.node, *fd, size, &buffer->buffer);
-	else if (!ret)
-		ret = backend->create(&home->spec, NULL, size, &buffer->buffer);
 	if (ret)
-		free_buffer(buffer);
-	else
-		vm_areas_add(&handles, &buffer->handle);
+		return ret;
+	if (!size)
+		return fail(-EINVAL, "a buffer of 0 bytes cannot be mapped; give its size");
+	ret = vm_check_multiple("size", size, home->traits.granule);
+	if (ret)
+		return ret;
+	if (fd && !backend->import_fd)
+		return fail(-EOPNOTSUPP, "%s cannot import memory", node_text(home->spec.node).s);
+	if (fd)
+		return backend->import_fd(home->spec.node, *fd, size, &buffer->buffer);
+	ret = home_check_size(home, size);
+	return ret ? ret : backend->create(&home->spec, NULL, size, &buffer->buffer);
+}
+
+/* Under vm_lock(). It takes over @home, also if it fails. */
+static int buffer_create(struct home *home, size_t size, const int *fd, struct vm_buffer **result)
+{
+	struct vm_buffer *buffer = calloc(1, sizeof(*buffer));
+	int ret;
+
+	vm_retry_buffers();
+	if (buffer)
+		buffer->handle = handle_add(&handles, buffer);
+	if (!buffer || !buffer->handle) {
+		ret = fail_no_metadata();
+		goto out_free;
+	}
+	buffer->home = *home;
+	buffer->refs = 1;
+	buffer->generation = process_generation();
+	ret = obtain(buffer, size, fd);
+	if (ret)
+		goto out_remove;
+	*result = buffer;
+	return 0;
+
+out_remove:
+	handle_remove(&handles, buffer->handle);
+out_free:
+	free(buffer);
+	home_exit(home);
 	return ret;
 }
 
-int berth_buffer_create(const struct berth_buffer_opts *opts, size_t size,
-			struct berth_buffer **result)
+DEFINE_CALL(berth_buffer_create, const struct berth_buffer_opts *, opts, size_t, size,
+	    struct berth_buffer **, result)
 {
 	struct berth_buffer_opts asked;
-	struct berth_buffer *buffer;
+	struct vm_buffer *buffer;
+	struct home home;
 	int ret = sized_in(&asked, opts);
 
 	if (ret)
 		return ret;
 	if (!result)
 		return fail(-EINVAL, "berth_buffer_create needs a place for the buffer");
-	buffer = new_buffer();
-	if (!buffer)
-		return fail_no_metadata();
-	ret = open_home(opts, &buffer->home);
-	if (ret) {
-		free(buffer);
+	ret = open_home(opts, &home);
+	if (ret)
 		return ret;
-	}
-	buffer->exportable = asked.flags & BERTH_POOL_EXPORTABLE;
 	vm_lock();
-	ret = obtain(buffer, size, NULL);
+	ret = buffer_create(&home, size, NULL, &buffer);
+	if (!ret) {
+		buffer->exportable = asked.flags & BERTH_POOL_EXPORTABLE;
+		*result = buffer->handle;
+	}
 	vm_unlock();
-	if (!ret)
-		*result = buffer;
 	return ret;
 }
 
-int vm_buffer_import(int node, int fd, size_t size, struct berth_buffer **result)
+int vm_buffer_import(int node, int fd, size_t size, struct vm_buffer **buffer)
 {
-	struct berth_buffer *buffer;
+	struct home home;
 	int ret = nodes_open(&node, 1);
 
 	if (ret)
 		return ret;
 	if (fd < 0)
 		return fail(-EBADF, "%d is not a descriptor; pass the one that was exported", fd);
-	buffer = new_buffer();
-	if (!buffer)
-		return fail_no_metadata();
-	ret = home_open(&buffer->home, &(struct memory_spec){ .node = node }, NULL);
-	if (ret) {
-		free(buffer);
+	ret = home_open(&home, &(struct memory_spec){ .node = node }, NULL);
+	if (ret)
 		return ret;
-	}
-	buffer->exportable = true;
-	ret = obtain(buffer, size, &fd);
+	ret = buffer_create(&home, size, &fd, buffer);
 	if (!ret)
-		*result = buffer;
+		(*buffer)->exportable = true;
 	return ret;
 }
 
-int vm_buffer_check(const struct berth_buffer *buffer)
+int vm_buffer_find(const struct berth_buffer *handle, struct vm_buffer **buffer)
 {
-	if (!areas_at(&handles, (uintptr_t)buffer))
+	*buffer = handle_find(&handles, handle);
+	if (!*buffer)
 		return fail(-EINVAL,
 			    "%p is not a buffer, or was released; use one from berth_buffer_create",
-			    (const void *)buffer);
-	return buffer->generation == process_generation() ? 0 : vm_fail_forked();
+			    (const void *)handle);
+	return (*buffer)->generation == process_generation() ? 0 : vm_fail_forked();
 }
 
-static int give_back(struct berth_buffer *buffer)
+/* Gives the memory to its driver, and frees the buffer if that takes it. */
+static int give_back(struct retry *retry)
 {
-	return buffer->buffer->backend->release(buffer->buffer);
-}
+	struct vm_buffer *buffer = container_of(retry, struct vm_buffer, retry);
+	int ret;
 
-/* Leaves the last error alone, since its callers succeed or fail for reasons of their own. */
-void vm_buffers_retry(void)
-{
-	struct berth_buffer *buffer, *next;
-	struct saved_error cause;
-
-	if (list_empty(&refused))
-		return;
-	error_save(&cause);
-	list_for_each_entry_safe(buffer, next, &refused, link) {
-		if (buffer->generation != process_generation() || give_back(buffer))
-			continue;
-		list_del(&buffer->link);
-		free_buffer(buffer);
-	}
-	error_restore(&cause);
-}
-
-void vm_buffer_put(struct berth_buffer *buffer)
-{
-	if (--buffer->refs)
-		return;
-	list_add_tail(&buffer->link, &refused);
-	vm_buffers_retry();
-}
-
-void vm_buffer_disown(struct berth_buffer *buffer)
-{
-	vm_areas_remove(&handles, &buffer->handle);
-	vm_buffer_put(buffer);
-}
-
-static int release(struct berth_buffer *buffer)
-{
-	int ret = vm_buffer_check(buffer);
-
+	if (buffer->generation != process_generation())
+		return vm_fail_forked();
+	ret = buffer->buffer->backend->release(buffer->buffer);
 	if (ret)
 		return ret;
-	if (buffer->refs > 1) {
-		vm_buffer_disown(buffer);
-		return 0;
-	}
-	/* The caller is there to be told of a refusal, and keeps the handle to try again. */
-	ret = give_back(buffer);
-	if (ret)
-		return ret;
-	vm_areas_remove(&handles, &buffer->handle);
-	free_buffer(buffer);
+	handle_remove(&handles, buffer->handle);
+	home_exit(&buffer->home);
+	free(buffer);
 	return 0;
 }
 
-int berth_buffer_release(struct berth_buffer *buffer)
+void vm_retry_buffers(void)
+{
+	retry_run_quietly(&handles);
+}
+
+void vm_buffer_put(struct vm_buffer *buffer)
+{
+	if (--buffer->refs)
+		return;
+	retry_later(&buffer->retry, &handles, give_back);
+	vm_retry_buffers();
+}
+
+void vm_buffer_disown(struct vm_buffer *buffer)
+{
+	handle_remove(&handles, buffer->handle);
+	vm_buffer_put(buffer);
+}
+
+static int release(struct berth_buffer *handle)
+{
+	struct vm_buffer *buffer;
+	int ret = vm_buffer_find(handle, &buffer);
+
+	if (ret)
+		return ret;
+	/* The caller is there to be told of a refusal, and keeps the handle to try again. */
+	if (buffer->refs == 1)
+		return give_back(&buffer->retry);
+	vm_buffer_disown(buffer);
+	return 0;
+}
+
+DEFINE_CALL(berth_buffer_release, struct berth_buffer *, handle)
 {
 	int ret;
 
 	vm_lock();
-	vm_buffers_retry();
-	ret = buffer ? release(buffer) : 0;
+	vm_retry_buffers();
+	ret = handle ? release(handle) : 0;
 	vm_unlock();
 	return ret;
 }

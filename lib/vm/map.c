@@ -2,11 +2,12 @@
 /* Mapping buffers into reservations, and unmapping them. */
 #include <stdlib.h>
 
+#include "lib/base/call.h"
 #include "lib/driver/node.h"
-#include "lib/vm/nodeset.h"
+#include "lib/driver/nodeset.h"
 #include "lib/vm/vm.h"
 
-int vm_views_map(void *addr, size_t size, struct berth_buffer *buffer, size_t offset)
+int vm_views_map(void *addr, size_t size, struct vm_buffer *buffer, size_t offset)
 {
 	struct view *view;
 	int ret = vm_areas_prepare(&vm_views);
@@ -41,7 +42,7 @@ static int find_own_reservation(const void *addr, size_t size, struct reservatio
 	return ret;
 }
 
-static int check_part(const struct berth_buffer *buffer, size_t size, size_t offset)
+static int check_part(const struct vm_buffer *buffer, size_t size, size_t offset)
 {
 	size_t whole = buffer->buffer->size;
 
@@ -56,7 +57,7 @@ static int check_part(const struct berth_buffer *buffer, size_t size, size_t off
 	return 0;
 }
 
-static int check_place(void *addr, size_t size, const struct berth_buffer *buffer)
+static int check_address(void *addr, size_t size, const struct vm_buffer *buffer)
 {
 	const struct backend *backend = buffer->buffer->backend;
 	struct reservation *reservation;
@@ -78,24 +79,24 @@ static int check_place(void *addr, size_t size, const struct berth_buffer *buffe
 	return 0;
 }
 
-static int map(void *addr, size_t size, struct berth_buffer *buffer, size_t offset)
+static int map(void *addr, size_t size, struct berth_buffer *handle, size_t offset)
 {
-	int ret = vm_buffer_check(buffer);
+	struct vm_buffer *buffer;
+	size_t granule;
+	int ret = vm_buffer_find(handle, &buffer);
 
-	if (!ret)
-		ret = vm_check_multiple("address", (uintptr_t)addr, buffer->home.traits.granule);
-	if (!ret)
-		ret = vm_check_multiple("size", size, buffer->home.traits.granule);
-	if (!ret)
-		ret = vm_check_multiple("offset", offset, buffer->home.traits.granule);
-	if (!ret)
-		ret = check_place(addr, size, buffer);
-	if (!ret)
-		ret = check_part(buffer, size, offset);
+	if (ret)
+		return ret;
+	granule = buffer->home.traits.granule;
+	if (vm_check_multiple("address", (uintptr_t)addr, granule) ||
+	    vm_check_multiple("size", size, granule) ||
+	    vm_check_multiple("offset", offset, granule))
+		return -EINVAL;
+	ret = check_address(addr, size, buffer) ?: check_part(buffer, size, offset);
 	return ret ? ret : vm_views_map(addr, size, buffer, offset);
 }
 
-int berth_vm_map(void *addr, size_t size, struct berth_buffer *buffer, size_t offset)
+DEFINE_CALL(berth_vm_map, void *, addr, size_t, size, struct berth_buffer *, buffer, size_t, offset)
 {
 	int ret;
 
@@ -141,7 +142,7 @@ int vm_views_drain(uintptr_t start, uintptr_t end)
 
 static int unmap_view(struct view *view)
 {
-	int ret = vm_view_unpin(view);
+	int ret = vm_view_unregister(view);
 
 	if (!ret)
 		ret = view->map.buffer->backend->unmap(&view->map);
@@ -216,7 +217,7 @@ static int check_unmap(void *addr, size_t size)
 	return vm_views_check_whole((uintptr_t)addr, (uintptr_t)addr + size);
 }
 
-int berth_vm_unmap(void *addr, size_t size)
+DEFINE_CALL(berth_vm_unmap, void *, addr, size_t, size)
 {
 	uintptr_t start = (uintptr_t)addr;
 	int ret;

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "lib/base/addresses.h"
+#include "lib/base/call.h"
 #include "lib/base/fork.h"
 #include "lib/driver/node.h"
 #include "lib/vm/vm.h"
@@ -70,8 +71,9 @@ static void forget_inherited(const struct area *fresh)
 		while ((view = vm_areas_first(&vm_views, old->start, old->end)))
 			vm_areas_remove(&vm_views, view);
 		vm_areas_remove(&vm_reservations, old);
-		list_del(&container_of(old, struct reservation, area)->link);
-		free(container_of(old, struct reservation, area));
+		/* One that waits on the retry list stays there, and is never tried. */
+		if (!container_of(old, struct reservation, area)->retry.owner)
+			free(container_of(old, struct reservation, area));
 	}
 }
 
@@ -96,22 +98,10 @@ int vm_reservation_create(const struct home *home, size_t size, size_t align, vo
 		return ret;
 	}
 	reservation->area = (struct area){ (uintptr_t)addr, (uintptr_t)addr + size };
-	list_init(&reservation->link);
 	forget_inherited(&reservation->area);
 	vm_areas_add(&vm_reservations, &reservation->area);
 	*result = reservation;
 	return 0;
-}
-
-/* Copies may have started queues, which a program with no pool has no other way to end. */
-static void trim_backends(void)
-{
-	for (int kind = 0; kind < NR_NODE_KINDS; kind++) {
-		const struct backend *backend = backend_of_kind(kind);
-
-		if (backend && backend->trim)
-			backend->trim();
-	}
 }
 
 int vm_reservation_destroy(struct reservation *reservation)
@@ -127,11 +117,11 @@ int vm_reservation_destroy(struct reservation *reservation)
 		vm_areas_add(&vm_reservations, area);
 		return ret;
 	}
-	list_del(&reservation->link);
 	free(reservation);
-	vm_buffers_retry();
+	vm_retry_buffers();
+	/* Copies may have started queues, which a program with no pool has no other way to end. */
 	if (!vm_reservations.count)
-		trim_backends();
+		backends_trim();
 	return 0;
 }
 
@@ -143,7 +133,7 @@ static size_t default_alignment(const struct home *home, const void *hint)
 	return (uintptr_t)hint % best ? home->traits.granule : best;
 }
 
-int berth_vm_reserve(int node, size_t size, size_t align, void *hint, void **addr)
+DEFINE_CALL(berth_vm_reserve, int, node, size_t, size, size_t, align, void *, hint, void **, addr)
 {
 	struct reservation *reservation;
 	struct home home;
@@ -196,7 +186,7 @@ static int free_reservation(void *addr, size_t size)
 	return vm_reservation_destroy(reservation);
 }
 
-int berth_vm_free(void *addr, size_t size)
+DEFINE_CALL(berth_vm_free, void *, addr, size_t, size)
 {
 	int ret;
 

@@ -3,15 +3,17 @@
 #ifndef LIB_VM_VM_H
 #define LIB_VM_VM_H
 
+#include "lib/driver/retry.h"
 #include "lib/pool/copy.h"
 #include "lib/vm/area.h"
 
-struct berth_buffer {
-	struct area handle; /* the byte at its own address, while the caller has it */
-	struct list link;   /* among those that the driver refused to take back */
+/* The object behind a struct berth_buffer. */
+struct vm_buffer {
+	struct berth_buffer *handle; /* It goes stale when the caller releases the buffer. */
+	struct retry retry;	     /* If the driver refuses to take the memory back. */
 	struct buffer *buffer;
 	struct home home;
-	size_t refs; /* the handle and each mapping */
+	size_t refs; /* The caller's handle counts as one, and so does each view. */
 	unsigned int generation;
 	bool exportable;
 };
@@ -20,8 +22,8 @@ struct reservation {
 	struct area area;
 	const struct backend *backend; /* that reserved it */
 	struct memory_spec spec;
-	void *imported;	  /* the block that berth_import() made it for, or NULL */
-	struct list link; /* among failed imports that the driver refused to undo */
+	void *imported;	    /* the block that berth_import() made it for, or NULL */
+	struct retry retry; /* If the driver refuses to undo a failed import. */
 	unsigned int generation;
 };
 
@@ -36,9 +38,9 @@ struct grant {
 struct view {
 	struct area area;
 	struct mapping map;
-	struct berth_buffer *owner;
+	struct vm_buffer *owner;
 	bool mapped;
-	struct registration *pins[NR_NODE_KINDS]; /* of host pages, with GPU drivers */
+	struct registration *registrations[NR_NODE_KINDS]; /* of host pages, with GPU drivers */
 	struct grant *grants;
 	size_t nr_grants;
 };
@@ -65,8 +67,6 @@ int vm_check_multiple(const char *what, size_t value, size_t granule);
 /* -EINVAL if the range is empty or wraps around. */
 int vm_check_range(const void *addr, size_t size);
 int vm_fail_forked(void);
-/* Finishes undoing a failed host lock or unlock. Keeps the last error. */
-void vm_locks_retry(void);
 
 /* The calls below need vm_lock(). */
 
@@ -77,15 +77,16 @@ int vm_reservation_destroy(struct reservation *reservation);
 /* The one that holds all of the range. It may be called under vm_areas_lock() instead. */
 int vm_reservation_find(const void *addr, size_t size, struct reservation **reservation);
 
-/* -EINVAL unless the caller still holds @buffer. */
-int vm_buffer_check(const struct berth_buffer *buffer);
-int vm_buffer_import(int node, int fd, size_t size, struct berth_buffer **buffer);
-/* Drops the handle; what the driver refuses to take back waits for vm_buffers_retry(). */
-void vm_buffer_disown(struct berth_buffer *buffer);
-void vm_buffer_put(struct berth_buffer *buffer);
-void vm_buffers_retry(void);
+/* -EINVAL unless the caller still holds @handle. */
+int vm_buffer_find(const struct berth_buffer *handle, struct vm_buffer **buffer);
+int vm_buffer_import(int node, int fd, size_t size, struct vm_buffer **buffer);
+/* Drops the caller's handle. What the driver refuses to take back waits for vm_retry_buffers(). */
+void vm_buffer_disown(struct vm_buffer *buffer);
+void vm_buffer_put(struct vm_buffer *buffer);
+/* The last error stays as it is. */
+void vm_retry_buffers(void);
 
-int vm_views_map(void *addr, size_t size, struct berth_buffer *buffer, size_t offset);
+int vm_views_map(void *addr, size_t size, struct vm_buffer *buffer, size_t offset);
 /* These three take a range that cuts no view. The first drops the lock while it waits. */
 int vm_views_drain(uintptr_t start, uintptr_t end);
 int vm_views_unmap(uintptr_t start, uintptr_t end);
@@ -99,6 +100,6 @@ enum berth_access vm_view_access(const struct view *view, int node);
 void vm_view_checkpoint(struct view *view);
 void vm_view_roll_back(struct view *view);
 /* Takes away the access that GPUs have through registrations. */
-int vm_view_unpin(struct view *view);
+int vm_view_unregister(struct view *view);
 
 #endif

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "lib/driver/backend.h"
-#include "lib/vm/nodeset.h"
+#include "lib/driver/nodeset.h"
 
 bool nodeset_has(const struct nodeset *set, int node)
 {

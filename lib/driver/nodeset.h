@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* Small sets of nodes, in which one CPU node stands for them all. */
-#ifndef LIB_VM_NODESET_H
-#define LIB_VM_NODESET_H
+#ifndef LIB_DRIVER_NODESET_H
+#define LIB_DRIVER_NODESET_H
 
 #include "lib/driver/node.h"
 

@@ -1,0 +1,54 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The program's own host memory, locked for nodes. Locks may overlap, but a
+ * driver's registrations may not, so each kind of node has a set of disjoint
+ * parts, which follows the locks. The list's lock covers both.
+ */
+#ifndef LIB_SHARE_LOCKED_H
+#define LIB_SHARE_LOCKED_H
+
+#include "lib/driver/nodeset.h"
+#include "lib/pool/chunk.h"
+#include "lib/vm/area.h"
+
+struct host_lock {
+	struct list link;
+	uintptr_t addr; /* as given */
+	size_t size;
+	uintptr_t start, end; /* whole pages */
+	size_t count;
+	struct nodeset nodes;
+};
+
+struct locked_part {
+	struct area area;
+	struct registration *registration;
+	struct nodeset granted;
+};
+
+/* By enum berth_node_kind. */
+extern struct areas locked_parts[NR_NODE_KINDS];
+
+static inline struct locked_part *part_first(int kind, uintptr_t start, uintptr_t end)
+{
+	struct area *area = vm_areas_first(&locked_parts[kind], start, end);
+
+	return area ? container_of(area, struct locked_part, area) : NULL;
+}
+
+#define for_each_part(part, kind, from, to) \
+	for (part = part_first(kind, from, to); part; part = part_first(kind, part->area.end, to))
+
+/*
+ * Makes the parts of @kind in a range, which it may widen, what @locks need. A failure
+ * leaves the work part done, and another call goes on from there.
+ */
+int locked_parts_update(int kind, const struct list *locks, uintptr_t *start, uintptr_t *end);
+
+/* Finishes undoing a failed lock or unlock. The last error stays as it is. */
+void host_locks_retry(void);
+
+/* In the child of a fork(), whose copy of the memory is known to no driver. */
+void locked_parts_forget(void);
+
+#endif

@@ -133,6 +133,12 @@ static int explain_map(int err, const struct kfd_bo *bo, unsigned int index, boo
 	if (err == -ENOMEM)
 		return fail(err, "amd%u is out of memory for the page tables of %s; free some",
 			    index, size_text(bo->size).s);
+	if (err == -EBUSY && !map)
+		return fail(
+			err,
+			"amd%u: %s at %p is still in use by a queue, as its ring, pointers, EOP "
+			"buffer or save area; destroy the queue first",
+			index, size_text(bo->size).s, (void *)bo->addr);
 	if (err == -EINVAL && map)
 		return fail(err,
 			    "amd%u refuses to map %s at %p: another runtime has mapped those "

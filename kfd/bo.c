@@ -10,6 +10,7 @@
 
 static void bo_delete(struct kfd_bo *bo)
 {
+	kfd_dedicated_del(bo);
 	kfd_nofork_del(&bo->nofork);
 	if (bo->owns_range)
 		munmap(bo->addr, bo->size);
@@ -26,6 +27,7 @@ static int bo_new(struct kfd_gpu *gpu, void *addr, size_t size, uint32_t flags,
 	if (!bo)
 		return fail_no_metadata();
 	pthread_mutex_init(&bo->lock, NULL);
+	list_init(&bo->dedicated);
 	ret = kfd_check_gpu(gpu);
 	if (!ret && !addr) {
 		ret = addresses_reserve(size, size < CHUNK_STEP ? page_size() : CHUNK_STEP, NULL,
@@ -154,6 +156,11 @@ int kfd_bo_free(struct kfd_bo *bo)
 	if (ret)
 		return ret;
 	ret = kfd_ioctl(kfd.fd, AMDKFD_IOC_FREE_MEMORY_OF_GPU, &args);
+	if (ret == -EPERM)
+		return fail(ret,
+			    "amd%u: %s at %p is the process's event page, which the driver keeps "
+			    "until exit; give it a pool that is never evicted or destroyed",
+			    bo->gpu->index, size_text(bo->size).s, (void *)bo->addr);
 	if (ret)
 		return fail_driver(ret, "amd%u: cannot free %s at %p", bo->gpu->index,
 				   size_text(bo->size).s, (void *)bo->addr);

@@ -7,6 +7,7 @@
 
 #include "kfd/device.h"
 #include "kfd/nofork.h"
+#include "lib/driver/retry.h"
 
 /* What one GPU has of a buffer object. It should be mapped if it is wanted or held. */
 struct bo_use {
@@ -23,10 +24,11 @@ struct kfd_bo {
 	uint64_t mmap_offset;
 	char *addr;
 	size_t size;
-	bool owns_range;      /* @addr is reserved for it alone, and goes when it does */
-	bool lost;	      /* a copy that timed out may yet touch it; never cleared */
-	struct nofork nofork; /* of pages in a range that it owns */
-	struct list orphan;
+	bool owns_range;       /* @addr is reserved for it alone, and goes when it does */
+	bool lost;	       /* a copy that timed out may yet touch it; never cleared */
+	struct nofork nofork;  /* of pages in a range that it owns */
+	struct list dedicated; /* among those that berth_kfd_handle() finds */
+	struct retry retry;
 	pthread_mutex_t lock; /* guards @uses; held across MAP and UNMAP */
 	struct bo_use uses[]; /* by GPU index */
 };
@@ -67,6 +69,10 @@ int kfd_bo_hold(struct kfd_bo *bo, const struct kfd_gpu *gpu);
 int kfd_bo_unhold(struct kfd_bo *bo, const struct kfd_gpu *gpu);
 /* Turns a hold into one that never ends. */
 void kfd_bo_lose(struct kfd_bo *bo);
+
+/* Lets berth_kfd_handle() find @bo by its address, and ends that. Ending it twice is harmless. */
+void kfd_dedicated_add(struct kfd_bo *bo);
+void kfd_dedicated_del(struct kfd_bo *bo);
 
 int kfd_refuse_read_only(int node);
 

@@ -6,17 +6,18 @@
 #include "kfd/kfd.h"
 #include "lib/driver/node.h"
 
-struct chunk {
+struct kfd_chunk {
 	struct kfd_buffer buffer;
 	struct cpu_map cpu;
+	bool dedicated;
 };
 
-static struct chunk *to_chunk(const struct buffer *buffer)
+static struct kfd_chunk *to_chunk(const struct buffer *buffer)
 {
-	return container_of(buffer, struct chunk, buffer.base);
+	return container_of(buffer, struct kfd_chunk, buffer.base);
 }
 
-static int set_cpu(struct chunk *chunk, enum berth_access access)
+static int set_cpu(struct kfd_chunk *chunk, enum berth_access access)
 {
 	struct kfd_bo *bo = chunk->buffer.bo;
 
@@ -25,7 +26,7 @@ static int set_cpu(struct chunk *chunk, enum berth_access access)
 }
 
 /* Changes the CPU's access and the GPUs' as one step. */
-static int set_both(struct chunk *chunk, enum berth_access cpu_access, const int *nodes,
+static int set_both(struct kfd_chunk *chunk, enum berth_access cpu_access, const int *nodes,
 		    size_t count, enum berth_access gpu_access)
 {
 	enum berth_access before = chunk->cpu.access;
@@ -46,20 +47,28 @@ static int set_both(struct chunk *chunk, enum berth_access cpu_access, const int
 
 static int chunk_map(struct mapping *mapping)
 {
-	struct chunk *chunk = to_chunk(mapping->buffer);
+	struct kfd_chunk *chunk = to_chunk(mapping->buffer);
+	int ret = chunk->buffer.host_mapped ? set_cpu(chunk, BERTH_ACCESS_READ_WRITE) : 0;
 
-	return chunk->buffer.host_mapped ? set_cpu(chunk, BERTH_ACCESS_READ_WRITE) : 0;
+	if (!ret && chunk->dedicated)
+		kfd_dedicated_add(chunk->buffer.bo);
+	return ret;
 }
 
 static int chunk_unmap(struct mapping *mapping)
 {
-	return set_both(to_chunk(mapping->buffer), BERTH_ACCESS_NONE, NULL, 0, BERTH_ACCESS_NONE);
+	struct kfd_chunk *chunk = to_chunk(mapping->buffer);
+	int ret = set_both(chunk, BERTH_ACCESS_NONE, NULL, 0, BERTH_ACCESS_NONE);
+
+	if (!ret)
+		kfd_dedicated_del(chunk->buffer.bo);
+	return ret;
 }
 
 static int chunk_set_access(struct mapping *mapping, const int *nodes, size_t count,
 			    enum berth_access access)
 {
-	struct chunk *chunk = to_chunk(mapping->buffer);
+	struct kfd_chunk *chunk = to_chunk(mapping->buffer);
 	enum berth_access cpu_access = chunk->cpu.access;
 	int ret = 0;
 
@@ -78,7 +87,7 @@ static int chunk_set_access(struct mapping *mapping, const int *nodes, size_t co
 
 static int chunk_release(struct buffer *buffer)
 {
-	struct chunk *chunk = to_chunk(buffer);
+	struct kfd_chunk *chunk = to_chunk(buffer);
 	int ret = kfd_bo_free(chunk->buffer.bo);
 
 	if (!ret)
@@ -96,7 +105,7 @@ static const struct buffer_ops chunk_ops = {
 int kfd_chunk_create(const struct memory_spec *spec, void *addr, size_t size,
 		     struct buffer **buffer)
 {
-	struct chunk *chunk = calloc(1, sizeof(*chunk));
+	struct kfd_chunk *chunk = calloc(1, sizeof(*chunk));
 	int ret;
 
 	if (!chunk)
@@ -110,6 +119,7 @@ int kfd_chunk_create(const struct memory_spec *spec, void *addr, size_t size,
 	chunk->buffer.base = kfd_buffer_base(spec->node, spec->memory, size);
 	chunk->buffer.ops = &chunk_ops;
 	chunk->buffer.host_mapped = spec->memory != BERTH_MEMORY_DEVICE;
+	chunk->dedicated = spec->flags & BERTH_POOL_DEDICATED;
 	*buffer = &chunk->buffer.base;
 	return 0;
 }

@@ -5,42 +5,29 @@
 #include "kfd/bo.h"
 #include "kfd/cpu.h"
 #include "lib/base/addresses.h"
-#include "lib/base/fork.h"
 #include "numa/numa.h"
 
 #define HOST_FLAGS                                                    \
 	(KFD_ALLOC_WRITABLE | KFD_IOC_ALLOC_MEM_FLAGS_NO_SUBSTITUTE | \
 	 KFD_IOC_ALLOC_MEM_FLAGS_COHERENT)
 
-DEFINE_GLOBAL_LOCK(orphans_lock, RANK_LEAF);
-static DEFINE_LIST(orphans);
+/* The back end's entries on the retry list are owned by its driver record. */
+#define RETRY_OWNER (&kfd)
+
+static int retry_free(struct retry *retry)
+{
+	return kfd_bo_free(container_of(retry, struct kfd_bo, retry));
+}
 
 void kfd_bo_discard(struct kfd_bo *bo)
 {
-	struct saved_error cause;
-
-	if (!bo)
-		return;
-	error_save(&cause);
-	if (!kfd_bo_free(bo))
-		return;
-	error_restore(&cause);
-	pthread_mutex_lock(&orphans_lock);
-	list_add(&bo->orphan, &orphans);
-	pthread_mutex_unlock(&orphans_lock);
+	if (bo)
+		retry_now_or_later(&bo->retry, RETRY_OWNER, retry_free);
 }
 
 void kfd_bo_retry(void)
 {
-	struct kfd_bo *bo, *next;
-	DEFINE_LIST(taken);
-
-	pthread_mutex_lock(&orphans_lock);
-	list_add(&taken, &orphans);
-	list_del(&orphans);
-	pthread_mutex_unlock(&orphans_lock);
-	list_for_each_entry_safe(bo, next, &taken, orphan)
-		kfd_bo_discard(bo);
+	retry_run_quietly(RETRY_OWNER);
 }
 
 /* Finishes a new @bo, whose making so far gave @ret. */

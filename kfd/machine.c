@@ -93,6 +93,13 @@ static void parse_properties(struct kfd_node *node, const char *text)
 	node->domain = field(text, "domain");
 	node->location = field(text, "location_id");
 	node->render_minor = field(text, "drm_render_minor");
+	node->cus = field(text, "simd_count") / max_size(field(text, "simd_per_cu"), 1);
+	node->shader_engines =
+		field(text, "array_count") / max_size(field(text, "simd_arrays_per_engine"), 1);
+	node->xccs = max_size(field(text, "num_xcc"), 1);
+	node->cwsr_size = field(text, "cwsr_size");
+	node->ctl_stack_size = field(text, "ctl_stack_size");
+	node->pcie_engines = field(text, "num_sdma_engines");
 	node->xgmi_engines = field(text, "num_sdma_xgmi_engines");
 	node->lds_kib = field(text, "lds_size_in_kb");
 	node->gds_kib = field(text, "gds_size_in_kb");

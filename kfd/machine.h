@@ -31,7 +31,10 @@ struct kfd_node {
 	/* Zero where the tree does not say. */
 	uint64_t gpu_id, target, capability, hive_id, unique_id;
 	uint64_t domain, location, render_minor;
-	uint64_t xgmi_engines, lds_kib, gds_kib;
+	uint64_t pcie_engines, xgmi_engines; /* SDMA */
+	uint64_t cus, shader_engines, xccs;
+	uint64_t cwsr_size, ctl_stack_size;
+	uint64_t lds_kib, gds_kib;
 	uint64_t memory_bytes, bus_width, clock_mhz;
 	bool large_bar, apu;
 	bool xgmi_host; /* its link to the CPU is XGMI, not PCIe */

@@ -30,6 +30,8 @@ int kfd_userptr_register(const struct memory_spec *spec, void *addr, size_t size
 		free(new);
 		return ret;
 	}
+	if (spec->flags & BERTH_POOL_DEDICATED)
+		kfd_dedicated_add(new->bo);
 	new->base = (struct registration){
 		.backend = &kfd_backend, .addr = addr, .size = size, .device_addr = addr
 	};

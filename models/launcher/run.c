@@ -30,6 +30,12 @@ static int find_module(const char *module, char *found)
 	return -1;
 }
 
+static int no_environment(void)
+{
+	model_say("cannot set up the environment: %s", strerror(errno));
+	return -1;
+}
+
 static int prepend(const char *variable, const char *item)
 {
 	const char *old = getenv(variable) ?: "";
@@ -37,24 +43,31 @@ static int prepend(const char *variable, const char *item)
 	int err;
 
 	if (asprintf(&value, "%s%s%s", item, *old ? ":" : "", old) < 0)
-		return -1;
-	err = setenv(variable, value, 1);
+		return no_environment();
+	err = setenv(variable, value, 1) ? no_environment() : 0;
 	free(value);
 	return err;
 }
 
-/* The dynamic loader splits its lists at spaces and colons, so such a path needs an alias. */
-static int load_module(const struct model_family *family, char *module)
-{
-	char *path = family->preload ? module : dirname(module), alias[PATH_MAX];
+/* A tree may be built without the CUDA model. */
+#pragma weak cuda_family
 
+/* Without @preload, the module's folder joins the places where libraries are looked for. */
+static int load_module(const char *module, bool preload)
+{
+	char found[PATH_MAX], alias[PATH_MAX], *path;
+
+	if (find_module(module, found))
+		return -1;
+	path = preload ? found : dirname(found);
+	/* The dynamic loader splits its lists at spaces and colons, so such a path needs an alias. */
 	if (strpbrk(path, " :;")) {
-		snprintf(alias, sizeof(alias), "%s/module", model_folder());
+		snprintf(alias, sizeof(alias), "%s/%s", model_folder(), basename(path));
 		if (symlink(path, alias))
-			return -1;
+			return no_environment();
 		path = alias;
 	}
-	if (!family->preload)
+	if (!preload)
 		return prepend("LD_LIBRARY_PATH", path);
 	/* The address sanitizer would refuse to start behind a preloaded library. */
 	return prepend("ASAN_OPTIONS", "verify_asan_link_order=0") ?: prepend("LD_PRELOAD", path);
@@ -62,17 +75,14 @@ static int load_module(const struct model_family *family, char *module)
 
 int export_model(const struct model_family *family)
 {
-	char module[PATH_MAX], *options;
-	int err;
+	char *options = options_text();
+	int err = !options || setenv(family->variable, options, 1) ? no_environment() : 0;
 
-	if (find_module(family->module, module))
-		return -1;
-	options = options_text();
-	err = !options || setenv(family->variable, options, 1) || load_module(family, module);
-	if (err)
-		model_say("cannot set up the environment: %s", strerror(errno));
 	free(options);
-	return -err;
+	if (err || load_module(family->module, family->preload))
+		return -1;
+	/* A framework finds NVIDIA's runtime by its run path, which only a preload comes before. */
+	return family == &cuda_family ? load_module("cuda/libcudart.so.12", true) : 0;
 }
 
 static void exec_command(char **command, const sigset_t *mask)

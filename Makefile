@@ -94,6 +94,11 @@ install: all
 	$(Q)sed -e 's|@PREFIX@|$(PREFIX)|; s|@LIBDIR@|$(LIBDIR)|; s|@INCLUDEDIR@|$(INCLUDEDIR)|' \
 		-e 's|@VERSION@|$(VERSION)|; s|@LIBS@|$(LIB_LDLIBS) -pthread|' lib/berth.pc.in \
 		>$(DESTDIR)$(LIBDIR)/pkgconfig/berth.pc
+	$(Q)install -d $(DESTDIR)$(LIBDIR)/cmake/berth
+	$(Q)for file in berth-config.cmake berth-config-version.cmake; do \
+		sed -e 's|@VERSION@|$(VERSION)|; s|@LIBS@|$(LIB_LDLIBS) -pthread|' \
+			-e "s|@INCLUDEDIR@|$$(realpath -ms --relative-to='$(LIBDIR)' '$(INCLUDEDIR)')|" \
+			cmake/$$file.in >$(DESTDIR)$(LIBDIR)/cmake/berth/$$file || exit; done
 	$(Q)install -D -m 644 -t $(DESTDIR)$(DATADIR)/berth examples/traces/*.csv
 	$(Q)scripts/install-man $(DESTDIR)$(MANDIR)
 

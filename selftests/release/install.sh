@@ -6,6 +6,29 @@
 cd "$scratch" || exit
 readme_example >example.c
 
+# with_cmake LIBDIR
+with_cmake() {
+	cat >CMakeLists.txt <<-END
+		cmake_minimum_required(VERSION 3.13)
+		project(example C)
+		find_package(berth 99 QUIET PATHS "$1/cmake")
+		if(berth_FOUND)
+			message(FATAL_ERROR "Berth claims a version that it has not reached")
+		endif()
+		find_package(berth 0.1 REQUIRED PATHS "$1/cmake")
+		add_executable(shared example.c)
+		target_link_libraries(shared berth::berth)
+		add_executable(static example.c)
+		target_link_libraries(static berth::static)
+	END
+	rm -rf cmake-build
+	cmake -S . -B cmake-build
+	env -u MAKEFLAGS cmake --build cmake-build
+	ldd cmake-build/shared | grep -F "$1/libberth.so.0"
+	same "still here" "$(cmake-build/shared)"
+	same "still here" "$(cmake-build/static)"
+}
+
 # works PREFIX LIBDIR
 works() {
 	export PATH=$1/bin:$PATH PKG_CONFIG_PATH=$2/pkgconfig
@@ -15,9 +38,11 @@ works() {
 	# shellcheck disable=SC2046
 	cc -o static example.c $(pkg-config --cflags --libs --static berth | sed 's/-lberth/-l:libberth.a/')
 	same "still here" "$(./static)"
+	with_cmake "$2"
 	berth replay "$1/share/berth/train.csv" --verify --evict-every 900 | grep 'all intact'
 	berth-model mi210x8 -- berth replay "$1/share/berth/train.csv" --node amd0 | grep 'on amd0'
 	berth-model h100x2 -- berth replay "$1/share/berth/train.csv" --node cuda1 | grep 'on cuda1'
+	berth-model h100x2 -- cat /proc/self/maps | grep -F "$2/berth/cuda/libcudart.so.12"
 	compgen -G "$1/share/man/man3/berth_free.3*"
 }
 

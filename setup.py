@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""For "pip install .": builds libberth with make, and puts it in the Python package."""
+"""For "pip install .": builds libberth for the Python package, and the berth command."""
 
 import os
 import re
@@ -11,6 +11,8 @@ from setuptools.command.build_ext import build_ext
 
 SOURCE = Path(__file__).resolve().parent
 SONAME = "libberth.so.0"
+# Relative, because make cannot take a folder with a space in its name.
+OUTPUT = "build/python/native"
 
 
 class BuildLibrary(build_ext):  # type: ignore[misc]
@@ -18,12 +20,10 @@ class BuildLibrary(build_ext):  # type: ignore[misc]
         return os.path.join(*fullname.split(".")[:-1], SONAME)
 
     def build_extension(self, extension: Extension) -> None:
-        # Relative, because make cannot take a folder with a space in its name.
-        output = os.path.relpath(self.build_temp, SOURCE)
-        target = f"{output}/{SONAME}"
+        target = f"{OUTPUT}/{SONAME}"
         jobs = len(os.sched_getaffinity(0))
-        make = ["make", "-C", str(SOURCE), f"-j{jobs}", f"O={output}", "SANITIZE=", target]
-        if subprocess.call(make):
+        make = ["make", "-C", str(SOURCE), f"-j{jobs}", f"O={OUTPUT}", "SANITIZE="]
+        if subprocess.call([*make, target, f"{OUTPUT}/berth"]):
             raise SystemExit('cannot build libberth; install what the file "packages" lists')
         destination = self.get_ext_fullpath(extension.name)
         self.mkpath(os.path.dirname(destination))
@@ -38,6 +38,8 @@ def version() -> str:
 setup(
     version=version(),
     ext_modules=[Extension("berth.libberth", sources=[])],
+    # The program itself: a launcher in Python would pass its signal settings on to "berth run".
+    data_files=[("bin", [f"{OUTPUT}/berth"])],
     cmdclass={"build_ext": BuildLibrary},
     options={"build": {"build_base": "build/python"}},
 )

@@ -8,6 +8,7 @@ import ctypes
 import sys
 
 import cupy
+import numpy as np
 
 import berth
 
@@ -24,9 +25,9 @@ allocator = cupy.cuda.CFunctionAllocator(
 )
 cupy.cuda.set_allocator(allocator.malloc)
 
-numbers = cupy.arange(1000)
+numbers = cupy.asarray(np.arange(1000))
 if numbers not in pool:
     sys.exit("CuPy has bypassed the pool")
-print(f"the sum is {int(numbers.sum())}")
+print(f"the sum is {int(numbers.get().sum())}")
 del numbers
 print(f"{pool.stats().live_blocks} blocks are left")

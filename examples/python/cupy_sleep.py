@@ -8,6 +8,7 @@ import sys
 from typing import Literal
 
 import cupy
+import numpy as np
 
 import berth
 
@@ -16,7 +17,7 @@ TIERS: tuple[Literal["host", "disk"], ...] = ("host", "disk")
 
 pool = berth.Pool("weights", node="hip0" if cupy.cuda.runtime.is_hip else "cuda0")
 with pool.use():
-    weights = cupy.arange(COUNT)
+    weights = cupy.asarray(np.arange(COUNT))
 if weights not in pool:
     sys.exit("CuPy has bypassed the pool")
 
@@ -25,6 +26,6 @@ for tier in TIERS:
     pool.evict(tier)
     freed = cupy.cuda.runtime.memGetInfo()[0] - free_awake
     pool.restore()
-    if int(weights.sum()) != COUNT * (COUNT - 1) // 2:
+    if int(weights.get().sum()) != COUNT * (COUNT - 1) // 2:
         sys.exit(f"{tier}: the weights have changed")
     print(f"{tier}: {freed >> 20} MiB freed while asleep; the sum is the same")

@@ -1,6 +1,6 @@
 #!/bin/bash
 # SPDX-License-Identifier: MIT
-# "pip install ." without a network, and the installed package with no source tree behind it.
+# The package from a wheel and from a git URL, with no network and no source tree behind it.
 
 # shellcheck source=selftests/lib/tap.sh
 . "$(dirname "$(readlink -f "$0")")/../lib/tap.sh"
@@ -9,13 +9,26 @@ python=${PYTHON:-/usr/bin/python3}
 venv=$scratch/venv
 unset BERTH_LIBRARY PYTHONPATH MAKEFLAGS
 
-installs() {
-	mkdir "$scratch/a checkout"
-	tar -C "$BERTH_SRC" --exclude=./.git --exclude='./build*' -c . | tar -C "$scratch/a checkout" -x
-	"$python" -m venv --system-site-packages "$venv"
-	cd "$scratch/a checkout"
-	CFLAGS=-O0 "$venv/bin/pip" install --no-index --no-build-isolation --no-cache-dir .
-	rm -rf "$scratch/a checkout"
+pip_offline() {
+	CFLAGS=-O0 "$venv/bin/pip" "$1" --no-index --no-build-isolation --no-cache-dir "${@:2}"
+}
+
+new_venv() {
+	"$python" -m venv --clear --system-site-packages "$venv"
+}
+
+from_a_wheel() {
+	mkdir "a checkout"
+	tar -C "$BERTH_SRC" --exclude=./.git --exclude='./build*' -c . | tar -C "a checkout" -x
+	new_venv
+	pip_offline wheel --no-deps -w wheels "./a checkout"
+	rm -rf "a checkout"
+	pip_offline install wheels/berth-*.whl
+}
+
+from_a_git_url() {
+	new_venv
+	pip_offline install "git+file://$BERTH_SRC@$(git -C "$BERTH_SRC" rev-parse HEAD)"
 }
 
 carries_the_library() {
@@ -36,7 +49,8 @@ prefers_a_loaded_library() {
 	END
 }
 
-has_the_converter() {
+has_the_commands() {
+	"$venv/bin/berth" topo | grep cpu
 	"$venv/bin/berth-snapshot" --help | grep -F -- --device
 }
 
@@ -45,8 +59,15 @@ if ! "$python" -c 'import ensurepip, numpy, setuptools, wheel' 2>/dev/null; then
 	finish
 fi
 cd "$scratch" || exit
-check "pip installs the package" installs
-check "it carries the library, and NumPy arrays sleep" carries_the_library
-check "it prefers a library that is loaded already" prefers_a_loaded_library
-check "it has the converter as a command" has_the_converter
+for source in a_wheel a_git_url; do
+	title="from ${source//_/ }"
+	if [ "$source" = a_git_url ] && ! git -C "$BERTH_SRC" rev-parse -q --verify HEAD >/dev/null; then
+		skip "$title" "this is no checkout"
+		continue
+	fi
+	check "$title: pip installs the package" "from_$source"
+	check "$title: it carries the library, and NumPy arrays sleep" carries_the_library
+	check "$title: it prefers a library that is loaded already" prefers_a_loaded_library
+	check "$title: it has the commands" has_the_commands
+done
 finish

@@ -3,7 +3,6 @@
 
 import ctypes
 import os
-import re
 import subprocess
 import sysconfig
 import unittest
@@ -11,16 +10,11 @@ from pathlib import Path
 
 import numpy
 
+import berth
 from berth import _abi, _numpy
+from berth._library import lib
 
 SOURCE = Path(os.environ["BERTH_SRC"])
-SCALARS = {"int": "i", "size_t": "z", "uint64_t": "q", "void": "v"}
-
-
-def type_code(declaration: str) -> str:
-    if "*" in declaration:
-        return "s" if declaration.startswith("const char *") else "p"
-    return "i" if declaration.startswith("enum") else SCALARS[declaration.split()[0]]
 
 
 class Abi(unittest.TestCase):
@@ -34,32 +28,25 @@ class Abi(unittest.TestCase):
 
     def test_structs_and_constants_match_the_headers(self) -> None:
         claims = [
-            f"BERTH_UNKNOWN == {_abi.UNKNOWN}u",
-            f"BERTH_NODE_NAME_MAX == {_abi.NODE_NAME_MAX}",
+            f"BERTH_{name} == {value}u" for name, value in vars(_abi).items() if type(value) is int
         ]
-        for struct in _abi.Sized.__subclasses__():
-            name = "struct berth" + re.sub("[A-Z]", lambda m: "_" + m[0].lower(), struct.__name__)
-            claims.append(f"sizeof({name}) >= {ctypes.sizeof(struct)}")
-            for field, *_ in struct._fields_:
-                ours = getattr(struct, field)
-                claims.append(f"offsetof({name}, {field}) == {ours.offset}")
-                claims.append(f"sizeof((({name} *)0)->{field}) == {ours.size}")
-        for table, form in ((_abi.ENUMS, "{}"), (_abi.FLAGS, "1 << {}")):
-            for prefix, names in table.items():
-                for index, name in enumerate(names.upper().split()):
-                    claims.append(f"BERTH_{prefix}_{name} == {form.format(index)}")
-        self.assert_in_c(["berth.h"], claims)
+        for struct in vars(_abi).values():
+            if isinstance(struct, type) and hasattr(struct, "_fields_"):
+                name = struct.__doc__
+                claims.append(f"sizeof({name}) >= {ctypes.sizeof(struct)}")
+                for field, *_ in struct._fields_:
+                    ours = getattr(struct, field)
+                    claims.append(f"offsetof({name}, {field}) == {ours.offset}")
+                    claims.append(f"sizeof((({name} *)0)->{field}) == {ours.size}")
+        for prefix, values in [*_abi.ENUMS.items(), *_abi.FLAGS.items()]:
+            claims += [f"BERTH_{prefix}_{name.upper()} == {each}" for name, each in values.items()]
+        self.assertGreater(len(claims), 400)
+        self.assert_in_c([str(header) for header in SOURCE.glob("uapi/berth/*.h")], claims)
 
-    def test_calls_match_the_headers(self) -> None:
-        headers = "".join(path.read_text() for path in SOURCE.glob("uapi/**/*.h"))
-        declared = {}
-        for result, name, rest in re.findall(
-            r"BERTH_API ([^(;]*?)berth_(\w+)\((.*?)\);", headers, re.S
-        ):
-            if name in _abi.CALLS:
-                parameters = [] if rest == "void" else [each.strip() for each in rest.split(",")]
-                declared[name] = "".join(map(type_code, [result, *parameters]))
-        self.assertEqual(set(), declared.items() ^ _abi.CALLS.items())
+    def test_a_call_refuses_a_pointer_to_another_struct(self) -> None:
+        pool = berth.Pool()
+        with self.assertRaisesRegex(ctypes.ArgumentError, "PoolStats"):
+            lib.pool_stats(pool._live(), ctypes.byref(_abi.PoolInfo()))
 
     def test_the_handler_matches_numpys_header(self) -> None:
         claims = ["sizeof(struct numpy_handler) == sizeof(PyDataMem_Handler)"]

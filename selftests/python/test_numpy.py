@@ -11,6 +11,7 @@ import sys
 import unittest
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
+from unittest import mock
 
 import numpy as np
 from test_pool import MiB, held
@@ -85,6 +86,43 @@ class NumPy(unittest.TestCase):
             np.empty(40 * MiB, dtype=np.uint8)
         self.assertRegex(vars(caught.exception)["__notes__"][0], "arrays.*32 MiB")
         self.assertNotIn(np.ones(1), self.pool)
+
+    def test_a_memory_error_with_another_cause_gets_no_note(self) -> None:
+        with self.pool.use():
+            self.assertRaises(MemoryError, np.empty, 40 * MiB, dtype=np.uint8)
+        berth.topology()
+        with self.assertRaises(MemoryError) as caught, self.pool.use():
+            self.assertNotIn(1, self.pool)
+            raise MemoryError
+        self.assertNotIn("__notes__", vars(caught.exception))
+
+    def test_uses_may_end_in_any_order(self) -> None:
+        other = berth.Pool()
+        first, second = self.pool.use(), other.use()
+        first.__enter__()
+        second.__enter__()
+        first.__exit__(None, None, None)
+        self.assertIn(np.ones(9), other)
+        second.__exit__(None, None, None)
+        after = np.ones(9)
+        self.assertFalse(after in self.pool or after in other)
+
+    def test_numpys_switch_for_huge_pages_binds_a_pool_without_a_placement(self) -> None:
+        program = (
+            "def advised(**options):\n"
+            "    with berth.Pool(**options).use() as pool: array = np.ones(8 << 20, np.uint8)\n"
+            "    pool.evict(); pool.restore()\n"
+            "    middle = array.ctypes.data + array.nbytes // 2\n"
+            "    for words in map(str.split, open('/proc/self/smaps')):\n"
+            "        if not words[0].endswith(':'):\n"
+            "            start, end = (int(each, 16) for each in words[0].split('-'))\n"
+            "        elif words[0] == 'VmFlags:' and start <= middle < end: return 'hg' in words\n"
+            "print(advised(), advised(placement=berth.Placement()))"
+        )
+        has_them = os.path.exists("/sys/kernel/mm/transparent_hugepage")
+        for switch, expected in {"0": False, "1": has_them}.items():
+            with mock.patch.dict(os.environ, NUMPY_MADVISE_HUGEPAGE=switch):
+                self.assertEqual(f"{expected} {has_them}\n", run(program).stdout)
 
     def test_arrays_keep_a_closed_or_dropped_pool_alive(self) -> None:
         before = held()

@@ -69,12 +69,27 @@ class Pools(unittest.TestCase):
         self.assertEqual(str(caught.exception), str(copy.copy(caught.exception)))
         self.assertRaisesRegex(berth.NoDeviceError, "cpu5000", berth.Pool, node="cpu5000")
 
+    def test_errors_give_their_advice_in_python(self) -> None:
+        with self.pool.pinned():
+            self.assertRaisesRegex(berth.BusyError, r"Pool\.unpin\(\)", self.pool.evict)
+        self.pool.evict()
+        self.assertRaisesRegex(berth.BusyError, r"Pool\.restore\(\)", self.pool.alloc, 1)
+        said = berth.last_error()
+        self.assertNotIn(1, self.pool)
+        self.assertEqual(said, berth.last_error())
+        self.assertRaisesRegex(TypeError, "tensor or a module.*str", self.pool.__contains__, "x")
+
+    def test_page_sizes_are_written_like_other_sizes(self) -> None:
+        for written, meant in {"2M": "2m", "2MiB": "2m", "2m": "2m", "1G": "1g"}.items():
+            with berth.Pool(placement=berth.Placement(pages=written)) as pool:
+                self.assertEqual(meant, pool.placement().pages)
+
     def test_bad_values_are_refused_before_they_reach_c(self) -> None:
         pool: Any = self.pool
         make: Any = berth.Pool
         block = self.pool.alloc(10)
         cases: dict[str, Callable[[], object]] = {
-            "write cpu0": lambda: make(node="gpu0"),
+            "gpu0.*cpu0": lambda: make(node="gpu0"),
             "NUL": lambda: make("a\0b"),
             "device, host, shared": lambda: make(memory="vram"),
             "auto, host, disk, discard": lambda: pool.evict("tape"),
@@ -140,7 +155,10 @@ class Pools(unittest.TestCase):
 
     def test_a_job_raises_its_error(self) -> None:
         with tempfile.TemporaryDirectory() as folder:
-            pool = berth.Pool(spill_dir=Path(folder, "absent"))
+            spill_dir = Path(folder, "absent")
+            spill_dir.mkdir()
+            pool = berth.Pool(spill_dir=spill_dir)
+            spill_dir.rmdir()
             with pool, pool.alloc(1):
                 job = pool.start_evict("disk")
                 for _ in range(2):

@@ -12,6 +12,7 @@ import tempfile
 import unittest
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 from berth import _pickle_data, snapshot
 
@@ -134,6 +135,10 @@ class Snapshot(unittest.TestCase):
         self.assert_refused(with_traces([entry("alloc", 8, -1)]), "negative")
         self.assert_refused(with_traces([{"action": "alloc"}]), '"addr" is missing')
         self.assertEqual(1, self.convert(self.input.with_name("absent"))[0])
+
+    def test_a_lack_of_memory_is_one_line(self) -> None:
+        with mock.patch.object(_pickle_data, "load", side_effect=MemoryError):
+            self.assert_refused(b"", "not enough memory")
 
     def test_damage_gives_only_snapshot_errors(self) -> None:
         whole, chance, refused = pickle.dumps(MID_RUN), random.Random(1), 0

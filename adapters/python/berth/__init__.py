@@ -33,6 +33,7 @@ from .machine import (
 )
 from .placement import Pages, Placement, PlacementInfo, where
 from .pool import Pool, Stats
+from .sharing import Share
 
 __all__ = [
     "Block",
@@ -51,6 +52,7 @@ __all__ = [
     "PlacementInfo",
     "Pool",
     "Region",
+    "Share",
     "Stats",
     "Topology",
     "Usage",

@@ -3,12 +3,13 @@
 
 from __future__ import annotations
 
+import ctypes
 import gc
 import threading
 import weakref
 from typing import Any
 
-from . import _abi, _torch, _values, errors
+from . import _abi, _torch_cache, _torch_graphs, _values, errors
 from ._library import lib
 
 # Pools without a handle, in which C code (PyTorch, oneDNN) still has blocks.
@@ -16,13 +17,27 @@ _lingering: list[int] = []
 _reaping = threading.Lock()
 
 
+def _typed(pointer: int) -> Any:
+    return ctypes.cast(pointer, ctypes.POINTER(_abi.Pool))
+
+
 class Handle:
     """Held by a Pool and by each of its blocks, NumPy and CuPy arrays, and jobs."""
 
     def __init__(self, pointer: int) -> None:
         self.pointer = pointer
-        self._as_parameter_ = pointer
+        self._as_parameter_ = _typed(pointer)
         on_collection(self, _let_go, pointer)
+
+    def info(self) -> Any:
+        return _values.ask(_abi.PoolInfo, lib.pool_info, self)
+
+    def evict_info(self) -> Any:
+        return _values.ask(_abi.EvictInfo, lib.pool_evict_info, self)
+
+    def node(self) -> tuple[str, int]:
+        """The kind and the index. A migration changes them."""
+        return _values.split_node(_values.node_name(self.info().node))
 
 
 def on_collection(thing: object, action: Any, *arguments: object) -> weakref.finalize:
@@ -33,20 +48,26 @@ def on_collection(thing: object, action: Any, *arguments: object) -> weakref.fin
 
 
 def _let_go(pointer: int) -> None:
-    _torch.release(pointer)
+    _torch_cache.retire_idle(pointer)
     _lingering.append(pointer)
     reap()
 
 
 def _destroy_if_empty(pointer: int) -> bool:
+    pool = _typed(pointer)
     try:
-        if _values.ask(_abi.PoolStats, lib.pool_stats, pointer).live_blocks:
+        # Giving memory back waits for the GPU, which would ruin the capture.
+        if _torch_graphs.capturing_on(_values.ask(_abi.PoolInfo, lib.pool_info, pool).node):
             return False
-        lib.pool_destroy(pointer)
+        _torch_cache.free_retired(pointer)
+        if _values.ask(_abi.PoolStats, lib.pool_stats, pool).live_blocks:
+            return False
+        lib.pool_destroy(pool)
     except errors.NoDeviceError:
         pass  # It belongs to the parent of a fork.
     except errors.Error:
         return False  # The driver refused, so try again later.
+    _torch_cache.forget(pointer)
     return True
 
 
@@ -69,3 +90,4 @@ def reap() -> None:
 
 
 gc.callbacks.append(_after_collection)
+_torch_graphs.after_capture.append(reap)

@@ -8,10 +8,11 @@ import ctypes
 import errno
 import functools
 import os
+import threading
 from pathlib import Path
 from typing import Any
 
-from . import _abi, errors
+from . import _abi, _messages, errors
 
 SONAME = "libberth.so.0"
 
@@ -45,9 +46,24 @@ def version() -> str:
     return text(lib.version()) or ""
 
 
+class _Failures(threading.local):
+    """The library keeps one message for each thread. This tells whose call it came from."""
+
+    seen = b""  # the library's message when it was last read
+    message = ""  # the last failure that the user should hear of
+    in_callback = ""  # the same, if C code such as a framework's allocator made the call
+
+
+_failures = _Failures()
+
+
 def last_error() -> str:
     """This thread's last failure, such as the reason behind a framework's out-of-memory error."""
-    return text(lib.last_error()) or ""
+    latest = lib.last_error()
+    if latest != _failures.seen:
+        _failures.seen = latest
+        _failures.message = _failures.in_callback = _messages.for_python(text(latest) or "")
+    return _failures.message
 
 
 def text(raw: bytes | None) -> str | None:
@@ -56,8 +72,35 @@ def text(raw: bytes | None) -> str | None:
 
 def check(result: int, *_: object) -> int:
     if result < 0:
-        raise errors.from_errno(-result, last_error())
+        _failures.seen = lib.last_error()
+        _failures.message = _messages.for_python(text(_failures.seen) or "")
+        raise errors.from_errno(-result, _failures.message)
     return result
+
+
+def query(address: int) -> _abi.PtrInfo | None:
+    """The live block that holds `address`. Finding none does not count as a failure."""
+    message, info = last_error(), _abi.PtrInfo()
+    try:
+        lib.query(address, ctypes.byref(info))
+    except errors.Error as error:
+        if error.errno != errno.ENOENT:
+            raise
+        _failures.message = message
+        return None
+    return info
+
+
+def watch_callbacks() -> None:
+    """Makes failure_in_callback() tell only of what happens from now on."""
+    # This replaces the library's message, so that the same failure again is seen as a new one.
+    query(0)
+    _failures.in_callback = ""
+
+
+def failure_in_callback() -> str:
+    last_error()
+    return _failures.in_callback
 
 
 class _Calls:
@@ -66,11 +109,10 @@ class _Calls:
     def __getattr__(self, name: str) -> Any:
         if name not in _abi.CALLS:
             raise AttributeError(name)
-        signature = _abi.CALLS[name]
         function: Any = _library()["berth_" + name]
-        function.restype, *parameters = (_abi.TYPES[code] for code in signature)
+        function.restype, *parameters = _abi.CALLS[name]
         function.argtypes = parameters
-        if signature[0] == "i":
+        if function.restype is ctypes.c_int:
             function.errcheck = check
         setattr(self, name, function)
         return function
@@ -79,9 +121,14 @@ class _Calls:
 lib = _Calls()
 
 
-def python_call(name: str, result: Any, *parameters: Any) -> Any:
+def python_call(name: str) -> Any:
     """A function of the library that needs the GIL."""
-    return ctypes.PYFUNCTYPE(result, *parameters)(("berth_" + name, _library()))
+    return ctypes.PYFUNCTYPE(*_abi.CALLS[name])(("berth_" + name, _library()))
+
+
+def c_api(name: str, result: Any, *parameters: Any) -> Any:
+    """A function of the interpreter. Those in ctypes.pythonapi share their types with everyone."""
+    return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
 
 
 def never_free(thing: object) -> None:

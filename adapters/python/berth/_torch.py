@@ -1,123 +1,118 @@
 # SPDX-License-Identifier: MIT
-"""Routes PyTorch's allocations to the current pool, through a torch.cuda.MemPool.
-
-PyTorch caches what a MemPool's allocator gave it, so Berth's pools never share a MemPool. It
-lets one thread at a time record to a MemPool, so a pool has as many as it has had users at once.
-"""
+"""Sends a thread's PyTorch allocations to the pool of its innermost use() on each GPU."""
 
 from __future__ import annotations
 
 import contextlib
-import functools
-import importlib
 import os
-import re
 import threading
 from collections.abc import Iterator
-from typing import Any
 
-from . import errors
-from ._library import library_path, never_free
-
-# Re-entrant, because a collection may release a pool at any point.
-_lock = threading.RLock()
-_idle: dict[int, list[Any]] = {}
-_retired: list[Any] = []
-_routes: list[_Route] = []
-
-# A MemPool's destructor calls into its allocator and the driver, which are gone at shutdown.
-never_free((_idle, _retired))
+from . import _torch_cache, _torch_graphs, _torch_private
+from ._handle import Handle
+from ._library import lib
+from ._torch_private import cuda
 
 
 class _Route:
-    def __init__(self, mem_pool: Any, device: int) -> None:
-        self.mem_pool = mem_pool
-        self.place = (threading.get_ident(), device)
-        self._recording = contextlib.ExitStack()
+    """One open use(). It pins its pool, as PyTorch allocates from a cache without asking Berth."""
 
-    def begin(self) -> None:
-        self._recording.enter_context(_cuda().use_mem_pool(self.mem_pool, self.place[1]))
+    def __init__(self, handle: Handle, kind: str, device: int) -> None:
+        self.handle, self.kind, self.device = handle, kind, device
+        self._pinned = False
 
-    def end(self) -> None:
-        self._recording.close()
+    def pin(self) -> None:
+        if not self._pinned:
+            lib.pool_pin(self.handle)
+            self._pinned = True
 
-
-def _cuda() -> Any:
-    return importlib.import_module("torch").cuda
-
-
-@functools.cache
-def _allocator(kind: str) -> Any:
-    allocator = _cuda().memory.CUDAPluggableAllocator(
-        library_path(), f"berth_torch_{kind}_alloc", "berth_torch_free"
-    )
-    # Older MemPools do not own their allocator.
-    never_free(allocator)
-    return allocator.allocator()
+    def unpin(self) -> None:
+        if self._pinned:
+            self._pinned = False
+            lib.pool_unpin(self.handle)
 
 
-def _check_settings(kind: str) -> None:
-    version = importlib.import_module("torch").version
-    built_for = "hip" if version.hip else "cuda" if version.cuda else "the CPU"
-    if built_for != kind:
-        raise errors.unsupported(f"this PyTorch is built for {built_for}, but the pool is {kind}'s")
-    if _cuda().get_allocator_backend() == "cudaMallocAsync" or not hasattr(_cuda(), "MemPool"):
-        raise errors.unsupported("this PyTorch has no MemPool; use a recent one's native allocator")
-    for name in ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_HIP_ALLOC_CONF"):
-        if re.search(r"expandable_segments\s*:\s*True", os.environ.get(name, "")):
-            raise errors.unsupported(
-                f"with expandable_segments PyTorch would bypass the pool; take it out of {name}"
-            )
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.routes: list[_Route] = []
+        self.recording: list[_torch_cache.Cache] = []
 
 
-def _take_mem_pool(pool: int, kind: str, device: int) -> Any:
-    if _idle.get(pool):
-        return _idle[pool].pop()
-    # A MemPool belongs to the device that is current when it is made.
-    with _cuda().device(device):
-        return _cuda().MemPool(_allocator(kind))
+_thread = _Thread()
 
 
-def _drop_retired() -> None:
-    # Some releases abort if a MemPool is destroyed while any is being recorded to.
-    if _retired and not _routes and not _cuda().is_current_stream_capturing():
-        _retired.clear()
-        _cuda().empty_cache()
+def _stop_recording() -> None:
+    with _torch_cache.lock:
+        while _thread.recording:
+            _thread.recording.pop().end_recording()
 
 
-def release(pool: int) -> None:
-    """Makes PyTorch give back the segments of `pool` that hold no tensor."""
-    with _lock:
-        _retired.extend(_idle.pop(pool, ()))
-        _drop_retired()
-
-
-def _innermost(place: tuple[int, int]) -> _Route | None:
-    return next((route for route in reversed(_routes) if route.place == place), None)
+def _record_innermost() -> None:
+    """Releases differ on which of two nested MemPools wins, so only one records on each GPU."""
+    with _torch_cache.lock:
+        _stop_recording()
+        for route in {route.device: route for route in _thread.routes}.values():
+            cache = _torch_graphs.cache_to_record(route.handle.pointer, route.kind, route.device)
+            if cache:
+                cache.begin_recording()
+                _thread.recording.append(cache)
 
 
 @contextlib.contextmanager
-def route(pool: int, kind: str, device: int) -> Iterator[None]:
-    _check_settings(kind)
-    if _cuda().get_allocator_backend() == "pluggable":
+def paused() -> Iterator[None]:
+    """Makes this thread's caches idle, and so lets PyTorch empty them and its own."""
+    _stop_recording()
+    try:
+        yield
+    finally:
+        _record_innermost()
+
+
+def routes_to(handle: Handle) -> list[_Route]:
+    return [route for route in _thread.routes if route.handle is handle]
+
+
+def _cache_crowds_gpu(device: int) -> bool:
+    """Whether more of the GPU's memory lies unused in PyTorch's caches than is free."""
+    stats = cuda().memory_stats_as_nested_dict(device)
+    if not stats:
+        return False
+    reserved, active, split = (
+        stats[name + "_bytes"]["all"]["current"]
+        for name in ("reserved", "active", "inactive_split")
+    )
+    unused = reserved - active - split
+    return bool(unused and unused > cuda().mem_get_info(device)[0])
+
+
+@contextlib.contextmanager
+def route(handle: Handle, kind: str, device: int) -> Iterator[None]:
+    _torch_private.check(kind)
+    if cuda().get_allocator_backend() == "pluggable":
         yield  # Every allocation reaches the allocator as it is.
         return
 
-    with _lock:
-        inner = _Route(_take_mem_pool(pool, kind, device), device)
-        outer = _innermost(inner.place)
-        _routes.append(inner)
+    _torch_graphs.follow(paused)
+    # While a MemPool records, PyTorch reports that it is out of memory without emptying its cache.
+    if not _thread.routes and _cache_crowds_gpu(device):
+        _torch_cache.empty_cache()
+    ours = _Route(handle, kind, device)
+    ours.pin()
+    _thread.routes.append(ours)
     try:
-        # Releases differ on which of two nested MemPools wins, so only one records.
-        if outer:
-            outer.end()
-        inner.begin()
+        _record_innermost()
         yield
     finally:
-        inner.end()
-        with _lock:
-            _routes.remove(inner)
-            _idle.setdefault(pool, []).append(inner.mem_pool)
-            if outer in _routes and outer:
-                outer.begin()
-            _drop_retired()
+        # The child of a fork has forgotten its parent's routes.
+        if ours in _thread.routes:
+            _thread.routes.remove(ours)
+            _record_innermost()
+            ours.unpin()
+
+
+def _after_fork() -> None:
+    _thread.routes.clear()
+    _thread.recording.clear()
+
+
+os.register_at_fork(after_in_child=_after_fork)

@@ -50,25 +50,22 @@ def string(value: str | os.PathLike[str] | None) -> bytes | None:
 
 
 def enum(prefix: str, name: str) -> int:
-    names = _abi.ENUMS[prefix].split()
-    if name not in names:
-        raise errors.invalid(f"unknown {prefix.lower()} {name!r}; use one of: {', '.join(names)}")
-    return names.index(name)
+    values = _abi.ENUMS[prefix]
+    if name not in values:
+        raise errors.invalid(f"unknown {prefix.lower()} {name!r}; use one of: {', '.join(values)}")
+    return values[name]
 
 
 def enum_name(prefix: str, value: int) -> str:
-    names = _abi.ENUMS[prefix].split()
-    return names[value] if value < len(names) else str(value)
+    return next((name for name, each in _abi.ENUMS[prefix].items() if each == value), str(value))
 
 
 def flags(prefix: str, **chosen: bool) -> int:
-    names = _abi.FLAGS[prefix].split()
-    return sum(1 << names.index(name) for name, on in chosen.items() if on)
+    return sum(_abi.FLAGS[prefix][name] for name, on in chosen.items() if on)
 
 
 def flag_names(prefix: str, value: int) -> frozenset[str]:
-    names = _abi.FLAGS[prefix].split()
-    return frozenset(name for bit, name in enumerate(names) if value >> bit & 1)
+    return frozenset(name for name, bit in _abi.FLAGS[prefix].items() if value & bit)
 
 
 def node(name: str | None) -> int:
@@ -89,6 +86,12 @@ def node_name(number: int) -> str:
 
 def optional_node_name(number: int) -> str | None:
     return node_name(number) if number else None
+
+
+def split_node(name: str) -> tuple[str, int]:
+    """Gives ("cuda", 1) for "cuda1"."""
+    kind = name.rstrip("0123456789")
+    return kind, int(name[len(kind) :])
 
 
 def memory_name(info: Any) -> str:
@@ -124,6 +127,10 @@ def ask(kind: Any, call: Any, *arguments: object) -> Any:
     answer = kind()
     call(*arguments, ctypes.byref(answer))
     return answer
+
+
+def address(pointer: Any) -> int:
+    return ctypes.cast(pointer, ctypes.c_void_p).value or 0
 
 
 def record(kind: type[_T], struct: Any, **converted: object) -> _T:

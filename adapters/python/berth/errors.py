@@ -4,6 +4,8 @@
 from __future__ import annotations
 
 import errno
+import sys
+import warnings
 
 
 class Error(OSError):
@@ -52,3 +54,18 @@ def invalid(message: str) -> Error:
 
 def unsupported(message: str) -> Error:
     return from_errno(errno.EOPNOTSUPP, message)
+
+
+_NOT_THE_CALLER = ("berth", "contextlib")
+_warned: set[str] = set()
+
+
+def warn_once(message: str) -> None:
+    """Once in the life of the process, and at the line that called into the package."""
+    if message in _warned:
+        return
+    _warned.add(message)
+    level, frame = 1, sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__", "").split(".")[0] in _NOT_THE_CALLER:
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, stacklevel=level)

@@ -8,6 +8,7 @@ import ctypes
 import select
 import threading
 from dataclasses import dataclass
+from typing import Any
 
 from . import errors
 from ._handle import Handle, on_collection
@@ -32,7 +33,7 @@ class EvictInfo:
     staging_bytes: int
 
 
-def _finish(_pool: Handle, job: int) -> None:
+def _finish(_pool: Handle, job: Any) -> None:
     with contextlib.suppress(errors.Error):
         lib.job_wait(job)
 
@@ -40,7 +41,7 @@ def _finish(_pool: Handle, job: int) -> None:
 class Job:
     """From Pool.start_evict() or start_restore(). Dropping a job waits for it."""
 
-    def __init__(self, handle: Handle, job: int) -> None:
+    def __init__(self, handle: Handle, job: Any) -> None:
         self._job = job
         self._open = on_collection(self, _finish, handle, job)
         self._lock = threading.Lock()  # keeps the C job while a call uses it

@@ -118,7 +118,7 @@ def _node(snapshot: object, info: Any, names: Mapping[int, str]) -> Node:
 
 def topology(root: str | os.PathLike[str] | None = None) -> Topology:
     """Looks at this machine, which starts its GPU drivers, or at a captured tree."""
-    snapshot = _values.ask(ctypes.c_void_p, lib.topology_open, _values.string(root))
+    snapshot = _values.ask(ctypes.POINTER(_abi.Topology), lib.topology_open, _values.string(root))
     try:
         count = lib.topology_count(snapshot)
         infos = [_values.ask(_abi.NodeInfo, lib.topology_node, snapshot, i) for i in range(count)]

@@ -8,10 +8,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from . import _abi, _values, errors
+from . import _abi, _arrays, _values, errors
 from ._library import lib
 from ._values import Nodes
-from .block import Block
 
 Policy = Literal["default", "bind", "preferred", "interleave", "local", "bandwidth", "capacity"]
 
@@ -23,7 +22,7 @@ class Placement:
     policy: Policy = "default"
     nodes: Nodes = ()
     weights: Sequence[int] | None = None
-    pages: Literal["transparent", "base", "2m", "1g"] = "transparent"
+    pages: Literal["transparent", "base", "2M", "1G", "2m", "1g"] = "transparent"
     populate: bool = False
     lock: bool = False
 
@@ -57,7 +56,7 @@ def to_struct(placement: Placement) -> _abi.Placement:
     nodes = _values.nodes(placement.nodes)
     struct = _abi.Placement(
         policy=_values.enum("POLICY", placement.policy),
-        pages=_values.enum("PAGES", placement.pages),
+        pages=_values.enum("PAGES", str(placement.pages).lower().removesuffix("ib")),
         flags=_values.flags("PLACE", populate=placement.populate, lock=placement.lock),
         nodes=nodes,
         node_count=len(nodes),
@@ -77,21 +76,7 @@ def list_pages(call: Any, *arguments: object) -> list[Pages]:
     ]
 
 
-def _span(array: Any) -> tuple[int, int]:
-    """From an array's lowest byte to its highest. Its contents are not touched."""
-    if not array.size:
-        return 0, 0
-    steps = [(length - 1) * stride for length, stride in zip(array.shape, array.strides)]
-    start = array.__array_interface__["data"][0] + sum(step for step in steps if step < 0)
-    return start, sum(map(abs, steps)) + array.itemsize
-
-
 def where(memory: Any) -> list[Pages]:
-    """Where the pages of a Block or of any NumPy array are now. It faults none in."""
-    if isinstance(memory, Block):
-        start, size = memory.address, memory.size
-    elif hasattr(memory, "__array_interface__"):
-        start, size = _span(memory)
-    else:
-        raise TypeError(f"where() takes a Block or a NumPy array, not {type(memory).__name__}")
+    """Where the pages of a Block, a NumPy array or a CPU tensor are now. It faults none in."""
+    start, size = _arrays.host_span(memory)
     return list_pages(lib.where, start, size) if size else []

@@ -11,11 +11,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from . import _abi, _handle, _routing, _torch, _values, errors
-from ._library import lib, text
+from . import _abi, _arrays, _frameworks, _handle, _numpy, _routing, _values, errors
+from ._lease import Allocated
+from ._library import lib, query, text
 from ._routing import Framework
 from ._values import Grain, Memory, Nodes, Size, Tier
-from .block import Block
+from .block import Block, new_block
 from .eviction import EvictInfo, Job
 from .placement import Pages, Placement, PlacementInfo, list_pages, to_struct
 
@@ -61,6 +62,9 @@ class Pool:
     ) -> None:
         self._handle: _handle.Handle | None = None
         peer_nodes = _values.nodes(peers)
+        on_cpu = _values.node_name(_values.node(node)).startswith("cpu") if node else True
+        if placement is None and on_cpu and not _numpy.wants_huge_pages():
+            placement = Placement(pages="base")
         opts = _abi.PoolOpts(
             name=_values.string(name),
             node=_values.node(node),
@@ -77,8 +81,9 @@ class Pool:
             grain=_values.enum("GRAIN", grain),
         )
         _handle.reap()
-        pointer = _values.ask(ctypes.c_void_p, lib.pool_create, ctypes.byref(opts))
-        self._handle = _handle.Handle(pointer.value)
+        pointer = _values.ask(ctypes.POINTER(_abi.Pool), lib.pool_create, ctypes.byref(opts))
+        self._handle = _handle.Handle(_values.address(pointer))
+        _frameworks.pool_created(self._handle)
 
     def _live(self) -> _handle.Handle:
         handle = self._handle
@@ -87,7 +92,7 @@ class Pool:
         return handle
 
     def _info(self) -> Any:
-        return _values.ask(_abi.PoolInfo, lib.pool_info, self._live())
+        return self._live().info()
 
     @property
     def name(self) -> str:
@@ -145,24 +150,23 @@ class Pool:
             address = _values.ask(ctypes.c_void_p, lib.calloc, handle, 1, count, align)
         else:
             address = _values.ask(ctypes.c_void_p, lib.alloc, handle, count, align)
-        return Block(handle, address.value or 0, count)
+        return new_block(Allocated(handle, address.value or 0), count)
 
     def __contains__(self, thing: Any) -> bool:
-        """Whether an address, a Block, an array or a tensor is in this pool, evicted or not."""
-        address = _values.integer(_address_of(thing), "the address")
-        try:
-            return bool(_values.ask(_abi.PtrInfo, lib.query, address).pool == self.pointer)
-        except errors.Error as error:
-            if error.errno != errno.ENOENT:
-                raise
-            return False
+        """Whether an address, a Block, an array or a tensor is in this pool, evicted or not.
+
+        A torch.nn.Module is if all its parameters and buffers are.
+        """
+        blocks = [query(address) for address in _arrays.addresses(thing)]
+        pools = {_values.address(block.pool) if block else None for block in blocks}
+        return pools == {self.pointer}
 
     @contextlib.contextmanager
     def use(self, *frameworks: Framework) -> Iterator[Pool]:
         """Inside the `with`, this thread's new arrays and tensors come from the pool.
 
         By default a pool of host memory serves NumPy, and any other serves PyTorch and CuPy if
-        they have been imported.
+        they have been imported. While it serves PyTorch, only this thread can evict it.
         """
         # PyTorch would hand out evicted memory from its cache without asking.
         if self.evicted:
@@ -172,36 +176,44 @@ class Pool:
 
     def trim(self) -> None:
         """Gives back what holds no block, including PyTorch's cache of this pool."""
-        _torch.release(self.pointer)
+        _frameworks.trim(self._live())
         lib.pool_trim(self._live())
 
     def release_captured(self) -> None:
         """Says that no graph captured so far will run again, so its blocks may be reused."""
+        _frameworks.release_graphs(self._live())
         lib.pool_release_captured(self._live())
 
     def migrate(self, node: str) -> None:
-        """Moves all blocks to `node`, at the same addresses."""
-        lib.pool_migrate(self._live(), _values.node(node))
+        """Moves all blocks to `node`, at the same addresses. Tensors keep their `device`."""
+        handle, number = self._live(), _values.node(node)
+        with _frameworks.migrating(handle, number):
+            lib.pool_migrate(handle, number)
 
     def evict(self, tier: Tier = "auto") -> None:
         """Gives the backing to its driver. Until restore(), touching the memory is a crash."""
-        lib.pool_evict(self._live(), _values.enum("TIER", tier))
+        handle, number = self._live(), _values.enum("TIER", tier)
+        with _frameworks.evicting(handle, saves=tier != "discard"):
+            lib.pool_evict(handle, number)
 
     def restore(self) -> None:
         """Brings it back. After a failure the pool is still evicted and whole."""
-        lib.pool_restore(self._live())
+        _frameworks.wake(lib.pool_restore, self._live())
 
     def start_evict(self, tier: Tier = "auto") -> Job:
         handle, number = self._live(), _values.enum("TIER", tier)
-        return Job(handle, _values.ask(ctypes.c_void_p, lib.pool_evict_start, handle, number).value)
+        with _frameworks.evicting(handle, saves=tier != "discard"):
+            job = _values.ask(ctypes.POINTER(_abi.Job), lib.pool_evict_start, handle, number)
+            return Job(handle, job)
 
     def start_restore(self) -> Job:
         handle = self._live()
-        return Job(handle, _values.ask(ctypes.c_void_p, lib.pool_restore_start, handle).value)
+        _frameworks.make_room_to_wake(handle)
+        return Job(handle, _values.ask(ctypes.POINTER(_abi.Job), lib.pool_restore_start, handle))
 
     def pin(self) -> None:
         """Restores the pool if need be, and refuses eviction until unpin(). Pins nest."""
-        lib.pool_pin(self._live())
+        _frameworks.wake(lib.pool_pin, self._live())
 
     def unpin(self) -> None:
         lib.pool_unpin(self._live())
@@ -209,7 +221,7 @@ class Pool:
     @contextlib.contextmanager
     def pinned(self) -> Iterator[Pool]:
         handle = self._live()
-        lib.pool_pin(handle)
+        _frameworks.wake(lib.pool_pin, handle)
         try:
             yield self
         finally:
@@ -236,7 +248,7 @@ class Pool:
         lib.pool_set_evict_opts(self._live(), ctypes.byref(opts))
 
     def evict_info(self) -> EvictInfo:
-        info = _values.ask(_abi.EvictInfo, lib.pool_evict_info, self._live())
+        info = self._live().evict_info()
         return _values.record(
             EvictInfo,
             info,
@@ -272,14 +284,3 @@ class Pool:
             return f"<berth.Pool {self.name!r} on {self.node}, {self.evict_info().state}>"
         except errors.Error:
             return "<berth.Pool, closed>"
-
-
-def _address_of(thing: Any) -> Any:
-    if isinstance(thing, Block):
-        return thing.address
-    if hasattr(thing, "data_ptr"):
-        return thing.data_ptr()
-    for name in ("__cuda_array_interface__", "__array_interface__"):
-        if hasattr(thing, name):
-            return getattr(thing, name)["data"][0]
-    return thing

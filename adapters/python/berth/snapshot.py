@@ -179,6 +179,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (OSError, SnapshotError) as error:
         print(f"{parser.prog}: {error}", file=sys.stderr)
         return 1
+    except MemoryError:
+        print(f"{parser.prog}: there is not enough memory for {args.snapshot}", file=sys.stderr)
+        return 1
     print(_summary(events), file=sys.stderr)
     return 0
 

@@ -1,0 +1,188 @@
+# SPDX-License-Identifier: MIT
+"""What PyTorch and CuPy need when their pool is trimmed, evicted, restored or moved."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import errno
+import gc
+import os
+import sys
+from collections.abc import Callable, Iterator
+
+from . import _cupy, _torch, _torch_cache, _torch_graphs, _torch_private, _values, errors
+from ._handle import Handle, reap
+from ._library import lib
+from .machine import available
+
+KINDS = ("cuda", "hip")
+
+# Each fill waits for the GPU, so a smaller gap is cheaper to save than to zero.
+_SMALLEST_GAP_TO_ZERO = 256 << 10
+
+
+def _has_torch(kind: str) -> bool:
+    return bool(sys.modules.get("torch")) and _torch_private.built_for() == kind
+
+
+def pool_created(handle: Handle) -> None:
+    """A capture may begin before the first use() inside it."""
+    kind, _ = handle.node()
+    if kind in KINDS and _has_torch(kind):
+        _torch_graphs.follow(_torch.paused)
+
+
+def trim(handle: Handle) -> None:
+    if _torch_cache.of(handle.pointer):
+        with _torch.paused():
+            _torch_cache.retire_idle(handle.pointer, only_to_free=True)
+            _torch_cache.empty_cache()
+            _torch_cache.free_retired(handle.pointer)
+
+
+def release_graphs(handle: Handle) -> None:
+    with _torch_cache.lock:
+        for cache in _torch_cache.of(handle.pointer):
+            if cache.for_graphs and not cache.recording:
+                cache.retire()
+        _torch_cache.free_retired(handle.pointer)
+
+
+def make_room(kind: str, device: int) -> None:
+    """Takes back all that the frameworks hold unused, in every pool and outside them."""
+    gc.collect()
+    _cupy.empty_cache(device)
+    if _has_torch(kind):
+        with _torch.paused():
+            for pool in _torch_cache.pools():
+                _torch_cache.retire_idle(pool, only_to_free=True)
+            _torch_cache.empty_cache()
+    reap()
+
+
+def _serves_frameworks(kind: str) -> bool:
+    return kind in KINDS and any(sys.modules.get(name) for name in ("torch", "cupy"))
+
+
+def wake(call: Callable[[Handle], object], handle: Handle) -> None:
+    """Makes a `call` that restores the pool. The frameworks may have cached its room meanwhile."""
+    try:
+        call(handle)
+    except errors.OutOfMemoryError:
+        kind, device = handle.node()
+        if not _serves_frameworks(kind):
+            raise
+        make_room(kind, device)
+        call(handle)
+    for route in _torch.routes_to(handle):
+        route.pin()
+
+
+def make_room_to_wake(handle: Handle) -> None:
+    """For a restore in the background, which cannot try again."""
+    kind, device = handle.node()
+    if _serves_frameworks(kind):
+        free, _ = available(f"{kind}{device}")
+        if free < handle.evict_info().returned_bytes:
+            make_room(kind, device)
+
+
+def _refuse_during_capture(handle: Handle) -> None:
+    """The library would refuse too, but only after its wait for the GPU had ruined the capture."""
+    if _torch_graphs.capturing_on(handle.info().node):
+        raise errors.from_errno(
+            errno.EBUSY, "PyTorch is capturing a graph on the GPU; end it first"
+        )
+
+
+def _drop_dead_cache(handle: Handle, saves: bool) -> None:
+    """Frees the segments without a tensor, and zeroes the gaps in the others."""
+    with _torch_cache.lock:
+        state = handle.evict_info()
+        if state.pins or _values.enum_name("STATE", state.state) != "resident":
+            return
+        _torch_cache.retire_idle(handle.pointer, only_to_free=True)
+        _torch_cache.free_retired(handle.pointer)
+        if not saves:
+            return
+        # Queued kernels may still use a tensor that PyTorch has freed.
+        for device in {cache.device for cache in _torch_cache.of(handle.pointer)}:
+            lib.node_drain(_values.node(f"{_torch_private.built_for()}{device}"))
+        # A job that was started earlier may take the pool away at any point.
+        with contextlib.suppress(errors.BusyError):
+            for address, size in _torch_cache.unused_ranges(handle.pointer):
+                if size >= _SMALLEST_GAP_TO_ZERO:
+                    lib.fill(address, 0, size)
+
+
+def _warn_of_nccl(handle: Handle) -> None:
+    if handle.node()[0] != "cuda" or os.environ.get("NCCL_GRAPH_REGISTER") == "0":
+        return
+    if not _values.flag_names("POOL", handle.info().flags) & {"rdma", "exportable"}:
+        return
+    with contextlib.suppress(OSError):
+        ctypes.CDLL("libnccl.so.2", mode=os.RTLD_NOLOAD | os.RTLD_LAZY)
+        errors.warn_once(
+            "NCCL registers the buffers of a captured graph, and a replay can hang once they have "
+            "been evicted or moved; set NCCL_GRAPH_REGISTER=0 before NCCL starts"
+        )
+
+
+@contextlib.contextmanager
+def evicting(handle: Handle, *, saves: bool) -> Iterator[None]:
+    _refuse_during_capture(handle)
+    _warn_of_nccl(handle)
+    if not _torch_cache.of(handle.pointer):
+        yield
+        return
+    routes = _torch.routes_to(handle)
+    with _torch.paused():
+        try:
+            for route in routes:
+                route.unpin()
+            _drop_dead_cache(handle, saves)
+            yield
+        except errors.Error:
+            for route in routes:
+                route.pin()
+            raise
+        # The open use() goes on with an empty cache, so that it cannot hand out sleeping memory.
+        if routes:
+            _torch_cache.retire_idle(handle.pointer)
+
+
+def _blocks_by_device(handle: Handle) -> list[tuple[int, int]]:
+    return _cupy.arrays_in(handle.pointer) + [
+        (segment["address"], cache.device)
+        for cache in _torch_cache.of(handle.pointer)
+        for segment in cache.segments()
+    ]
+
+
+@contextlib.contextmanager
+def migrating(handle: Handle, node: int) -> Iterator[None]:
+    """A tensor names its GPU for life, so that GPU must still reach it afterwards."""
+    _refuse_during_capture(handle)
+    _warn_of_nccl(handle)
+    trim(handle)
+    kind, target = _values.split_node(_values.node_name(node))
+    blocks = _blocks_by_device(handle) if kind in KINDS else []
+    away = [(address, device) for address, device in blocks if device != target]
+    if away:
+        # Peers reach each other both ways, so this tells beforehand whether the move can work.
+        lib.pool_can_migrate(handle, node)
+        try:
+            _grant(away[0][0], node)
+        except errors.NotSupportedError as error:
+            raise errors.unsupported(
+                f"the pool has tensors or arrays on {kind}{away[0][1]}, which could not reach them "
+                f"on {kind}{target}; drop them first, or copy them with their framework"
+            ) from error
+    yield
+    for address, device in away:
+        _grant(address, _values.node(f"{kind}{device}"))
+
+
+def _grant(address: int, node: int) -> None:
+    lib.make_resident(address, ctypes.c_int(node), 1, _values.enum("ACCESS", "read_write"))

@@ -1,0 +1,90 @@
+# SPDX-License-Identifier: MIT
+"""All that the package needs of PyTorch beyond its documented interface.
+
+check() refuses a PyTorch that lacks any of it, and runs before the rest is used.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import os
+import re
+import sys
+from types import FrameType
+from typing import Any
+
+from . import errors
+
+PoolId = tuple[int, int]
+
+# Before PyTorch 2.8, which brought the first of these, a MemPool took every thread's tensors.
+_CALLS = ("_cuda_beginAllocateCurrentThreadToPool", "_cuda_endAllocateToPool", "_cuda_releasePool")
+_SETTINGS = ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_HIP_ALLOC_CONF")
+
+
+@functools.cache
+def _torch() -> Any:
+    return importlib.import_module("torch")
+
+
+def cuda() -> Any:
+    """torch.cuda, which is also the name on ROCm."""
+    return _torch().cuda
+
+
+def built_for() -> str:
+    version = _torch().version
+    return "hip" if version.hip else "cuda" if version.cuda else "the CPU"
+
+
+def _obstacle() -> str | None:
+    missing = [name for name in _CALLS if not hasattr(_torch()._C, name)]
+    if missing:
+        return f"it lacks torch._C.{missing[0]}; Berth needs 2.8 or later, and is tested with 2.10"
+    if cuda().get_allocator_backend() == "cudaMallocAsync":
+        return "its cudaMallocAsync allocator would bypass the pool; use the native one"
+    for name in ("PYTORCH_NO_CUDA_MEMORY_CACHING", "PYTORCH_NO_HIP_MEMORY_CACHING"):
+        if os.environ.get(name, "0") not in ("", "0"):
+            return f"without its cache it would bypass the pool; unset {name}"
+    if _torch().__version__ < "2.10":
+        for name in _SETTINGS:
+            if re.search(r"expandable_segments\s*:\s*True", os.environ.get(name, "")):
+                return f"expandable_segments needs 2.10 or later; take it out of {name}"
+    return None
+
+
+def check(kind: str) -> None:
+    if built_for() != kind:
+        raise errors.unsupported(
+            f"this PyTorch is built for {built_for()}, but the pool is {kind}'s"
+        )
+    # The program has replaced PyTorch's allocator, so that no MemPool is needed.
+    if cuda().get_allocator_backend() == "pluggable":
+        return
+    obstacle = _obstacle()
+    if obstacle:
+        raise errors.unsupported(f"PyTorch {_torch().__version__} cannot use a pool: {obstacle}")
+
+
+def begin_recording(device: int, mem_pool: PoolId) -> None:
+    """Sends this thread's allocations to a MemPool, and takes a reference to that."""
+    _torch()._C._cuda_beginAllocateCurrentThreadToPool(device, mem_pool)
+
+
+def end_recording(device: int, mem_pool: PoolId) -> None:
+    _torch()._C._cuda_endAllocateToPool(device, mem_pool)
+    release(device, mem_pool)
+
+
+def release(device: int, mem_pool: PoolId) -> None:
+    """Drops a reference. After the last, empty_cache() frees the segments that hold no tensor."""
+    _torch()._C._cuda_releasePool(device, mem_pool)
+
+
+def called_by_compiler() -> bool:
+    """Whether torch.compile() is capturing. It checks that its graphs' memory is where it says."""
+    frame: FrameType | None = sys._getframe()
+    while frame and frame.f_globals.get("__name__") != "torch._inductor.cudagraph_trees":
+        frame = frame.f_back
+    return frame is not None

@@ -1,0 +1,26 @@
+#!/bin/bash
+# SPDX-License-Identifier: MIT
+# The Python package under conda-forge's PyTorch and CuPy, on the CUDA model and on the CPU.
+
+# shellcheck source=selftests/python/lib.sh
+. "$(dirname "$(readlink -f "$0")")/lib.sh"
+
+export CUPY_CACHE_DIR=$scratch/cupy TORCHINDUCTOR_CACHE_DIR=$scratch/inductor
+# Importing PyTorch takes seconds, so each test runs in a fork of one process.
+run_tests=(-X faulthandler "$here/run_tests.py" --fork)
+model=("$BERTH_BUILD/berth-model" --vram 512M)
+
+if has_client pytorch-cuda; then
+	export CUDA_PATH=$BERTH_CLIENTS/pytorch-cuda/targets/x86_64-linux
+	python=$BERTH_CLIENTS/pytorch-cuda/bin/python
+	suite h100x2 "${model[@]}" h100x2 -- "$python" "${run_tests[@]}" \
+		test_runtime test_torch test_torch_graphs test_cupy test_examples
+	suite no-peers "${model[@]}" --set no-peers h100x2 -- "$python" "${run_tests[@]}" test_no_peers
+	# The HIP model lies on top of the CUDA one, so a CUDA build that says otherwise can use it.
+	LD_PRELOAD=$BERTH_BUILD/modules/cuda/libcudart.so.12 suite hipx2 \
+		"${model[@]}" hipx2 -- "$python" "${run_tests[@]}" test_hip
+fi
+if has_client pytorch-cpu; then
+	suite cpu "$BERTH_CLIENTS/pytorch-cpu/bin/python" "${run_tests[@]}" test_torch_cpu test_block
+fi
+finish

@@ -7,7 +7,7 @@
 
 static int host_open(int node)
 {
-	const struct machine *machine;
+	const struct host_machine *machine;
 	int ret = machine_get(&machine);
 
 	if (ret || idset_has(&machine->ids, BERTH_NODE_INDEX(node)))
@@ -23,7 +23,7 @@ static int host_near(int node)
 
 static int host_available(int node, uint64_t *free_bytes, uint64_t *total_bytes)
 {
-	const struct machine *machine;
+	const struct host_machine *machine;
 	const struct host_node *info;
 	struct idset only = { 0 };
 	int ret = machine_get(&machine);

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
 #include <sys/syscall.h>
@@ -22,9 +23,14 @@ struct host_buffer {
 	struct buffer base;
 	struct placement *placement; /* NULL for an import */
 	int fd;			     /* -1 for a plain chunk */
+	dev_t device;		     /* These two identify the file of @fd. */
+	ino_t inode;
 	bool chunk;
 	size_t huge_size;
 };
+
+/* What a program prints to a standard stream that it has closed must not land in a buffer. */
+#define FIRST_FD (STDERR_FILENO + 1)
 
 static struct host_buffer *host_buffer(struct buffer *buffer)
 {
@@ -61,6 +67,53 @@ static int fail_map(size_t size)
 		    size_text(size).s, errno_text(errno).s);
 }
 
+/* Takes over @fd, which may be the -1 of a failed @call. */
+static int keep_fd(struct host_buffer *buffer, int fd, const char *call)
+{
+	struct stat status;
+	int ret = 0;
+
+	if (fd < 0)
+		return fail_no_fd(call);
+	if (fstat(fd, &status)) {
+		ret = fail_no_fd("fstat");
+		goto close_fd;
+	}
+	buffer->device = status.st_dev;
+	buffer->inode = status.st_ino;
+	buffer->fd = fd < FIRST_FD ? fcntl(fd, F_DUPFD_CLOEXEC, FIRST_FD) : fd;
+	if (buffer->fd == fd)
+		return 0;
+	if (buffer->fd < 0)
+		ret = fail_no_fd("dup");
+close_fd:
+	close(fd);
+	return ret;
+}
+
+/*
+ * A program that closes all its descriptors may reuse the number for a file of
+ * its own. Mapping that would end in SIGBUS, or would overwrite the file.
+ */
+static bool has_lost_fd(const struct host_buffer *buffer)
+{
+	struct stat status;
+
+	if (fstat(buffer->fd, &status))
+		return errno == EBADF;
+	return status.st_dev != buffer->device || status.st_ino != buffer->inode;
+}
+
+static int check_fd(const struct host_buffer *buffer)
+{
+	if (!has_lost_fd(buffer))
+		return 0;
+	return fail(
+		-EBADF,
+		"the program has closed descriptor %d, which held this host memory; leave it open",
+		buffer->fd);
+}
+
 /* The policy and the pages stay with the file after this mapping has gone. */
 static int place_file(struct host_buffer *buffer)
 {
@@ -88,13 +141,13 @@ static int open_file(struct host_buffer *buffer, size_t huge_size)
 	if (huge_size)
 		flags |= MFD_HUGETLB | ilog2(huge_size) << MAP_HUGE_SHIFT;
 	buffer->huge_size = huge_size;
-	buffer->fd = memfd_create("berth", flags);
-	if (buffer->fd < 0)
-		return fail_no_fd("memfd_create");
+	ret = keep_fd(buffer, memfd_create("berth", flags), "memfd_create");
+	if (ret)
+		return ret;
 	/* Sealed, so that no importer can pull pages from under the others. */
 	if (ftruncate(buffer->fd, buffer->base.size) ||
 	    fcntl(buffer->fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL))
-		ret = fail(-ENOMEM, "cannot size a memfd to %s: %s; check \"ulimit -f\"",
+		ret = fail(-ENOMEM, "cannot size a memfd to %s: %s; free some memory",
 			   size_text(buffer->base.size).s, errno_text(errno).s);
 	else
 		ret = place_file(buffer);
@@ -108,15 +161,23 @@ static int open_file(struct host_buffer *buffer, size_t huge_size)
 static int create_file(struct host_buffer *buffer)
 {
 	size_t huge_size = placement_huge_size(buffer->placement);
-	int ret = open_file(buffer, huge_size);
+	struct rlimit limit;
+	int ret;
 
+	/* A memfd is a file, and sizing one past this limit raises SIGXFSZ. */
+	if (!getrlimit(RLIMIT_FSIZE, &limit) && buffer->base.size > limit.rlim_cur)
+		return fail(-ENOMEM,
+			    "shareable host memory is a file, and %s is more than the %s that a "
+			    "file may hold; raise \"ulimit -f\"",
+			    size_text(buffer->base.size).s, size_text(limit.rlim_cur).s);
+	ret = open_file(buffer, huge_size);
 	if (!ret || !huge_size || ret == -EMFILE || ret == -ENFILE)
 		return ret;
 	ret = pages_no_huge(buffer->placement, buffer->base.size, ret);
 	return ret ? ret : open_file(buffer, 0);
 }
 
-/* The kernel's own test of a mapping, from which reservations are exempt. */
+/* The kernel refuses a mapping larger than RAM and swap, but not one made from a reservation. */
 static int check_size(size_t size)
 {
 	struct sysinfo info;
@@ -156,7 +217,7 @@ int host_release(struct buffer *base)
 {
 	struct host_buffer *buffer = host_buffer(base);
 
-	if (buffer->fd >= 0)
+	if (buffer->fd >= 0 && !has_lost_fd(buffer))
 		close(buffer->fd);
 	placement_put(buffer->placement);
 	free(buffer);
@@ -178,8 +239,10 @@ static int make_resident(struct host_buffer *buffer, const struct pages *pages)
 static int map_file(struct host_buffer *buffer, struct mapping *mapping)
 {
 	struct pages pages = pages_of(mapping);
-	int ret = 0;
+	int ret = check_fd(buffer);
 
+	if (ret)
+		return ret;
 	if (mmap(pages.addr, pages.size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, buffer->fd,
 		 mapping->offset) == MAP_FAILED)
 		return fail_map(pages.size);
@@ -288,32 +351,34 @@ int host_move(struct mapping *mapping, const struct memory_spec *spec)
 	return 0;
 }
 
-/* The CPU's way to a span: a mapping of its own, if the span's does not give enough access. */
-struct window {
+/* Where the CPU reaches a span. @own is a temporary mapping, if the span's gives too little access. */
+struct cpu_window {
 	char *addr;
 	void *own;
 	size_t own_size;
 };
 
-static int open_window(const struct span *span, enum berth_access needed, struct window *window)
+static int open_window(const struct span *span, enum berth_access needed, struct cpu_window *window)
 {
 	struct mapping *mapping = span->mapping;
 	struct host_buffer *buffer = mapping ? host_buffer(mapping->buffer) : NULL;
 	void *own;
 
-	*window = (struct window){ .addr = span->addr };
+	*window = (struct cpu_window){ .addr = span->addr };
 	if (!buffer || buffer->chunk || (uintptr_t)load_relaxed(&mapping->priv) >= needed)
 		return 0;
+	if (check_fd(buffer))
+		return -EBADF;
 	own = mmap(NULL, mapping->size, PROT_READ | PROT_WRITE, MAP_SHARED, buffer->fd,
 		   mapping->offset);
 	if (own == MAP_FAILED)
 		return fail_map(mapping->size);
-	*window = (struct window){ (char *)own + (window->addr - (char *)mapping->addr), own,
-				   mapping->size };
+	*window = (struct cpu_window){ (char *)own + (window->addr - (char *)mapping->addr), own,
+				       mapping->size };
 	return 0;
 }
 
-static void close_window(const struct window *window)
+static void close_window(const struct cpu_window *window)
 {
 	if (window->own)
 		munmap(window->own, window->own_size);
@@ -324,7 +389,7 @@ int host_copy(const struct transfer *transfers, size_t count)
 	int ret = 0;
 
 	for (size_t i = 0; i < count && !ret; i++) {
-		struct window dst, src;
+		struct cpu_window dst, src;
 
 		ret = open_window(&transfers[i].dst, BERTH_ACCESS_READ_WRITE, &dst);
 		if (ret)
@@ -340,7 +405,7 @@ int host_copy(const struct transfer *transfers, size_t count)
 
 int host_fill(const struct span *dst, uint8_t byte, size_t size)
 {
-	struct window window;
+	struct cpu_window window;
 	int ret = open_window(dst, BERTH_ACCESS_READ_WRITE, &window);
 
 	if (!ret)
@@ -356,7 +421,9 @@ int host_export_fd(struct buffer *base, int *fd)
 
 	if (buffer->fd < 0)
 		return fail(-EINVAL, "this host memory is private; ask for BERTH_POOL_EXPORTABLE");
-	copy = fcntl(buffer->fd, F_DUPFD_CLOEXEC, 0);
+	if (check_fd(buffer))
+		return -EBADF;
+	copy = fcntl(buffer->fd, F_DUPFD_CLOEXEC, FIRST_FD);
 	if (copy < 0)
 		return fail_no_fd("dup");
 	*fd = copy;
@@ -404,9 +471,8 @@ int host_import_fd(int node, int fd, size_t size, struct buffer **result)
 	if (!buffer)
 		return fail_no_metadata();
 	buffer->huge_size = huge_size;
-	buffer->fd = fcntl(fd, F_DUPFD_CLOEXEC, 0);
-	if (buffer->fd < 0) {
-		ret = fail_no_fd("dup");
+	ret = keep_fd(buffer, fcntl(fd, F_DUPFD_CLOEXEC, FIRST_FD), "dup");
+	if (ret) {
 		free(buffer);
 		return ret;
 	}

@@ -252,7 +252,7 @@ static int wait_and_claim(struct claim_record *record, const struct claim_reques
 /* Pages with a policy of their own may overflow to any node that the cpuset allows. */
 static void usable_nodes(bool own_policy, struct idset *nodes)
 {
-	const struct machine *machine;
+	const struct host_machine *machine;
 	struct idset bound;
 
 	*nodes = (struct idset){ 0 };

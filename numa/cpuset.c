@@ -82,7 +82,7 @@ int cpuset_read(const char *root, struct idset *allowed)
 	return ret && ret != -ENOMEM ? -ENOENT : ret;
 }
 
-void cpuset_allowed(const struct machine *machine, struct idset *allowed)
+void cpuset_allowed(const struct host_machine *machine, struct idset *allowed)
 {
 	if (!policy_allowed(allowed) || !cpuset_read(NULL, allowed)) {
 		idset_and(allowed, &machine->with_memory);

@@ -12,21 +12,23 @@
 
 /* Where a best-effort placement has had to differ from what was asked. */
 enum shortfall {
-	SHORT_NO_MEMORY = 1 << 0, /* a node has none */
+	SHORT_NO_MEMORY = 1 << 0, /* A node has no memory. */
 	SHORT_CPUSET = 1 << 1,
-	SHORT_NO_FIGURES = 1 << 2, /* firmware tells no bandwidths */
+	SHORT_NO_FIGURES = 1 << 2, /* The firmware tells no bandwidths. */
 	SHORT_HUGE_PAGES = 1 << 3,
 };
 
-struct share {
+/* A NUMA id, and its part of an interleaved range. */
+struct node_weight {
 	int id;
 	unsigned int weight;
 };
 
 struct placement {
 	unsigned int refs;
-	const struct machine *machine;
-	enum berth_policy policy;
+	const struct host_machine *machine;
+	enum berth_policy asked_policy;
+	enum berth_policy policy; /* The same, or what stands for the thread's own policy. */
 	enum berth_pages pages;
 	uint64_t flags; /* BERTH_PLACE_* */
 	bool strict;
@@ -37,27 +39,27 @@ struct placement {
 	 * may record a shortfall or a refusal, atomically, and none is ever cleared.
 	 */
 	unsigned int shortfalls;
-	int refusal; /* the errno of a policy call */
+	int refusal; /* The errno of a policy call that failed. */
 
-	struct idset wanted;   /* before any was replaced by another */
-	struct idset nodes;    /* those of @shares */
-	bool weighted;	       /* the weights differ */
-	uint64_t total_weight; /* stripes in a period */
-	uint64_t stride;       /* coprime with that */
+	struct idset wanted; /* The nodes asked for, before any was replaced by a usable one. */
+	struct idset nodes;  /* The nodes of @shares. */
+	bool weighted;	     /* The weights of @shares differ. */
+	/* Stripes repeat after @total_weight of them. See plan_stripes() for @stride. */
+	uint64_t total_weight, stride;
 	size_t share_count;
-	struct share shares[];
+	struct node_weight shares[];
 };
 
 /* placement.c */
 
 /* The NUMA id that @node is, or that an open GPU hangs from; it may lack memory. */
-int host_home(const struct machine *machine, int node, int *id);
-/* Checks and resolves, but does not ask the kernel. */
+int host_home(const struct host_machine *machine, int node, int *id);
+/* placement_create(), without trying whether the kernel takes the policy. */
 int placement_resolve(const struct berth_placement *asked, int node, bool strict,
 		      struct placement **placement);
 /* The NUMA id for the @index'th stripe of an interleaved range. */
 int placement_stripe(const struct placement *placement, uint64_t index);
-/* What becomes of @err from the policy call @call: nothing, a note, or failure if strict. */
+/* Handles @err from the policy call @call: a strict placement fails, and others record it. */
 int placement_refused(struct placement *placement, const char *call, int err);
 int placement_fall_short(struct placement *placement, enum shortfall shortfall);
 
@@ -75,16 +77,16 @@ struct pages {
 	size_t huge_size; /* of explicit huge pages, or 0 */
 };
 
-/* The MPOL_* that its memory has between calls. */
+/* The MPOL_* that the placement's memory has, except while Berth faults it in. */
 int placement_mode(const struct placement *placement);
-/* Whether its pages are faulted in as soon as they are obtained. */
+/* Whether the placement's pages are faulted in as soon as they are obtained. */
 bool placement_eager(const struct placement *placement);
 
 /* host_pages_map(), which also sets @pages->huge_size. */
 int pages_map(struct placement *placement, struct pages *pages);
 /* Places a fresh mapping. On failure the caller drops it. */
 int pages_place(struct placement *placement, const struct pages *pages, bool lock);
-/* What becomes of @err from asking for explicit huge pages: 0 to go on with others. */
+/* Handles @err from asking for explicit huge pages. Returns 0 if other pages may be used. */
 int pages_no_huge(struct placement *placement, size_t size, int err);
 /* Places a mapping that is in use. -EXDEV: some pages are pinned, or shared with a child. */
 int pages_move(struct placement *placement, const struct pages *pages);

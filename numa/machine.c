@@ -18,7 +18,7 @@
 struct reader {
 	const char *root;
 	struct berth_topology *notes;
-	struct machine *machine;
+	struct host_machine *machine;
 	int shortage; /* of memory or descriptors: the answer would be wrong, not just partial */
 };
 
@@ -196,7 +196,7 @@ static void check_mask(struct reader *reader, const char *path, const struct ids
 
 static void summarise(struct reader *reader)
 {
-	struct machine *machine = reader->machine;
+	struct host_machine *machine = reader->machine;
 	struct idset has_memory;
 
 	if (!read_list(reader, NODE_DIR "/has_memory", &has_memory))
@@ -230,11 +230,11 @@ static void find_ids(struct reader *reader, struct idset *ids)
 	free(found);
 }
 
-int machine_read(const char *root, struct berth_topology *notes, struct machine **result)
+int machine_read(const char *root, struct berth_topology *notes, struct host_machine **result)
 {
 	struct reader reader = { .root = root, .notes = notes };
 	struct idset ids = { 0 };
-	struct machine *machine;
+	struct host_machine *machine;
 	struct host_node *node;
 	bool numa;
 
@@ -270,17 +270,17 @@ int machine_read(const char *root, struct berth_topology *notes, struct machine 
 	return 0;
 }
 
-void machine_free(struct machine *machine)
+void machine_free(struct host_machine *machine)
 {
 	for (size_t i = 0; i < machine->count; i++)
 		free(machine->nodes[i].distances);
 	free(machine);
 }
 
-int machine_get(const struct machine **result)
+int machine_get(const struct host_machine **result)
 {
-	static struct machine *this_machine;
-	struct machine *machine = load_acquire(&this_machine), *mine = NULL;
+	static struct host_machine *this_machine;
+	struct host_machine *machine = load_acquire(&this_machine), *mine = NULL;
 
 	if (unlikely(!machine)) {
 		int ret = machine_read(NULL, NULL, &mine);
@@ -303,12 +303,12 @@ static int compare_id(const void *id, const void *node)
 	return *(const int *)id - ((const struct host_node *)node)->id;
 }
 
-const struct host_node *machine_node(const struct machine *machine, int id)
+const struct host_node *machine_node(const struct host_machine *machine, int id)
 {
 	return bsearch(&id, machine->nodes, machine->count, sizeof(*machine->nodes), compare_id);
 }
 
-unsigned int machine_distance(const struct machine *machine, int from, int to)
+unsigned int machine_distance(const struct host_machine *machine, int from, int to)
 {
 	const struct host_node *a = machine_node(machine, from), *b = machine_node(machine, to);
 
@@ -317,7 +317,7 @@ unsigned int machine_distance(const struct machine *machine, int from, int to)
 	return from == to ? LOCAL_DISTANCE : REMOTE_DISTANCE;
 }
 
-int machine_nearest(const struct machine *machine, int from, const struct idset *among)
+int machine_nearest(const struct host_machine *machine, int from, const struct idset *among)
 {
 	unsigned int least = UINT_MAX;
 	int nearest = -1;
@@ -336,7 +336,7 @@ int machine_nearest(const struct machine *machine, int from, const struct idset 
 }
 
 /* Whether no CPUs are nearer to @node than those of node @cpus. */
-static bool is_local(const struct machine *machine, const struct host_node *node, int cpus)
+static bool is_local(const struct host_machine *machine, const struct host_node *node, int cpus)
 {
 	int nearest = machine_nearest(machine, node->id, &machine->with_cpus);
 
@@ -346,7 +346,7 @@ static bool is_local(const struct machine *machine, const struct host_node *node
 	       machine_distance(machine, node->id, nearest);
 }
 
-void machine_neighbours(const struct machine *machine, int id, struct idset *neighbours)
+void machine_neighbours(const struct host_machine *machine, int id, struct idset *neighbours)
 {
 	int cpus = machine_nearest(machine, id, &machine->with_cpus);
 

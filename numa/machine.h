@@ -20,7 +20,7 @@ struct host_node {
 	uint16_t *distances;	 /* by position in the machine; NULL if unknown */
 };
 
-struct machine {
+struct host_machine {
 	bool numa; /* false: sysfs shows no nodes, and node 0 stands for everything */
 	struct idset ids, with_memory, with_cpus;
 	size_t count;
@@ -28,28 +28,28 @@ struct machine {
 };
 
 /* @root is NULL for this machine. Doubts become notes of @notes, unless that is NULL. */
-int machine_read(const char *root, struct berth_topology *notes, struct machine **machine);
-void machine_free(struct machine *machine);
+int machine_read(const char *root, struct berth_topology *notes, struct host_machine **machine);
+void machine_free(struct host_machine *machine);
 
 /* This machine as it was at the first call. It is never freed. */
-int machine_get(const struct machine **machine);
+int machine_get(const struct host_machine **machine);
 
 /* NULL if absent. */
-const struct host_node *machine_node(const struct machine *machine, int id);
+const struct host_node *machine_node(const struct host_machine *machine, int id);
 /* Where firmware is silent, 10 to itself and 20 to others, as in Linux. */
-unsigned int machine_distance(const struct machine *machine, int from, int to);
+unsigned int machine_distance(const struct host_machine *machine, int from, int to);
 /* The member of @among that is nearest @from, or -1 if it is empty. */
-int machine_nearest(const struct machine *machine, int from, const struct idset *among);
+int machine_nearest(const struct host_machine *machine, int from, const struct idset *among);
 /* The nodes with memory that belong to the same CPUs as @id. */
-void machine_neighbours(const struct machine *machine, int id, struct idset *neighbours);
+void machine_neighbours(const struct host_machine *machine, int id, struct idset *neighbours);
 
 /* The nodes with memory that the calling thread's cpuset allows now. Never empty. */
-void cpuset_allowed(const struct machine *machine, struct idset *allowed);
+void cpuset_allowed(const struct host_machine *machine, struct idset *allowed);
 /* The nodes that /proc/self's cpuset allows under @root. -ENOENT if nothing tells; no text. */
 int cpuset_read(const char *root, struct idset *allowed);
 
 /* Estimates of what can be had without swapping. BERTH_UNKNOWN if nothing tells. */
-uint64_t nodes_room(const struct machine *machine, const struct idset *nodes);
+uint64_t nodes_room(const struct host_machine *machine, const struct idset *nodes);
 
 int host_scan(struct berth_topology *topology, const char *root);
 

@@ -4,11 +4,12 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "lib/base/call.h"
 #include "lib/driver/node.h"
 #include "numa/machine.h"
 
-struct parser {
-	const struct machine *machine;
+struct list_parser {
+	const struct host_machine *machine;
 	struct idset allowed;
 	bool inverted, relative;
 	int nodes[NODES_MAX]; /* distinct, in the order written */
@@ -23,7 +24,7 @@ static int fail_syntax(const char *item)
 		item);
 }
 
-static int append(struct parser *parser, int node)
+static int append(struct list_parser *parser, int node)
 {
 	for (size_t i = 0; i < parser->count; i++) {
 		if (parser->nodes[i] == node)
@@ -35,7 +36,7 @@ static int append(struct parser *parser, int node)
 	return 0;
 }
 
-static int append_all(struct parser *parser, const struct idset *ids)
+static int append_all(struct list_parser *parser, const struct idset *ids)
 {
 	int ret = 0;
 
@@ -47,7 +48,7 @@ static int append_all(struct parser *parser, const struct idset *ids)
 }
 
 /* Turns positions among the allowed nodes into ids. */
-static int from_relative(const struct parser *parser, struct idset *range)
+static int from_relative(const struct list_parser *parser, struct idset *range)
 {
 	struct idset ids = { 0 };
 	int position = 0;
@@ -64,7 +65,7 @@ static int from_relative(const struct parser *parser, struct idset *range)
 }
 
 /* Ids may be sparse, so only the ends of a range have to be there. */
-static int from_absolute(const struct parser *parser, struct idset *range)
+static int from_absolute(const struct list_parser *parser, struct idset *range)
 {
 	int first = idset_next(range, 0);
 	int ends[] = { BERTH_CPU(first), BERTH_CPU(first + idset_count(range) - 1) };
@@ -73,7 +74,7 @@ static int from_absolute(const struct parser *parser, struct idset *range)
 	return nodes_open(ends, ARRAY_SIZE(ends));
 }
 
-static int parse_item(struct parser *parser, const char *item)
+static int parse_item(struct list_parser *parser, const char *item)
 {
 	struct idset range;
 	int node, ret;
@@ -95,7 +96,7 @@ static int parse_item(struct parser *parser, const char *item)
 	return ret ? ret : append(parser, node);
 }
 
-static int invert(struct parser *parser)
+static int invert(struct list_parser *parser)
 {
 	struct idset named = { 0 }, others = { 0 };
 
@@ -111,7 +112,7 @@ static int invert(struct parser *parser)
 	return append_all(parser, &others);
 }
 
-static int parse(struct parser *parser, const char *list)
+static int parse(struct list_parser *parser, const char *list)
 {
 	int ret;
 
@@ -132,10 +133,10 @@ static int parse(struct parser *parser, const char *list)
 	return !ret && parser->inverted ? invert(parser) : ret;
 }
 
-int berth_nodes_parse(const char *list, int *nodes, size_t *count)
+DEFINE_CALL(berth_nodes_parse, const char *, list, int *, nodes, size_t *, count)
 {
-	struct parser parser = { 0 };
-	size_t room;
+	struct list_parser parser = { 0 };
+	size_t capacity;
 	int ret;
 
 	if (!list || !count || (*count && !nodes))
@@ -148,11 +149,11 @@ int berth_nodes_parse(const char *list, int *nodes, size_t *count)
 	ret = parse(&parser, list);
 	if (ret)
 		return ret;
-	room = *count;
+	capacity = *count;
 	*count = parser.count;
-	if (parser.count > room)
+	if (parser.count > capacity)
 		return fail(-ERANGE, "the list has %zu nodes; give room for that many, not %zu",
-			    parser.count, room);
+			    parser.count, capacity);
 	for (size_t i = 0; i < parser.count; i++)
 		nodes[i] = parser.nodes[i];
 	return 0;

@@ -14,7 +14,7 @@ extern const struct backend host_backend;
 
 /* The allowed NUMA node with memory that is nearest the calling thread, as BERTH_CPU(n). */
 int host_local_node(int *node);
-/* The same, nearest @node, which it opens. */
+/* The same, but nearest @node, which is opened to find its place. */
 int host_near_node(int node, int *numa_node);
 
 /*
@@ -30,11 +30,11 @@ int placement_move(const struct placement *old, int node, uint64_t flags,
 struct placement *placement_get(struct placement *placement);
 void placement_put(struct placement *placement); /* NULL is fine */
 
-/* The first NUMA node that it names, as BERTH_CPU(n). */
+/* The first NUMA node that @placement names, as BERTH_CPU(n). */
 int placement_node(const struct placement *placement);
-/* Of the explicit huge pages that it asks for, or 0. NULL is fine. */
+/* The size of the explicit huge pages that @placement asks for, or 0. It may be NULL. */
 size_t placement_huge_size(const struct placement *placement);
-/* Whether that node is all there is to it, so that a driver could do the placing. */
+/* Whether @placement only names one node, so that a driver could do the placing. */
 bool placement_is_plain(const struct placement *placement);
 
 /*

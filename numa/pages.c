@@ -27,6 +27,8 @@
 
 int placement_mode(const struct placement *placement)
 {
+	if (placement->inherits)
+		return MPOL_DEFAULT;
 	if (placement->policy == BERTH_POLICY_LOCAL)
 		return MPOL_LOCAL;
 	if (placement->policy == BERTH_POLICY_INTERLEAVE)
@@ -118,7 +120,7 @@ static int next_stripe(const struct placement *placement, const struct pages *pa
 	return left ? placement_stripe(placement, (uintptr_t)start / step) : -1;
 }
 
-/* A missing huge page is only an error, so those may be bound. */
+/* Explicit huge pages may be bound, since a missing one gives an error and no OOM kill. */
 static int aim(struct placement *placement, const struct pages *pages, const struct idset *nodes)
 {
 	return set_policy(placement, pages, pages->huge_size ? MPOL_BIND : MPOL_PREFERRED, nodes);
@@ -266,7 +268,7 @@ static int fill_and_check(struct placement *placement, const struct pages *pages
 
 void pages_advise(const struct placement *placement, const struct pages *pages)
 {
-	/* It fails only where there are no transparent huge pages to choose. */
+	/* This fails only where there are no transparent huge pages to choose. */
 	if (!pages->huge_size)
 		madvise(pages->addr, pages->size,
 			placement->pages == BERTH_PAGES_BASE ? MADV_NOHUGEPAGE : MADV_HUGEPAGE);
@@ -286,8 +288,10 @@ int pages_place(struct placement *placement, const struct pages *pages, bool loc
 {
 	int ret;
 
-	/* It must match its neighbours before its first fault, or it can never merge with them. */
+	/* A mapping can merge with its neighbours only if it matches them before its first fault. */
 	pages_advise(placement, pages);
+	if (placement->inherits)
+		return 0;
 	ret = set_own_policy(placement, pages);
 	if (!ret && lock)
 		ret = pages_lock(pages);

@@ -5,15 +5,16 @@
 #include <stdlib.h>
 
 #include "lib/base/addresses.h"
-#include "lib/driver/node.h"
 #include "lib/base/sized.h"
+#include "lib/base/sysfs.h"
+#include "lib/driver/node.h"
 #include "numa/host.h"
 #include "numa/policy.h"
 
 #define PLACE_FLAGS (BERTH_PLACE_POPULATE | BERTH_PLACE_LOCK)
 #define WEIGHT_MAX 1000000
 
-static int current_node(const struct machine *machine)
+static int current_node(const struct host_machine *machine)
 {
 	unsigned int cpu, id;
 
@@ -22,7 +23,7 @@ static int current_node(const struct machine *machine)
 	return id;
 }
 
-static int local_node(const struct machine *machine)
+static int local_node(const struct host_machine *machine)
 {
 	struct idset allowed, named;
 
@@ -35,7 +36,7 @@ static int local_node(const struct machine *machine)
 
 int host_local_node(int *node)
 {
-	const struct machine *machine;
+	const struct host_machine *machine;
 	int ret = machine_get(&machine);
 
 	if (!ret)
@@ -43,7 +44,7 @@ int host_local_node(int *node)
 	return ret;
 }
 
-int host_home(const struct machine *machine, int node, int *id)
+int host_home(const struct host_machine *machine, int node, int *id)
 {
 	const struct backend *backend;
 	int ret = node_open(node, &backend);
@@ -58,7 +59,7 @@ int host_home(const struct machine *machine, int node, int *id)
 
 int host_near_node(int node, int *numa_node)
 {
-	const struct machine *machine;
+	const struct host_machine *machine;
 	struct idset allowed;
 	int id, ret = machine_get(&machine);
 
@@ -120,7 +121,7 @@ static void add_share(struct placement *placement, int id, unsigned int weight)
 	while (i < placement->share_count && placement->shares[i].id != id)
 		i++;
 	if (i == placement->share_count)
-		placement->shares[placement->share_count++] = (struct share){ .id = id };
+		placement->shares[placement->share_count++] = (struct node_weight){ .id = id };
 	placement->shares[i].weight += weight;
 	idset_add(&placement->nodes, id);
 }
@@ -129,7 +130,7 @@ static void add_share(struct placement *placement, int id, unsigned int weight)
 static int add_node(struct placement *placement, int node, unsigned int weight,
 		    const struct idset *allowed)
 {
-	const struct machine *machine = placement->machine;
+	const struct host_machine *machine = placement->machine;
 	int home, id, ret = host_home(machine, node, &home);
 
 	if (ret)
@@ -169,7 +170,7 @@ static int add_named(struct placement *placement, const struct berth_placement *
 	return ret;
 }
 
-/* Of equals, the one nearest @home. -1 if no candidate has a figure. */
+/* The candidate with the best figure, and of equals the nearest @home. -1 if none has one. */
 static int best_node(const struct placement *placement, const struct idset *candidates, int home)
 {
 	struct idset best = { 0 };
@@ -247,6 +248,49 @@ static int choose_nodes(struct placement *placement, const struct berth_placemen
 	return 0;
 }
 
+/* Since Linux 6.9 the kernel has a system-wide weight for each node. */
+static unsigned int kernel_weight(int id)
+{
+	uint64_t weight = 1;
+
+	sysfs_read_u64(&weight, NULL, "/sys/kernel/mm/mempolicy/weighted_interleave/node%d", id);
+	return max_size(1, min_size(weight, WEIGHT_MAX));
+}
+
+/*
+ * Memory with no node and no policy goes where malloc()'s would. Pages that the
+ * program faults in need no policy for that. Those that Berth faults in get the
+ * placement that stands for the thread's policy, so that a full node is an error.
+ */
+static void follow_thread_policy(struct placement *placement)
+{
+	const struct host_machine *machine = placement->machine;
+	struct idset allowed, named;
+	int mode, first;
+	bool weighted;
+
+	cpuset_allowed(machine, &allowed);
+	mode = policy_of_thread(&allowed, &named);
+	first = machine_nearest(machine, current_node(machine),
+				idset_empty(&named) ? &allowed : &named);
+	placement->inherits = !placement_eager(placement);
+	if (idset_empty(&named)) {
+		add_share(placement, first, 1);
+		placement->wanted = placement->inherits ? allowed : placement->nodes;
+		return;
+	}
+	if (mode == MPOL_INTERLEAVE || mode == MODE_WEIGHTED_INTERLEAVE)
+		placement->policy = BERTH_POLICY_INTERLEAVE;
+	else
+		placement->policy = mode == MPOL_BIND ? BERTH_POLICY_BIND : BERTH_POLICY_PREFERRED;
+	placement->wanted = named;
+	weighted = mode == MODE_WEIGHTED_INTERLEAVE && !placement->inherits;
+	/* The first share is the pool's node. */
+	add_share(placement, first, 0);
+	idset_for_each(id, &named)
+		add_share(placement, id, weighted ? kernel_weight(id) : 1);
+}
+
 static uint64_t gcd(uint64_t a, uint64_t b)
 {
 	return b ? gcd(b, a % b) : a;
@@ -278,7 +322,7 @@ int placement_stripe(const struct placement *placement, uint64_t index)
 {
 	uint64_t slot =
 		index % placement->total_weight * placement->stride % placement->total_weight;
-	const struct share *share = placement->shares;
+	const struct node_weight *share = placement->shares;
 
 	for (; slot >= share->weight; share++)
 		slot -= share->weight;
@@ -288,7 +332,7 @@ int placement_stripe(const struct placement *placement, uint64_t index)
 int placement_resolve(const struct berth_placement *theirs, int node, bool strict,
 		      struct placement **result)
 {
-	const struct machine *machine;
+	const struct host_machine *machine;
 	struct berth_placement asked;
 	struct placement *placement;
 	int ret = sized_copy_in(&asked, sizeof(asked), theirs, "placement");
@@ -304,11 +348,15 @@ int placement_resolve(const struct berth_placement *theirs, int node, bool stric
 		return fail_no_metadata();
 	placement->refs = 1;
 	placement->machine = machine;
+	placement->asked_policy = asked.policy;
 	placement->policy = asked.policy;
 	placement->pages = asked.pages;
 	placement->flags = asked.flags;
 	placement->strict = strict;
-	ret = choose_nodes(placement, &asked, node ? node : BERTH_CPU(local_node(machine)));
+	if (!node && asked.policy == BERTH_POLICY_DEFAULT)
+		follow_thread_policy(placement);
+	else
+		ret = choose_nodes(placement, &asked, node ? node : BERTH_CPU(local_node(machine)));
 	if (ret) {
 		free(placement);
 		return ret;
@@ -333,7 +381,7 @@ int placement_refused(struct placement *placement, const char *call, int err)
 		idset_text(&placement->nodes).s, call, errno_text(err).s, policy_remedy(err));
 }
 
-/* That policies can be read does not prove that they can be set, so one is. */
+/* A seccomp filter may allow policies to be read and not set, so this sets one on a spare page. */
 static int try_policy(struct placement *placement)
 {
 	void *page;
@@ -354,7 +402,7 @@ int placement_create(const struct berth_placement *asked, int node, uint64_t fla
 
 	if (!placement)
 		return ret;
-	ret = try_policy(placement);
+	ret = placement->inherits ? 0 : try_policy(placement);
 	if (ret)
 		placement_put(placement);
 	else

@@ -13,11 +13,12 @@
 /* The flags of a mode lie above these bits. */
 #define MODE_MASK 0xff
 
-/* Of the thread if @addr is NULL. */
+/* Sets the policy of a range, or the thread's if @addr is NULL. */
 static int set_mode(void *addr, size_t size, int mode, const struct idset *nodes,
 		    unsigned int flags)
 {
-	const unsigned long *mask = mode == MPOL_LOCAL ? NULL : nodes->words;
+	const unsigned long *mask =
+		mode == MPOL_LOCAL || mode == MPOL_DEFAULT ? NULL : nodes->words;
 	unsigned long maxnode = mask ? MAXNODE : 0;
 
 	if (addr ? mbind(addr, size, mode, mask, maxnode, flags) :

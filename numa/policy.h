@@ -8,8 +8,8 @@
 #include "numa/idset.h"
 
 /*
- * @mode is MPOL_BIND, MPOL_PREFERRED (of any number of nodes), MPOL_INTERLEAVE or
- * MPOL_LOCAL, which ignores @nodes. @flags are MPOL_MF_*.
+ * @mode is MPOL_BIND, MPOL_PREFERRED (of any number of nodes), MPOL_INTERLEAVE, or
+ * MPOL_LOCAL or MPOL_DEFAULT, which ignore @nodes. @flags are MPOL_MF_*.
  */
 int policy_set(void *addr, size_t size, int mode, const struct idset *nodes, unsigned int flags);
 int policy_set_thread(int mode, const struct idset *nodes);

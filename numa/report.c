@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "lib/base/addresses.h"
-#include "lib/base/error.h"
+#include "lib/base/call.h"
 #include "lib/base/sized.h"
 #include "numa/host.h"
 #include "numa/policy.h"
@@ -24,14 +24,15 @@ static int check_entries(const struct berth_pages_info *entries, const size_t *c
 }
 
 /* The first entry's @sz is the array's stride. */
-static int give_entries(const struct tally *tally, struct berth_pages_info *entries, size_t *count)
+static int give_entries(const struct page_tally *tally, struct berth_pages_info *entries,
+			size_t *count)
 {
-	size_t room = *count;
+	size_t capacity = *count;
 
 	*count = tally->count;
-	if (tally->count > room)
+	if (tally->count > capacity)
 		return fail(-ERANGE, "the answer has %zu entries; give room for that many, not %zu",
-			    tally->count, room);
+			    tally->count, capacity);
 	for (size_t i = 0; i < tally->count; i++) {
 		struct berth_pages_info *entry = (void *)((char *)entries + i * entries->sz);
 
@@ -41,10 +42,11 @@ static int give_entries(const struct tally *tally, struct berth_pages_info *entr
 	return 0;
 }
 
-int berth_where(const void *addr, size_t size, struct berth_pages_info *entries, size_t *count)
+DEFINE_CALL(berth_where, const void *, addr, size_t, size, struct berth_pages_info *, entries,
+	    size_t *, count)
 {
 	struct stretch stretch = { (uintptr_t)addr, (uintptr_t)addr + size };
-	struct tally tally;
+	struct page_tally tally;
 	int ret = check_entries(entries, count);
 
 	if (ret)
@@ -67,7 +69,7 @@ int berth_where(const void *addr, size_t size, struct berth_pages_info *entries,
 int host_where(const struct stretch *stretches, size_t nr_stretches,
 	       struct berth_pages_info *entries, size_t *count)
 {
-	struct tally tally;
+	struct page_tally tally;
 	int ret = check_entries(entries, count);
 
 	if (ret)
@@ -81,7 +83,7 @@ int host_where(const struct stretch *stretches, size_t nr_stretches,
 }
 
 static void sum_up(struct berth_placement_info *info, const struct placement *placement,
-		   const struct tally *tally)
+		   const struct page_tally *tally)
 {
 	uint64_t most = 0;
 
@@ -139,18 +141,47 @@ static void explain_all(struct berth_placement_info *info, const struct placemen
 		explain(info, BERTH_PLACED_OTHER_PAGES, "too few explicit huge pages were free");
 }
 
+/* The bytes of @stretches that lie in whole, aligned blocks of a transparent huge page's size. */
+static uint64_t could_be_huge(const struct stretch *stretches, size_t count)
+{
+	size_t huge_size = transparent_page_size();
+	uint64_t bytes = 0;
+
+	for (size_t i = 0; i < count; i++) {
+		uintptr_t start = align_up(stretches[i].start, huge_size);
+
+		if (stretches[i].end > start)
+			bytes += align_down(stretches[i].end - start, huge_size);
+	}
+	return bytes;
+}
+
+/* The kernel gives base pages for transparent huge ones without a word, so the pages are counted. */
+static void explain_page_size(struct berth_placement_info *info, uint64_t could_be_huge_bytes)
+{
+	if (info->pages == BERTH_PAGES_BASE && info->huge_bytes)
+		explain(info, BERTH_PLACED_OTHER_PAGES, "the kernel forced huge pages on it");
+	if (info->pages == BERTH_PAGES_TRANSPARENT &&
+	    info->huge_bytes + info->absent_bytes < could_be_huge_bytes)
+		explain(info, BERTH_PLACED_OTHER_PAGES,
+			"the kernel gave base pages for transparent huge ones; see its settings "
+			"\"enabled\" and, for exportable memory, \"shmem_enabled\", or use BERTH_PAGES_2M");
+}
+
 int placement_report(const struct placement *placement, const struct stretch *stretches,
 		     size_t nr_stretches, struct berth_placement_info *info)
 {
-	struct tally tally;
+	struct page_tally tally;
 	int ret = where_count(stretches, nr_stretches, &tally);
 
 	if (ret)
 		return ret;
-	*info = (struct berth_placement_info){ .policy = placement->policy,
+	*info = (struct berth_placement_info){ .policy = placement->asked_policy,
 					       .pages = placement->pages };
 	sum_up(info, placement, &tally);
 	explain_all(info, placement);
+	if (placement->strict)
+		explain_page_size(info, could_be_huge(stretches, nr_stretches));
 	free(tally.entries);
 	return 0;
 }

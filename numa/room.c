@@ -47,7 +47,7 @@ static uint64_t node_room(int id, double reserved)
 }
 
 /* The high watermark is half as much again as the least, and low zones keep 1/256 more. */
-static double reserved_share(const struct machine *machine)
+static double reserved_share(const struct host_machine *machine)
 {
 	uint64_t least_kib = 0, total = 1;
 
@@ -59,7 +59,7 @@ static double reserved_share(const struct machine *machine)
 	return 1.5 * (double)(least_kib * KiB) / (double)total + 1.0 / 256;
 }
 
-uint64_t nodes_room(const struct machine *machine, const struct idset *nodes)
+uint64_t nodes_room(const struct host_machine *machine, const struct idset *nodes)
 {
 	uint64_t total = 0;
 	double reserved;
@@ -79,7 +79,7 @@ uint64_t nodes_room(const struct machine *machine, const struct idset *nodes)
 
 static int read_machine(const struct idset *nodes, struct room *room)
 {
-	const struct machine *machine;
+	const struct host_machine *machine;
 	char *text;
 	int ret = only_shortage(sysfs_read(&text, NULL, MEMINFO));
 

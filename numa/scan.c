@@ -43,7 +43,7 @@ static int add_regions(struct berth_topology *topology, int node, uint64_t bytes
 	return 0;
 }
 
-static int add_links(struct berth_topology *topology, const struct machine *machine,
+static int add_links(struct berth_topology *topology, const struct host_machine *machine,
 		     const struct host_node *from)
 {
 	for (size_t i = 0; i < machine->count; i++) {
@@ -63,7 +63,7 @@ static int add_links(struct berth_topology *topology, const struct machine *mach
 	return 0;
 }
 
-static int add_node(struct berth_topology *topology, const struct machine *machine,
+static int add_node(struct berth_topology *topology, const struct host_machine *machine,
 		    const struct host_node *node, const struct idset *allowed, bool live)
 {
 	struct berth_node_info *info = topology_add_node(topology, BERTH_CPU(node->id));
@@ -87,7 +87,7 @@ static int add_node(struct berth_topology *topology, const struct machine *machi
 	return near == node->id ? add_regions(topology, info->node, node->memory_bytes, live) : 0;
 }
 
-static int find_allowed(const struct machine *machine, const char *root, struct idset *allowed)
+static int find_allowed(const struct host_machine *machine, const char *root, struct idset *allowed)
 {
 	int ret;
 
@@ -106,7 +106,7 @@ static int find_allowed(const struct machine *machine, const char *root, struct 
 
 int host_scan(struct berth_topology *topology, const char *root)
 {
-	struct machine *machine;
+	struct host_machine *machine;
 	struct idset allowed;
 	int ret = machine_read(root, topology, &machine);
 

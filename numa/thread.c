@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <sched.h>
 
-#include "lib/base/error.h"
+#include "lib/base/call.h"
 #include "lib/base/sized.h"
 #include "numa/host.h"
 #include "numa/policy.h"
@@ -20,7 +20,7 @@ static int set_cpus(const struct idset *cpus)
 	return sched_setaffinity(0, sizeof(*cpus), (const cpu_set_t *)cpus) ? -errno : 0;
 }
 
-static void add_cpus_near(const struct machine *machine, int id, struct idset *cpus)
+static void add_cpus_near(const struct host_machine *machine, int id, struct idset *cpus)
 {
 	int nearest = machine_nearest(machine, id, &machine->with_cpus);
 
@@ -98,11 +98,11 @@ static int place(struct placement *placement, const struct berth_placement *aske
 	return ret;
 }
 
-int berth_thread_place(const struct berth_placement *theirs, uint64_t flags)
+DEFINE_CALL(berth_thread_place, const struct berth_placement *, theirs, uint64_t, flags)
 {
 	struct placement *placement = NULL;
 	struct berth_placement asked;
-	int ret = sized_copy_in(&asked, sizeof(asked), theirs, "placement");
+	int node, ret = sized_copy_in(&asked, sizeof(asked), theirs, "placement");
 
 	if (ret)
 		return ret;
@@ -111,7 +111,10 @@ int berth_thread_place(const struct berth_placement *theirs, uint64_t flags)
 	if (asked.pages || asked.flags)
 		return fail(-EINVAL,
 			    "a thread has no page size or BERTH_PLACE_* flags; use a pool");
-	ret = placement_resolve(theirs, 0, flags & BERTH_THREAD_STRICT, &placement);
+	ret = host_local_node(&node);
+	if (ret)
+		return ret;
+	ret = placement_resolve(theirs, node, flags & BERTH_THREAD_STRICT, &placement);
 	if (placement)
 		ret = place(placement, &asked, flags & BERTH_THREAD_CPUS);
 	placement_put(placement);

@@ -17,7 +17,7 @@
 
 #define BATCH 512
 
-/* In place of a NUMA id. */
+/* These stand in place of a NUMA id: the page is not in memory, or its node is hidden. */
 #define PAGE_ABSENT (-1)
 #define PAGE_UNTOLD (-2)
 
@@ -43,9 +43,9 @@ struct vma {
 	uint64_t transparent; /* bytes of @resident */
 };
 
-struct walk {
-	const struct machine *machine;
-	struct tally *tally;
+struct smaps_walk {
+	const struct host_machine *machine;
+	struct page_tally *tally;
 	const struct stretch *next, *last;
 	struct vma vma;
 	uint64_t huge_size; /* of a transparent huge page */
@@ -62,7 +62,7 @@ static bool sorts_before(const struct berth_pages_info *entry, int node, size_t 
 	return entry->page_size > page;
 }
 
-static int tally_add(struct tally *tally, int id, size_t page, uint64_t bytes)
+static int tally_add(struct page_tally *tally, int id, size_t page, uint64_t bytes)
 {
 	struct berth_pages_info *entries = tally->entries;
 	int node = id < 0 ? 0 : BERTH_CPU(id);
@@ -88,7 +88,7 @@ static int tally_add(struct tally *tally, int id, size_t page, uint64_t bytes)
 }
 
 /* Containers often forbid move_pages(). get_mempolicy() would fault a page in, hence mincore(). */
-static int locate_slowly(const struct walk *walk, void *page)
+static int locate_slowly(const struct smaps_walk *walk, void *page)
 {
 	unsigned char present = 0;
 	int id = PAGE_UNTOLD;
@@ -104,7 +104,7 @@ static int locate_slowly(const struct walk *walk, void *page)
  * On some kernels move_pages() calls a page absent while NUMA balancing waits
  * for its next use. To ask any other way is such a use, and may move the page.
  */
-static void find_hidden(struct walk *walk, uintptr_t first, size_t step, size_t count)
+static void find_hidden(struct smaps_walk *walk, uintptr_t first, size_t step, size_t count)
 {
 	size_t page = page_size(), run = step == page ? count : 1;
 	uint64_t entries[BATCH];
@@ -121,7 +121,7 @@ static void find_hidden(struct walk *walk, uintptr_t first, size_t step, size_t 
 	}
 }
 
-static void locate(struct walk *walk, uintptr_t first, size_t step, size_t count)
+static void locate(struct smaps_walk *walk, uintptr_t first, size_t step, size_t count)
 {
 	bool any_absent = false;
 	void *pages[BATCH];
@@ -141,7 +141,7 @@ static void locate(struct walk *walk, uintptr_t first, size_t step, size_t count
 		find_hidden(walk, first, step, count);
 }
 
-static int count_pages(struct walk *walk, uintptr_t start, uintptr_t end, size_t page)
+static int count_pages(struct smaps_walk *walk, uintptr_t start, uintptr_t end, size_t page)
 {
 	int ret = 0;
 
@@ -164,7 +164,7 @@ static int count_pages(struct walk *walk, uintptr_t start, uintptr_t end, size_t
  * Before Linux 6.7 only a mapping's total is known. It is credited to the
  * first blocks that could be huge pages: whole, and on one node.
  */
-static bool could_be_huge(struct walk *walk, uintptr_t block)
+static bool could_be_huge(struct smaps_walk *walk, uintptr_t block)
 {
 	if (walk->vma.transparent < walk->huge_size)
 		return false;
@@ -178,7 +178,7 @@ static bool could_be_huge(struct walk *walk, uintptr_t block)
 	return true;
 }
 
-static bool is_huge(struct walk *walk, uintptr_t block)
+static bool is_huge(struct smaps_walk *walk, uintptr_t block)
 {
 	uint64_t region[3] = { 0 };
 	struct scan_request request = { .size = sizeof(request),
@@ -198,7 +198,7 @@ static bool is_huge(struct walk *walk, uintptr_t block)
 	return found < 0 ? could_be_huge(walk, block) : found;
 }
 
-static int count_in_vma(struct walk *walk, uintptr_t start, uintptr_t end)
+static int count_in_vma(struct smaps_walk *walk, uintptr_t start, uintptr_t end)
 {
 	int ret = 0;
 
@@ -220,7 +220,7 @@ static int count_in_vma(struct walk *walk, uintptr_t start, uintptr_t end)
 }
 
 /* Counts the stretches in the mapping that has just been read, and passes those that end in it. */
-static int finish_vma(struct walk *walk)
+static int finish_vma(struct smaps_walk *walk)
 {
 	int ret = 0;
 
@@ -237,7 +237,7 @@ static int finish_vma(struct walk *walk)
 	return ret;
 }
 
-static int take_line(struct walk *walk, const char *line)
+static int take_line(struct smaps_walk *walk, const char *line)
 {
 	struct vma *vma = &walk->vma;
 	uintptr_t start, end;
@@ -274,17 +274,17 @@ static int fail_smaps(void)
 		    errno_text(errno).s);
 }
 
-static int walk_smaps(struct walk *walk)
+static int walk_smaps(struct smaps_walk *walk)
 {
 	FILE *smaps = fopen("/proc/self/smaps", "re");
 	char *line = NULL;
-	size_t room = 0;
+	size_t capacity = 0;
 	int ret = 0;
 
 	if (!smaps)
 		return fail_smaps();
 	while (!ret && walk->next < walk->last) {
-		if (getline(&line, &room, smaps) < 0) {
+		if (getline(&line, &capacity, smaps) < 0) {
 			ret = feof(smaps) ? finish_vma(walk) : fail_smaps();
 			break;
 		}
@@ -295,23 +295,31 @@ static int walk_smaps(struct walk *walk)
 	return ret;
 }
 
-int where_count(const struct stretch *stretches, size_t count, struct tally *tally)
+size_t transparent_page_size(void)
 {
-	struct walk walk = { .tally = tally, .next = stretches, .huge_size = 2 * MiB };
+	uint64_t size = 2 * MiB;
+
+	sysfs_read_u64(&size, NULL, "/sys/kernel/mm/transparent_hugepage/hpage_pmd_size");
+	return size;
+}
+
+int where_count(const struct stretch *stretches, size_t count, struct page_tally *tally)
+{
+	struct smaps_walk walk = { .tally = tally, .next = stretches };
 	int ret = machine_get(&walk.machine);
 
-	*tally = (struct tally){ 0 };
+	*tally = (struct page_tally){ 0 };
 	if (ret || !count)
 		return ret;
 	walk.last = stretches + count;
-	sysfs_read_u64(&walk.huge_size, NULL, "/sys/kernel/mm/transparent_hugepage/hpage_pmd_size");
+	walk.huge_size = transparent_page_size();
 	walk.pagemap = open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
 	ret = walk_smaps(&walk);
 	if (walk.pagemap >= 0)
 		close(walk.pagemap);
 	if (ret) {
 		free(tally->entries);
-		*tally = (struct tally){ 0 };
+		*tally = (struct page_tally){ 0 };
 	}
 	return ret;
 }

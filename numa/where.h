@@ -6,13 +6,15 @@
 #include "numa/numa.h"
 
 /* One entry for each node and page size that was seen, in that order. The caller frees them. */
-struct tally {
+struct page_tally {
 	struct berth_pages_info *entries;
 	size_t count;
-	uint64_t bytes; /* their sum: less than was asked about if some is not mapped */
+	uint64_t bytes; /* The sum of the entries. It leaves out what is not mapped. */
 };
 
-/* @stretches are ascending and apart. It faults nothing in. */
-int where_count(const struct stretch *stretches, size_t count, struct tally *tally);
+size_t transparent_page_size(void);
+
+/* Counts the pages of @stretches, which are ascending and apart. It faults nothing in. */
+int where_count(const struct stretch *stretches, size_t count, struct page_tally *tally);
 
 #endif

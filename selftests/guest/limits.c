@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: MIT
 /* In the "tiers" guest: full nodes, cpusets and cgroup limits. */
+#include <pthread.h>
+#include <sys/mman.h>
+#include <sys/mount.h>
 #include <sys/syscall.h>
 
 #include "selftests/guest/tiers.h"
@@ -159,6 +162,66 @@ TEST(strict_stops_short_of_a_cgroups_limit)
 	ASSERT_EQ(0, cgroup_enter("memory.max", "64M"));
 	ASSERT_FAILS(-ENOMEM, placed_alloc(&block, 0, BERTH_POOL_STRICT, NULL, TOO_MUCH), "cgroup");
 	ASSERT_OK(placed_alloc(&block, 0, BERTH_POOL_STRICT, NULL, 48 * MiB));
+}
+
+TEST(strict_stops_short_of_being_throttled)
+{
+	struct placed block;
+
+	ASSERT_EQ(0, cgroup_enter("memory.high", "32M"));
+	ASSERT_FAILS(-ENOMEM, placed_alloc(&block, 0, BERTH_POOL_STRICT, NULL, 48 * MiB), "cgroup");
+	ASSERT_OK(placed_alloc(&block, 0, BERTH_POOL_STRICT, NULL, 16 * MiB));
+}
+
+TEST(a_cgroup_is_found_wherever_it_is_mounted)
+{
+	struct placed block;
+
+	ASSERT_EQ(0, cgroup_enter("memory.max", "32M"));
+	ASSERT_EQ(0, hide_folder("/sys/fs/cgroup"));
+	ASSERT_EQ(0, mount("none", "/var/tmp", "cgroup2", 0, NULL));
+	ASSERT_FAILS(-ENOMEM, placed_alloc(&block, 0, BERTH_POOL_STRICT, NULL, 48 * MiB), "cgroup");
+}
+
+#define RIVALS 4
+
+/* Returns NULL unless the call fails with some other error than -ENOMEM. */
+static void *take_most(void *barrier)
+{
+	struct placed block;
+	int ret;
+
+	pthread_barrier_wait(barrier);
+	ret = placed_alloc(&block, 0, BERTH_POOL_STRICT | BERTH_POOL_DEDICATED, NULL, 48 * MiB);
+	return ret && ret != -ENOMEM ? barrier : NULL;
+}
+
+/* There is room for one of them. The guest fails if anything is killed. */
+TEST(strict_threads_and_processes_do_not_all_take_the_same_room)
+{
+	pthread_barrier_t *barrier = mmap(NULL, sizeof(*barrier), PROT_READ | PROT_WRITE,
+					  MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	pthread_barrierattr_t shared;
+	pthread_t threads[RIVALS];
+	void *failed;
+	int status;
+
+	ASSERT_EQ(0, cgroup_enter("memory.max", "80M"));
+	pthread_barrierattr_init(&shared);
+	pthread_barrierattr_setpshared(&shared, PTHREAD_PROCESS_SHARED);
+	ASSERT_EQ(0, pthread_barrier_init(barrier, &shared, 2 * RIVALS));
+	for (int i = 0; i < RIVALS; i++) {
+		if (!fork())
+			_exit(!!take_most(barrier));
+	}
+	for (int i = 0; i < RIVALS; i++)
+		ASSERT_EQ(0, pthread_create(&threads[i], NULL, take_most, barrier));
+	for (int i = 0; i < RIVALS; i++) {
+		ASSERT_EQ(0, pthread_join(threads[i], &failed));
+		ASSERT_EQ(NULL, failed);
+		ASSERT_LT(0, wait(&status));
+		ASSERT_EQ(0, status);
+	}
 }
 
 TEST(pages_that_are_in_memory_need_no_room)

@@ -10,7 +10,7 @@ extern "C" {
 #endif
 
 enum berth_policy {
-	BERTH_POLICY_DEFAULT,	 /* the pool's node, or the NUMA node nearest its GPU */
+	BERTH_POLICY_DEFAULT,	 /* at the pool's node or GPU; with neither, as malloc() */
 	BERTH_POLICY_BIND,	 /* @nodes; only BERTH_POOL_STRICT makes that a promise */
 	BERTH_POLICY_PREFERRED,	 /* @nodes while they have room */
 	BERTH_POLICY_INTERLEAVE, /* spread over @nodes, by @weights */
@@ -50,7 +50,7 @@ struct berth_pages_info {
 
 /*
  * Where the pages of any mapped range are now; it faults none in. Set the first
- * entry's @sz, and *@count to the room in @entries. *@count becomes the number
+ * entry's @sz, and *@count to the capacity of @entries. *@count becomes the number
  * in the answer, also with -ERANGE. Entries go by node, BERTH_NODE_NONE last,
  * then by falling page size, and their bytes add up to @size.
  */
@@ -63,7 +63,7 @@ BERTH_API int berth_pool_where(struct berth_pool *pool, struct berth_pages_info 
 /* How best effort has fallen short. */
 #define BERTH_PLACED_UNBOUND (1ULL << 0) /* seccomp or the cpuset forbade the policy */
 #define BERTH_PLACED_OTHER_NODE (1ULL << 1)
-#define BERTH_PLACED_OTHER_PAGES (1ULL << 2) /* explicit huge pages ran out */
+#define BERTH_PLACED_OTHER_PAGES (1ULL << 2) /* some pages are of another size */
 
 struct berth_placement_info {
 	size_t sz;

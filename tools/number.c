@@ -3,16 +3,15 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
 #include "tools/number.h"
+#include "tools/size.h"
 #include "tools/text.h"
 
 #define NUMBER_MAX 96
 
-static const char too_large[] = "does not fit in 64 bits";
+static const char too_large[] = SIZE_TOO_LARGE;
 static const char not_a_number[] = "is not a number; write it in decimal, or in hex after 0x";
-static const char not_a_size[] = "is not a size; write bytes, or a unit as in 512K, 64MiB or 1.5G";
 
 static bool add_digits(uint64_t *value, const char *digits, size_t count)
 {
@@ -137,68 +136,33 @@ const char *parse_whole(const char *text, struct notation *notation, uint64_t *v
 	return cause;
 }
 
-static const char *parse_unit(const char *unit, unsigned int *shift)
+/* Whether a point before three last digits, as in 1.024, may be a mark between thousands. */
+static bool has_ambiguous_point(const char *text, size_t length, const struct notation *notation)
 {
-	static const char prefixes[] = "KMGTP";
-	const char *prefix = strchr(prefixes, toupper((unsigned char)*unit));
-
-	*shift = 0;
-	if (!strcasecmp(unit, "B") || !strcasecmp(unit, "bytes"))
-		return NULL;
-	if (!prefix)
-		return not_a_size;
-	*shift = 10 * (prefix - prefixes + 1);
-	if (!strcasecmp(unit + 1, "B"))
-		return "is ambiguous, as that unit may count in 1000s or in 1024s; write bytes, or K, M or G for 1024s";
-	return !unit[1] || !strcasecmp(unit + 1, "i") || !strcasecmp(unit + 1, "iB") ? NULL :
-										       not_a_size;
+	return notation->decimal_comma && length >= 4 && text[length - 4] == '.';
 }
 
-/* @text times 2^@shift, exactly: a double would be bytes off in the petabytes. */
-static const char *parse_scaled(const char *text, struct notation *notation, unsigned int shift,
-				uint64_t *bytes)
-{
-	size_t whole = strspn(text, DIGITS), places = 0;
-	const char *fraction = text + whole + !!text[whole];
-	uint64_t value = 0, part = 0;
-
-	if (text[whole]) {
-		places = strspn(fraction, DIGITS);
-		if (text[whole] != '.' || !places || fraction[places])
-			return not_a_size;
-	}
-	if (notation->decimal_comma && places == 3)
-		return "is ambiguous, as its mark may part thousands or a fraction; write bytes";
-	if (!add_digits(&value, text, whole) || value > UINT64_MAX >> shift)
-		return too_large;
-	while (places--)
-		part = (part + ((uint64_t)(fraction[places] - '0') << shift)) / 10;
-	*bytes = (value << shift) + part;
-	return NULL;
-}
-
+/* Plain bytes may be in a locale's notation, and must not have been rounded. */
 const char *parse_size(const char *text, struct notation *notation, uint64_t *bytes)
 {
-	size_t length = strlen(text), end = length;
+	const char *cause = parse_whole(text, notation, bytes), *unit = text + strlen(text);
 	char number[NUMBER_MAX];
 	unsigned int shift;
-	const char *cause;
+	size_t length;
 
-	while (end && isalpha((unsigned char)text[end - 1]))
-		end--;
-	if (end == length || is_hex(text + (*text == '+')) || *text == '-') {
-		cause = parse_whole(text, notation, bytes);
-		return cause == not_a_number ? not_a_size : cause;
-	}
-	cause = parse_unit(text + end, &shift);
-	while (end && text[end - 1] == ' ')
-		end--;
-	if (!end || end >= sizeof(number))
-		return not_a_size;
-	if (cause)
-		return cause;
-	*(char *)mempcpy(number, text, end) = '\0';
-	if (!shift)
+	while (unit > text && isalpha((unsigned char)unit[-1]))
+		unit--;
+	if (!cause || !*unit || *text == '-' || (is_hex(text) && cause != not_a_number))
+		return cause == not_a_number ? SIZE_MALFORMED : cause;
+	for (length = unit - text; length && text[length - 1] == ' ';)
+		length--;
+	if (!length || length >= sizeof(number))
+		return SIZE_MALFORMED;
+	if (!size_unit(unit, &shift) && !shift) {
+		*(char *)mempcpy(number, text, length) = '\0';
 		return parse_whole(number, notation, bytes);
-	return parse_scaled(number, notation, shift, bytes);
+	}
+	if (has_ambiguous_point(text, length, notation))
+		return "is ambiguous, as its mark may part thousands or a fraction; write bytes";
+	return size_parse(text, bytes);
 }

@@ -1,11 +1,10 @@
 // SPDX-License-Identifier: MIT
 /* A run's options. Readers take no lock: entries and strings are only ever added. */
-#include <ctype.h>
 #include <stdio.h>
 #include <string.h>
-#include <strings.h>
 
 #include "models/common/state.h"
+#include "tools/size.h"
 
 static const struct model_name *quirks;
 static struct {
@@ -121,23 +120,7 @@ const char *model_option(const char *key)
 
 int model_parse_size(const char *text, uint64_t *size)
 {
-	static const char units[] = "KMGT";
-	long double number;
-	const char *unit;
-	char *end;
-
-	if (!isdigit((unsigned char)*text))
-		return -EINVAL;
-	number = strtold(text, &end);
-	unit = *end ? strchr(units, toupper((unsigned char)*end)) : NULL;
-	if (unit) {
-		number *= 1ULL << 10 * (unit - units + 1);
-		end += strcasecmp(end + 1, "iB") ? 1 : 3;
-	}
-	if (*end || number > UINT64_MAX)
-		return -EINVAL;
-	*size = number;
-	return 0;
+	return size_parse(text, size) ? -EINVAL : 0;
 }
 
 uint64_t model_number(const char *key, uint64_t fallback)

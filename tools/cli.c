@@ -47,31 +47,42 @@ static int refuse_option(int code, const char *word)
 {
 	if (code == ':')
 		return usage_error("%s needs a value", word);
-	if (optopt >= OPTION_FIRST)
+	if (optopt && !strncmp(word, "--", 2) && strchr(word, '='))
 		return usage_error("%s: that option takes no value", word);
 	if (optopt)
 		return usage_error("unknown option -%c", optopt);
 	return usage_error("unknown or ambiguous option %s", word);
 }
 
-int parse_options(int argc, char **argv, const struct option *options, bool in_order,
-		  int (*take)(void *args, int option, const char *value), void *args)
+static int take_options(int argc, char **argv, const struct option *options, const char *letters,
+			int (*take)(void *args, int option, const char *value), void *args)
 {
 	int code, index = 0, ret = 0;
 
 	opterr = 0;
-	while (!ret &&
-	       (code = getopt_long(argc, argv, in_order ? "+:h" : ":h", options, &index)) != -1) {
+	while (!ret && (code = getopt_long(argc, argv, letters, options, &index)) != -1) {
 		if (code == 'h' || (code == '?' && !strcmp(argv[optind - 1], "--help"))) {
 			fputs(current_command->help, stdout);
 			exit(output_close(stdout, "-"));
 		}
-		if (code < OPTION_FIRST)
+		if (code == '?' || code == ':')
 			return refuse_option(code, argv[optind - 1]);
 		current_option = options[index].name;
 		ret = take(args, code, optarg);
 	}
 	return ret;
+}
+
+int parse_options(int argc, char **argv, const struct option *options, bool in_order,
+		  int (*take)(void *args, int option, const char *value), void *args)
+{
+	return take_options(argc, argv, options, in_order ? "+:h" : ":h", take, args);
+}
+
+int parse_leading_options(int argc, char **argv, const struct option *options, const char *letters,
+			  int (*take)(void *args, int option, const char *value), void *args)
+{
+	return take_options(argc, argv, options, format_label("+:h%s", letters).s, take, args);
 }
 
 static int check_positive(const char *text, const char *cause, const uint64_t *value)
@@ -131,6 +142,16 @@ struct label node_label(int node)
 
 	if (node)
 		berth_node_name(node, label.s, sizeof(label.s));
+	return label;
+}
+
+struct label kind_label(int kind)
+{
+	struct label label = { "" };
+
+	/* The name of a kind's first node ends in one digit. */
+	if (!berth_node_name(BERTH_NODE(kind, 0), label.s, sizeof(label.s)))
+		label.s[strlen(label.s) - 1] = '\0';
 	return label;
 }
 

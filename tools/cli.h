@@ -50,6 +50,10 @@ void *must_have(void *allocated) __attribute__((returns_nonnull));
 int parse_options(int argc, char **argv, const struct option *options, bool in_order,
 		  int (*take)(void *args, int option, const char *value), void *args);
 
+/* The same with @in_order, and with options of one letter, spelled as for getopt(). */
+int parse_leading_options(int argc, char **argv, const struct option *options, const char *letters,
+			  int (*take)(void *args, int option, const char *value), void *args);
+
 /* Their messages name the option that is being taken. */
 int option_size(const char *text, uint64_t *bytes);  /* more than 0 */
 int option_count(const char *text, uint64_t *count); /* likewise */
@@ -60,6 +64,14 @@ int option_choice(const char *text, const char *const *choices, int *index);
 
 /* "amd0", or "-" for no node. */
 struct label node_label(int node);
+/* "amd", or "" past the last kind that the library has. */
+struct label kind_label(int kind);
+
+static inline bool kind_exists(int kind)
+{
+	return *kind_label(kind).s;
+}
+
 extern const char *const memory_names[];
 
 /* A file that an option names for output, where "-" is standard output. NULL once reported. */

@@ -6,6 +6,7 @@
 #include "tools/text.h"
 
 #define DOS_END_OF_FILE 0x1a
+#define MAGIC_MAX 4
 #define STRINGIFY(x) #x
 #define NUMBER_TEXT(x) STRINGIFY(x)
 
@@ -39,47 +40,62 @@ static const char *foreign_format(const char *start)
 
 int csv_start(struct csv *csv, FILE *file)
 {
-	char start[sizeof(csv->ahead) + 1] = "";
-	size_t count = fread(start, 1, 2, file);
+	char *start = csv->text;
 
 	memset(csv, 0, offsetof(struct csv, row));
 	csv->file = file;
 	csv->line = 1;
+	csv->text_count = fread(start, 1, 2, file);
 	if (!strcmp(start, "\xff\xfe") || !strcmp(start, "\xfe\xff")) {
-		csv->encoding = start[0] == '\xff' ? CSV_UTF16_LE : CSV_UTF16_BE;
+		iconv_t converter = iconv_open("UTF-8", *start == '\xff' ? "UTF-16LE" : "UTF-16BE");
+
+		if ((intptr_t)converter == -1)
+			return refuse(csv, "this system cannot convert UTF-16; save it as UTF-8");
+		csv->from_utf16 = converter;
+		csv->text_count = 0;
 		return 0;
 	}
-	count += fread(start + count, 1, sizeof(csv->ahead) - count, file);
+	csv->text_count += fread(start + csv->text_count, 1, MAGIC_MAX - csv->text_count, file);
 	if (ferror(file))
 		return refuse(csv, strerror(errno));
-	while (count)
-		csv->ahead[csv->ahead_count++] = start[--count];
 	csv->error = foreign_format(start);
 	return csv->error ? -1 : 0;
 }
 
-/* Surrogates stay as they are: no column that is read can hold one. */
-static int next_utf16(struct csv *csv)
+void csv_end(struct csv *csv)
 {
-	int first = getc_unlocked(csv->file), second = getc_unlocked(csv->file), c;
+	if (csv->from_utf16)
+		iconv_close(csv->from_utf16);
+	csv->from_utf16 = NULL;
+}
 
-	if (second == EOF)
-		return first == EOF ? EOF : '?';
-	c = csv->encoding == CSV_UTF16_LE ? second << 8 | first : first << 8 | second;
-	if (c < 0x80)
-		return c;
-	csv->ahead[csv->ahead_count++] = 0x80 | (c & 0x3f);
-	if (c < 0x800)
-		return 0xc0 | c >> 6;
-	csv->ahead[csv->ahead_count++] = 0x80 | (c >> 6 & 0x3f);
-	return 0xe0 | c >> 12;
+/* Half of a surrogate pair, or a last odd byte, becomes "?": it may lie in a column that is ignored. */
+static void convert_block(struct csv *csv)
+{
+	size_t left = csv->raw_count, capacity = sizeof(csv->text);
+	char *in = csv->raw, *out = csv->text;
+
+	left += fread(in + left, 1, sizeof(csv->raw) - left, csv->file);
+	iconv(csv->from_utf16, &in, &left, &out, &capacity);
+	if (left && out == csv->text) {
+		in += min_size(left, 2);
+		left -= min_size(left, 2);
+		*out++ = '?';
+	}
+	memmove(csv->raw, in, left);
+	csv->raw_count = left;
+	csv->text_count = out - csv->text;
+	csv->text_used = 0;
 }
 
 static int next_byte(struct csv *csv)
 {
-	if (csv->ahead_count)
-		return csv->ahead[--csv->ahead_count];
-	return csv->encoding == CSV_UTF8 ? getc_unlocked(csv->file) : next_utf16(csv);
+	if (csv->text_used == csv->text_count) {
+		if (!csv->from_utf16)
+			return getc_unlocked(csv->file);
+		convert_block(csv);
+	}
+	return csv->text_count ? (unsigned char)csv->text[csv->text_used++] : EOF;
 }
 
 static int append_byte(struct csv *csv, char c)

@@ -3,22 +3,22 @@
 #ifndef TOOLS_CSV_H
 #define TOOLS_CSV_H
 
+#include <iconv.h>
 #include <stdio.h>
 
 #include "lib/base/compiler.h"
 
 /* Bytes in a row, without its line ending. */
 #define CSV_ROW_MAX 65536
+#define CSV_BLOCK 4096
 
 struct csv {
 	FILE *file;
-	enum {
-		CSV_UTF8,
-		CSV_UTF16_LE,
-		CSV_UTF16_BE
-	} encoding;
-	unsigned char ahead[4]; /* bytes to give out before the file's, last first */
-	size_t ahead_count;
+	iconv_t from_utf16;  /* NULL for a file in UTF-8. */
+	char raw[CSV_BLOCK]; /* UTF-16 that is not yet converted. */
+	size_t raw_count;
+	char text[2 * CSV_BLOCK]; /* UTF-8 to give out before reading on. */
+	size_t text_count, text_used;
 	bool after_cr;
 	uint64_t lines_read;
 
@@ -32,6 +32,8 @@ struct csv {
 
 /* Each returns -1 and sets @csv->error on failure. */
 int csv_start(struct csv *csv, FILE *file);
+/* Follows csv_start(), even one that failed. It leaves the file open. */
+void csv_end(struct csv *csv);
 
 /* Reads a line into @csv->row. 1, or 0 at the end of the file. */
 int csv_next_row(struct csv *csv);

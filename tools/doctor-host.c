@@ -38,7 +38,7 @@ static void check_pool(struct doctor *doctor)
 
 static void check_nodes(struct doctor *doctor)
 {
-	const struct machine *machine = &doctor->machine;
+	const struct machine_view *machine = &doctor->machine;
 	bool *usable = machine_new_marks(machine), *barred = machine_new_marks(machine);
 	const char *note;
 	char *list;

@@ -30,7 +30,7 @@ static const struct option options[] = {
 
 static const char *const verdict_names[] = { "ok", "absent", "warning", "problem" };
 
-struct args {
+struct doctor_args {
 	const char *spill_dir;
 	bool json;
 };
@@ -98,7 +98,7 @@ const char *try_pool(struct berth_pool_opts *opts, bool spill, struct trial *tri
 
 static int take_option(void *data, int option, const char *value)
 {
-	struct args *args = data;
+	struct doctor_args *args = data;
 
 	if (option == OPTION_JSON)
 		args->json = true;
@@ -124,7 +124,7 @@ static void conclude(const struct doctor *doctor, struct json_object *root)
 
 static int run(int argc, char **argv)
 {
-	struct args args = { getenv("BERTH_SPILL_DIR") };
+	struct doctor_args args = { getenv("BERTH_SPILL_DIR") };
 	struct json_object *root = NULL;
 	struct doctor doctor = { 0 };
 	int status = parse_options(argc, argv, options, false, take_option, &args);

@@ -14,7 +14,7 @@ enum verdict {
 };
 
 struct doctor {
-	struct machine machine;
+	struct machine_view machine;
 	const char *spill_dir;
 	struct json_object *checks; /* NULL: print each finding */
 	size_t counts[VERDICT_COUNT];

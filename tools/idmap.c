@@ -4,11 +4,11 @@
 
 #include "tools/idmap.h"
 
-#define FIRST_ROOM 64
+#define FIRST_CAPACITY 64
 
 static struct id_record *slot_for(const struct idmap *map, uint64_t id)
 {
-	size_t mask = map->room - 1, at = mix64(id) & mask;
+	size_t mask = map->capacity - 1, at = mix64(id) & mask;
 
 	while (map->slots[at].line && map->slots[at].id != id)
 		at = (at + 1) & mask;
@@ -24,7 +24,7 @@ struct id_record *idmap_find(const struct idmap *map, uint64_t id)
 
 struct id_record *idmap_next(const struct idmap *map, struct id_record *after)
 {
-	for (size_t at = after ? after - map->slots + 1 : 0; at < map->room; at++)
+	for (size_t at = after ? after - map->slots + 1 : 0; at < map->capacity; at++)
 		if (map->slots[at].line)
 			return &map->slots[at];
 	return NULL;
@@ -32,9 +32,10 @@ struct id_record *idmap_next(const struct idmap *map, struct id_record *after)
 
 static bool grow(struct idmap *map)
 {
-	struct idmap larger = { .room = max_size(2 * map->room, FIRST_ROOM), .count = map->count };
+	struct idmap larger = { .capacity = max_size(2 * map->capacity, FIRST_CAPACITY),
+				.count = map->count };
 
-	larger.slots = calloc(larger.room, sizeof(*larger.slots));
+	larger.slots = calloc(larger.capacity, sizeof(*larger.slots));
 	if (!larger.slots)
 		return false;
 	for (struct id_record *record = NULL; (record = idmap_next(map, record));)
@@ -48,7 +49,7 @@ struct id_record *idmap_add(struct idmap *map, const struct id_record *record)
 {
 	struct id_record *slot;
 
-	if (map->count >= map->room / 4 * 3 && !grow(map))
+	if (map->count >= map->capacity / 4 * 3 && !grow(map))
 		return NULL;
 	slot = slot_for(map, record->id);
 	*slot = *record;
@@ -58,7 +59,7 @@ struct id_record *idmap_add(struct idmap *map, const struct id_record *record)
 
 void idmap_remove(struct idmap *map, struct id_record *record)
 {
-	size_t mask = map->room - 1, gap = record - map->slots;
+	size_t mask = map->capacity - 1, gap = record - map->slots;
 
 	for (size_t at = (gap + 1) & mask; map->slots[at].line; at = (at + 1) & mask) {
 		size_t from_home = (at - mix64(map->slots[at].id)) & mask;

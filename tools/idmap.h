@@ -15,7 +15,7 @@ struct id_record {
 
 struct idmap {
 	struct id_record *slots;
-	size_t room; /* a power of two */
+	size_t capacity; /* a power of two */
 	size_t count;
 };
 

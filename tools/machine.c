@@ -3,9 +3,9 @@
 
 #include "tools/machine.h"
 
-int machine_open(struct machine *machine, const char *root)
+int machine_open(struct machine_view *machine, const char *root)
 {
-	*machine = (struct machine){ .root = root };
+	*machine = (struct machine_view){ .root = root };
 	if (berth_topology_open(root, &machine->topology))
 		return library_error();
 	machine->count = berth_topology_count(machine->topology);
@@ -21,13 +21,14 @@ int machine_open(struct machine *machine, const char *root)
 	return 0;
 }
 
-void machine_close(struct machine *machine)
+void machine_close(struct machine_view *machine)
 {
 	berth_topology_close(machine->topology);
 	free(machine->nodes);
 }
 
-struct berth_region_info machine_region(const struct machine *machine, size_t node, size_t region)
+struct berth_region_info machine_region(const struct machine_view *machine, size_t node,
+					size_t region)
 {
 	struct berth_region_info info = { .sz = sizeof(info) };
 
@@ -36,7 +37,7 @@ struct berth_region_info machine_region(const struct machine *machine, size_t no
 	return info;
 }
 
-struct berth_link_info machine_link(const struct machine *machine, size_t from, size_t to,
+struct berth_link_info machine_link(const struct machine_view *machine, size_t from, size_t to,
 				    size_t region)
 {
 	struct berth_link_info link = { .sz = sizeof(link),
@@ -52,12 +53,12 @@ struct berth_link_info machine_link(const struct machine *machine, size_t from, 
 	return link;
 }
 
-bool *machine_new_marks(const struct machine *machine)
+bool *machine_new_marks(const struct machine_view *machine)
 {
 	return must_have(calloc(machine->count + 1, sizeof(bool)));
 }
 
-char *machine_node_list(const struct machine *machine, const bool *chosen)
+char *machine_node_list(const struct machine_view *machine, const bool *chosen)
 {
 	char *list = must_have(calloc(machine->count + 1, BERTH_NODE_NAME_MAX + 2)), *end = list;
 	const struct berth_node_info *nodes = machine->nodes;
@@ -78,7 +79,7 @@ char *machine_node_list(const struct machine *machine, const bool *chosen)
 	return list;
 }
 
-static bool starts_hive(const struct machine *machine, size_t node)
+static bool starts_hive(const struct machine_view *machine, size_t node)
 {
 	uint64_t hive = machine->nodes[node].hive_id;
 
@@ -88,7 +89,7 @@ static bool starts_hive(const struct machine *machine, size_t node)
 	return hive && hive != BERTH_UNKNOWN;
 }
 
-size_t machine_hive(const struct machine *machine, size_t node)
+size_t machine_hive(const struct machine_view *machine, size_t node)
 {
 	size_t number = 0;
 

@@ -56,10 +56,41 @@ static enum mapping_kind kind_of(const char *words)
 	return strstr(words, " file=") ? MAPPING_FILE : MAPPING_ANONYMOUS;
 }
 
+static int compare_starts(const void *key, const void *member)
+{
+	uint64_t start = *(const uint64_t *)key,
+		 other = ((const struct huge_mapping *)member)->start;
+
+	return (start > other) - (start < other);
+}
+
+/* The kernel does not tell the nodes of a mapping's huge pages. @words have been checked. */
+static void share_out_huge(struct numa_maps *maps, uint64_t start, const char *words,
+			   uint64_t page_bytes, uint64_t resident)
+{
+	const struct huge_mapping *mapping = NULL;
+	uint64_t node = 0, pages = 0, huge;
+
+	if (maps->huge_count && resident)
+		mapping = bsearch(&start, maps->huge, maps->huge_count, sizeof(*mapping),
+				  compare_starts);
+	if (!mapping)
+		return;
+	huge = min_size(mapping->bytes, resident);
+	for (const char *at = strstr(words, " N"); at; at = strstr(at, " N")) {
+		at += 2;
+		take_number(&at, &node);
+		at++;
+		take_number(&at, &pages);
+		maps->transparent[node] +=
+			(uint64_t)((long double)huge * (pages * page_bytes) / resident);
+	}
+}
+
 static bool add_line(struct numa_maps *maps, const char *line)
 {
 	const char *policy = line + strspn(line, "0123456789abcdef"), *words, *at;
-	uint64_t page_kib = 0, node, pages, bytes;
+	uint64_t page_kib = 0, before = maps->total, node, pages, bytes;
 	enum mapping_kind kind;
 
 	if (policy == line || *policy++ != ' ')
@@ -82,16 +113,57 @@ static bool add_line(struct numa_maps *maps, const char *line)
 		maps->bytes[node][kind] += bytes;
 		find_policy(maps, policy, words - policy)->bytes += bytes;
 	}
+	share_out_huge(maps, strtoull(line, NULL, 16), words, page_kib * KiB, maps->total - before);
 	return true;
+}
+
+/* A line of smaps either starts a mapping, as "START-END ...", or is "KEY: NUMBER kB". */
+static int add_smaps_line(struct numa_maps *maps, const char *line, uint64_t *start)
+{
+	static const char *const keys[] = { "AnonHugePages:", "ShmemPmdMapped:", "FilePmdMapped:" };
+	struct huge_mapping *larger;
+	uint64_t bytes = 0;
+
+	if (line[strspn(line, "0123456789abcdef")] == '-')
+		*start = strtoull(line, NULL, 16);
+	for (size_t i = 0; i < ARRAY_SIZE(keys); i++) {
+		if (!strncmp(line, keys[i], strlen(keys[i])))
+			bytes = strtoull(line + strlen(keys[i]), NULL, 10) * KiB;
+	}
+	if (!bytes)
+		return 0;
+	if (maps->huge_count && maps->huge[maps->huge_count - 1].start == *start) {
+		maps->huge[maps->huge_count - 1].bytes += bytes;
+		return 0;
+	}
+	larger = reallocarray(maps->huge, maps->huge_count + 1, sizeof(*larger));
+	if (!larger)
+		return -ENOMEM;
+	larger[maps->huge_count++] = (struct huge_mapping){ *start, bytes };
+	maps->huge = larger;
+	return 0;
+}
+
+int numa_maps_read_huge(struct numa_maps *maps, FILE *smaps)
+{
+	size_t capacity = 0;
+	uint64_t start = 0;
+	char *line = NULL;
+	int ret = 0;
+
+	while (!ret && getline(&line, &capacity, smaps) >= 0)
+		ret = add_smaps_line(maps, line, &start);
+	free(line);
+	return !ret && !feof(smaps) ? -EIO : ret;
 }
 
 int numa_maps_read(struct numa_maps *maps, FILE *file)
 {
 	char *line = NULL;
-	size_t room = 0;
+	size_t capacity = 0;
 	int ret = 0;
 
-	while (!ret && getline(&line, &room, file) >= 0) {
+	while (!ret && getline(&line, &capacity, file) >= 0) {
 		maps->line++;
 		if (!add_line(maps, line))
 			ret = -EBADMSG;

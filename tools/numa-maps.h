@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Sums of a process's resident pages, from /proc/PID/numa_maps. */
+/* Sums of a process's resident pages, from /proc/PID/numa_maps and smaps. */
 #ifndef TOOLS_NUMA_MAPS_H
 #define TOOLS_NUMA_MAPS_H
 
@@ -18,7 +18,17 @@ enum mapping_kind {
 	MAPPING_KINDS
 };
 
+/* A mapping that has transparent huge pages. */
+struct huge_mapping {
+	uint64_t start, bytes;
+};
+
 struct numa_maps {
+	/* From smaps, by ascending address. The caller frees them. */
+	struct huge_mapping *huge;
+	size_t huge_count;
+	/* The part of @bytes in those pages. A mapping's are shared out as its other pages are. */
+	uint64_t transparent[NUMA_NODES_MAX];
 	uint64_t bytes[NUMA_NODES_MAX][MAPPING_KINDS];
 	uint64_t total;
 	/* If there are more, the last is "other". */
@@ -30,7 +40,9 @@ struct numa_maps {
 	uint64_t line;
 };
 
-/* Adds to the zeroed @maps. 0, -EBADMSG for a bad @maps->line, or the errno of a read. */
+/* Notes the transparent huge pages in a process's smaps, before numa_maps_read(). 0 or -errno. */
+int numa_maps_read_huge(struct numa_maps *maps, FILE *smaps);
+/* Adds to @maps, which starts zeroed. 0, -EBADMSG for a bad @maps->line, or the errno of a read. */
 int numa_maps_read(struct numa_maps *maps, FILE *file);
 
 #endif

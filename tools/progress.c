@@ -20,24 +20,24 @@ double seconds_now(void)
 	return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
 }
 
-void progress_start(struct progress *progress, FILE *file)
+void progress_start(struct progress_line *progress, FILE *file)
 {
 	const char *term = getenv("TERM");
 	struct stat info;
 
-	*progress = (struct progress){ 0 };
+	*progress = (struct progress_line){ 0 };
 	progress->on =
 		isatty(STDERR_FILENO) && !isatty(fileno(file)) && !(term && !strcmp(term, "dumb"));
 	if (!fstat(fileno(file), &info) && S_ISREG(info.st_mode))
 		progress->file_size = info.st_size;
 }
 
-static bool is_due(const struct progress *progress)
+static bool is_due(const struct progress_line *progress)
 {
 	return progress->on && seconds_now() >= progress->next_draw;
 }
 
-static void draw(struct progress *progress, const struct trace *trace, const char *activity)
+static void draw(struct progress_line *progress, const struct trace *trace, const char *activity)
 {
 	struct label share = { "" };
 
@@ -51,13 +51,13 @@ static void draw(struct progress *progress, const struct trace *trace, const cha
 	progress->drawn = true;
 }
 
-void progress_update(struct progress *progress, const struct trace *trace)
+void progress_update(struct progress_line *progress, const struct trace *trace)
 {
 	if (is_due(progress))
 		draw(progress, trace, "");
 }
 
-int progress_follow(struct progress *progress, const struct trace *trace, const char *doing,
+int progress_follow(struct progress_line *progress, const struct trace *trace, const char *doing,
 		    struct berth_job *job)
 {
 	struct pollfd ended = { .fd = berth_job_fd(job), .events = POLLIN };
@@ -74,7 +74,7 @@ int progress_follow(struct progress *progress, const struct trace *trace, const 
 	return berth_job_wait(job);
 }
 
-void progress_clear(struct progress *progress)
+void progress_clear(struct progress_line *progress)
 {
 	if (progress->drawn)
 		fputs("\r" ERASE_REST, stderr);

@@ -7,7 +7,7 @@
 
 #include "tools/trace.h"
 
-struct progress {
+struct progress_line {
 	bool on;
 	bool drawn;
 	double next_draw;
@@ -16,12 +16,12 @@ struct progress {
 
 double seconds_now(void);
 
-void progress_start(struct progress *progress, FILE *file);
-void progress_update(struct progress *progress, const struct trace *trace);
+void progress_start(struct progress_line *progress, FILE *file);
+void progress_update(struct progress_line *progress, const struct trace *trace);
 /* berth_job_wait(), showing meanwhile how far @job has come. */
-int progress_follow(struct progress *progress, const struct trace *trace, const char *doing,
+int progress_follow(struct progress_line *progress, const struct trace *trace, const char *doing,
 		    struct berth_job *job);
 /* Before anything else is printed. */
-void progress_clear(struct progress *progress);
+void progress_clear(struct progress_line *progress);
 
 #endif

@@ -13,9 +13,10 @@
 static const char help[] =
 	"Usage: berth replay TRACE [OPTION]...\n"
 	"Run an allocation trace through a pool. TRACE is CSV with the columns\n"
-	"op,id,size,stream; \"-\" is standard input. BERTH_TRACE=FILE records one.\n"
+	"op,id,size,stream, or a log of RMM; \"-\" is standard input.\n"
+	"BERTH_TRACE=FILE records one.\n"
 	"\n"
-	"  --node NODE           cpu0, amd0, cuda0, hip0... (default: the nearest cpuN)\n"
+	"  --node NODE           as \"berth topo\" names it (default: the nearest cpuN)\n"
 	"  --memory KIND         on a GPU: device (default), host or shared\n"
 	"  --limit SIZE          most backing that the pool may hold\n"
 	"  --chunk-size SIZE     largest driver buffer, a multiple of 2M\n"
@@ -67,7 +68,7 @@ static const char *const tier_names[] = {
 	NULL,
 };
 
-struct args {
+struct replay_args {
 	struct replay replay;
 	struct plot plot;
 	const char *plot_path;
@@ -77,7 +78,7 @@ struct args {
 
 static int take_option(void *data, int option, const char *value)
 {
-	struct args *args = data;
+	struct replay_args *args = data;
 	struct replay *replay = &args->replay;
 	int choice = 0, ret = 0;
 
@@ -196,7 +197,7 @@ static void print_summary(const struct replay *replay)
 		       plural(replay->checks));
 }
 
-static int write_plot(const struct args *args)
+static int write_plot(const struct replay_args *args)
 {
 	const struct replay *replay = &args->replay;
 	FILE *out = output_open(args->plot_path);
@@ -210,7 +211,7 @@ static int write_plot(const struct args *args)
 }
 
 /* Before a long replay, and without emptying a file that a failed one would leave alone. */
-static int check_plot_path(const struct args *args, FILE *trace)
+static int check_plot_path(const struct replay_args *args, FILE *trace)
 {
 	const char *path = args->plot_path;
 	struct stat input, output;
@@ -238,7 +239,7 @@ static int check_plot_path(const struct args *args, FILE *trace)
 	return job_error("cannot write %s: %s", path, strerror(errno));
 }
 
-static int replay_file(struct args *args, FILE *file)
+static int replay_file(struct replay_args *args, FILE *file)
 {
 	int status = args->plot_path ? check_plot_path(args, file) : 0;
 
@@ -255,7 +256,7 @@ static int replay_file(struct args *args, FILE *file)
 
 static int run(int argc, char **argv)
 {
-	static struct args args;
+	static struct replay_args args;
 	FILE *file;
 	int status;
 

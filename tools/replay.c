@@ -31,7 +31,7 @@ static const char *alloc_block(struct replay *replay, struct id_record *block)
 	const char *cause;
 	void *stream;
 
-	if (!has_cap(replay, BERTH_CAP_STREAMS))
+	if (!streams_usable(&replay->streams))
 		return berth_alloc(replay->pool, block->size, 0, &block->ptr) ? berth_last_error() :
 										NULL;
 	cause = streams_get(&replay->streams, block->stream, &stream);
@@ -45,7 +45,7 @@ static const char *free_block(struct replay *replay, void *ptr, uint64_t stream_
 	const char *cause;
 	void *stream;
 
-	if (!has_cap(replay, BERTH_CAP_STREAMS))
+	if (!streams_usable(&replay->streams))
 		return berth_free(ptr) ? berth_last_error() : NULL;
 	cause = streams_get(&replay->streams, stream_id, &stream);
 	if (!cause && berth_free_on(ptr, stream))

@@ -33,7 +33,7 @@ struct replay {
 
 	struct berth_pool *pool;
 	struct streams streams;
-	struct progress progress;
+	struct progress_line progress;
 };
 
 /* Returns the exit code, having reported a failure. */

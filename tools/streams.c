@@ -81,6 +81,8 @@ const char *streams_start(struct streams *streams)
 {
 	if (BERTH_NODE_KIND(streams->node) == BERTH_KIND_HIP)
 		return start_hip(streams);
+	if (BERTH_NODE_KIND(streams->node) != BERTH_KIND_CUDA)
+		return NULL;
 	streams->library = dlopen("libcuda.so.1", RTLD_NOW);
 	return streams->library ? start_cuda(streams) : dlerror();
 }

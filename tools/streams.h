@@ -24,9 +24,15 @@ struct streams {
  */
 const char *streams_load(struct streams *streams, int node);
 
-/* Once the node is known to work. */
+/* Follows once the node is known to work. For a driver that it does not know, it does nothing. */
 const char *streams_start(struct streams *streams);
 const char *streams_get(struct streams *streams, uint64_t id, void **stream);
+
+/* Whether streams can be made. Without them a replay ignores the trace's stream column. */
+static inline bool streams_usable(const struct streams *streams)
+{
+	return streams->create;
+}
 
 void streams_close(struct streams *streams);
 

@@ -30,11 +30,11 @@ static void put_title(FILE *out, const char *text)
 }
 
 /* Keeps both ends: a title begins with a file's name and ends with the node. */
-static void shorten(char *text, size_t room)
+static void shorten(char *text, size_t capacity)
 {
-	size_t length = strlen(text), head = room / 2 - 3, tail = length - room / 2;
+	size_t length = strlen(text), head = capacity / 2 - 3, tail = length - capacity / 2;
 
-	if (length <= room)
+	if (length <= capacity)
 		return;
 	while ((text[head] & 0xc0) == 0x80)
 		head--;

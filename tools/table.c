@@ -6,7 +6,7 @@
 
 #define GAP 2
 
-void table_add(struct table *table, const char *text)
+void table_add(struct text_table *table, const char *text)
 {
 	if (is_power_of_2(table->count + 1))
 		table->cells = must_have(
@@ -23,7 +23,7 @@ static int width_of(const char *text)
 	return width;
 }
 
-static void print_row(const struct table *table, const char *const *row, const int *widths)
+static void print_row(const struct text_table *table, const char *const *row, const int *widths)
 {
 	int blanks = 0; /* put off, so that none trail */
 
@@ -40,7 +40,7 @@ static void print_row(const struct table *table, const char *const *row, const i
 	putchar('\n');
 }
 
-void table_print(struct table *table)
+void table_print(struct text_table *table)
 {
 	const char *headings[TABLE_COLUMNS_MAX] = { NULL };
 	int widths[TABLE_COLUMNS_MAX] = { 0 };
@@ -65,7 +65,7 @@ void table_print(struct table *table)
 	table->cells = NULL;
 }
 
-void table_print_below(struct table *table)
+void table_print_below(struct text_table *table)
 {
 	if (table->count)
 		putchar('\n');

@@ -7,7 +7,7 @@
 
 #define TABLE_COLUMNS_MAX 12
 
-struct table {
+struct text_table {
 	/* Ends with NULL. A heading that begins with '>' aligns its column to the right. */
 	const char *const *headings;
 	char **cells;
@@ -15,10 +15,10 @@ struct table {
 };
 
 /* The next cell, row by row. NULL and "" are empty. */
-void table_add(struct table *table, const char *text);
+void table_add(struct text_table *table, const char *text);
 /* Frees the cells. */
-void table_print(struct table *table);
+void table_print(struct text_table *table);
 /* The same after a blank line, unless it has no rows. */
-void table_print_below(struct table *table);
+void table_print_below(struct text_table *table);
 
 #endif

@@ -60,7 +60,7 @@ static void add_region(struct json_object *object, const struct berth_region_inf
 	json_add_number(object, "clock_mhz", region->clock_mhz);
 }
 
-static void add_link(struct json_object *object, const struct machine *machine, size_t from,
+static void add_link(struct json_object *object, const struct machine_view *machine, size_t from,
 		     size_t to)
 {
 	struct berth_link_info link = machine_link(machine, from, to, 0);
@@ -77,7 +77,7 @@ static void add_link(struct json_object *object, const struct machine *machine, 
 		json_add_text(reach, NULL, reach_name(machine_link(machine, from, to, i).reach));
 }
 
-static void add_node(struct json_object *object, const struct machine *machine, size_t index)
+static void add_node(struct json_object *object, const struct machine_view *machine, size_t index)
 {
 	const struct berth_node_info *node = &machine->nodes[index];
 	struct json_object *array;
@@ -112,7 +112,7 @@ static void add_node(struct json_object *object, const struct machine *machine, 
 		add_link(json_add_object(array, NULL), machine, index, to);
 }
 
-void topo_print_json(const struct machine *machine)
+void topo_print_json(const struct machine_view *machine)
 {
 	struct json_object *root = json_new(), *array;
 	const char *note;

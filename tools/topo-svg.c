@@ -34,7 +34,7 @@ static const struct {
 };
 
 struct page {
-	const struct machine *machine;
+	const struct machine_view *machine;
 	FILE *out; /* NULL while measuring */
 	size_t width, cell;
 	size_t y; /* where the next part goes */
@@ -44,7 +44,7 @@ struct page {
 	bool any_copy_only;
 };
 
-static struct label tile_detail(const struct machine *machine, size_t index)
+static struct label tile_detail(const struct machine_view *machine, size_t index)
 {
 	const struct berth_node_info *node = &machine->nodes[index];
 	size_t hive = machine_hive(machine, index);
@@ -80,7 +80,7 @@ static void draw_tile(const struct page *page, size_t index, size_t x, size_t y)
 	svg_text(page->out, x + 8, y + 51, SVG_SMALL, tile_detail(page->machine, index).s);
 }
 
-static size_t count_gpus_near(const struct machine *machine, int near)
+static size_t count_gpus_near(const struct machine_view *machine, int near)
 {
 	size_t count = 0;
 
@@ -100,7 +100,7 @@ static size_t columns_from(const struct page *page, size_t left)
 /* The GPUs whose nearest node is @near, in a frame to the right of where that node goes. */
 static void draw_gpus(struct page *page, int near)
 {
-	const struct machine *machine = page->machine;
+	const struct machine_view *machine = page->machine;
 	size_t left = MARGIN + TILE_WIDTH + STEM, columns = columns_from(page, left + 2 * GAP);
 	size_t count = count_gpus_near(machine, near), placed = 0;
 	size_t height = (count + columns - 1) / columns * (TILE_HEIGHT + GAP) + GAP;
@@ -127,7 +127,7 @@ static void draw_gpus(struct page *page, int near)
 
 static void draw_nodes(struct page *page)
 {
-	const struct machine *machine = page->machine;
+	const struct machine_view *machine = page->machine;
 	size_t columns = columns_from(page, MARGIN), alone = 0;
 
 	page->y = TOP;
@@ -205,7 +205,7 @@ static void draw_cell(const struct page *page, size_t from, size_t to, double x,
 
 static void draw_matrix(const struct page *page, size_t top)
 {
-	const struct machine *machine = page->machine;
+	const struct machine_view *machine = page->machine;
 	size_t left = MARGIN + AXIS, middle = page->cell / 2 + 3;
 
 	for (size_t i = 0; i < machine->count; i++) {
@@ -253,7 +253,7 @@ static void draw_page(struct page *page)
 		draw_links(page);
 }
 
-void topo_draw(const struct machine *machine, FILE *out)
+void topo_draw(const struct machine_view *machine, FILE *out)
 {
 	struct page page = { machine };
 	size_t cpus = 0, gpus;

@@ -23,12 +23,12 @@ static const char *remark_on(const struct berth_node_info *node)
 	return node->flags & BERTH_NODE_ALLOWED ? "" : "outside the cpuset";
 }
 
-static void print_nodes(const struct machine *machine)
+static void print_nodes(const struct machine_view *machine)
 {
 	static const char *const headings[] = { "NODE",	      ">MEMORY", ">FREE", "NEAR",
 						"CPUS",	      "TARGET",	 "PCI",	  ">HIVE",
 						">BANDWIDTH", "PRODUCT", "NOTE",  NULL };
-	struct table table = { headings };
+	struct text_table table = { headings };
 
 	for (size_t i = 0; i < machine->count; i++) {
 		const struct berth_node_info *node = &machine->nodes[i];
@@ -49,14 +49,14 @@ static void print_nodes(const struct machine *machine)
 	table_print(&table);
 }
 
-typedef bool alike_fn(const struct machine *machine, size_t from, size_t a, size_t b);
+typedef bool alike_fn(const struct machine_view *machine, size_t from, size_t a, size_t b);
 
 /*
  * Marks in @group the first node that is not @done and those that are @alike
  * it, and marks them done. Returns that node, or the count when none is left.
  */
-static size_t next_group(const struct machine *machine, alike_fn *alike, size_t from, bool *done,
-			 bool *group)
+static size_t next_group(const struct machine_view *machine, alike_fn *alike, size_t from,
+			 bool *done, bool *group)
 {
 	size_t first = 0;
 
@@ -69,7 +69,8 @@ static size_t next_group(const struct machine *machine, alike_fn *alike, size_t 
 	return first;
 }
 
-static void add_node_list(struct table *table, const struct machine *machine, const bool *chosen)
+static void add_node_list(struct text_table *table, const struct machine_view *machine,
+			  const bool *chosen)
 {
 	char *list = machine_node_list(machine, chosen);
 
@@ -85,7 +86,7 @@ static bool same_memory(const struct berth_region_info *a, const struct berth_re
 	       !strcmp(size_label(a->physical_size).s, size_label(b->physical_size).s);
 }
 
-static bool same_regions(const struct machine *machine, size_t from __maybe_unused, size_t a,
+static bool same_regions(const struct machine_view *machine, size_t from __maybe_unused, size_t a,
 			 size_t b)
 {
 	size_t count = machine->nodes[a].region_count;
@@ -101,7 +102,7 @@ static bool same_regions(const struct machine *machine, size_t from __maybe_unus
 }
 
 /* One row for region @index and those after it that differ only in grain. Returns the next. */
-static size_t add_regions(struct table *table, const struct machine *machine, size_t node,
+static size_t add_regions(struct text_table *table, const struct machine_view *machine, size_t node,
 			  size_t index)
 {
 	struct berth_region_info first = machine_region(machine, node, index);
@@ -124,12 +125,12 @@ static size_t add_regions(struct table *table, const struct machine *machine, si
 	return index;
 }
 
-static void print_regions(const struct machine *machine)
+static void print_regions(const struct machine_view *machine)
 {
 	static const char *const headings[] = { "REGIONS OF",  "HEAP",	">SIZE", ">GRANULE",
 						"POOL MEMORY", "GRAIN", NULL };
 	bool *done = machine_new_marks(machine), *group = machine_new_marks(machine);
-	struct table table = { headings };
+	struct text_table table = { headings };
 	size_t node;
 
 	while ((node = next_group(machine, same_regions, 0, done, group)) < machine->count) {
@@ -152,13 +153,14 @@ static bool same_link(struct berth_link_info a, struct berth_link_info b)
 	       a.max_bandwidth == b.max_bandwidth;
 }
 
-static bool same_way(const struct machine *machine, size_t from, size_t a, size_t b)
+static bool same_way(const struct machine_view *machine, size_t from, size_t a, size_t b)
 {
 	return same_link(machine_link(machine, from, a, 0), machine_link(machine, from, b, 0));
 }
 
 /* Whether swapping the two would change no link. */
-static bool are_twins(const struct machine *machine, size_t from __maybe_unused, size_t a, size_t b)
+static bool are_twins(const struct machine_view *machine, size_t from __maybe_unused, size_t a,
+		      size_t b)
 {
 	for (size_t other = 0; other < machine->count; other++) {
 		size_t swapped = other == a ? b : other == b ? a : other;
@@ -173,7 +175,7 @@ static bool are_twins(const struct machine *machine, size_t from __maybe_unused,
 }
 
 /* The links out of @from, which stands for its @twins. */
-static void add_links(struct table *table, const struct machine *machine, size_t from,
+static void add_links(struct text_table *table, const struct machine_view *machine, size_t from,
 		      const bool *twins)
 {
 	bool *done = machine_new_marks(machine), *group = machine_new_marks(machine);
@@ -203,13 +205,13 @@ static void add_links(struct table *table, const struct machine *machine, size_t
 	free(group);
 }
 
-static void print_links(const struct machine *machine)
+static void print_links(const struct machine_view *machine)
 {
 	static const char *const headings[] = { "LINKS FROM",	    "TYPE",	  ">HOPS",
 						">WEIGHT",	    ">BANDWIDTH", "REACH",
 						"TO THE MEMORY OF", NULL };
 	bool *done = machine_new_marks(machine), *twins = machine_new_marks(machine);
-	struct table table = { headings };
+	struct text_table table = { headings };
 	size_t from;
 
 	while ((from = next_group(machine, are_twins, 0, done, twins)) < machine->count)
@@ -219,7 +221,7 @@ static void print_links(const struct machine *machine)
 	free(twins);
 }
 
-void topo_print_table(const struct machine *machine)
+void topo_print_table(const struct machine_view *machine)
 {
 	const char *note;
 

@@ -26,7 +26,7 @@ static const struct option options[] = {
 	{ NULL },
 };
 
-struct args {
+struct topo_args {
 	const char *root;
 	const char *svg_path;
 	bool json;
@@ -34,7 +34,7 @@ struct args {
 
 static int take_option(void *data, int option, const char *value)
 {
-	struct args *args = data;
+	struct topo_args *args = data;
 
 	if (option == OPTION_JSON)
 		args->json = true;
@@ -47,7 +47,7 @@ static int take_option(void *data, int option, const char *value)
 	return 0;
 }
 
-static int write_svg(const struct machine *machine, const char *path)
+static int write_svg(const struct machine_view *machine, const char *path)
 {
 	FILE *out = output_open(path);
 
@@ -59,8 +59,8 @@ static int write_svg(const struct machine *machine, const char *path)
 
 static int run(int argc, char **argv)
 {
-	struct args args = { 0 };
-	struct machine machine;
+	struct topo_args args = { 0 };
+	struct machine_view machine;
 	int status = parse_options(argc, argv, options, false, take_option, &args);
 
 	if (status)

@@ -12,7 +12,18 @@
 #define VERSION_MARK "# berth-trace "
 #define TITLE_LINES_MAX 1000
 
-static const char *const column_names[] = { "op", "id", "size", "stream" };
+struct trace_dialect {
+	const char *columns[COLUMN_COUNT];
+	const char *alloc;
+	/* The op of an allocation that failed, if those are logged. Ids are then pointers. */
+	const char *failure;
+};
+
+/* Berth's own, and the log of RMM's logging_resource_adaptor. */
+static const struct trace_dialect dialects[] = {
+	{ { "op", "id", "size", "stream" }, "alloc", NULL },
+	{ { "Action", "Pointer", "Size", "Stream" }, "allocate", "allocate failure" },
+};
 
 __printf(2, 3) static void set_error(struct trace *trace, const char *fmt, ...)
 {
@@ -61,19 +72,20 @@ static int match_header(struct trace *trace, char delimiter, const char **repeat
 	while ((ret = csv_next_field(&trace->csv, delimiter, false, &field)) > 0) {
 		trace->width++;
 		for (int column = 0; column < COLUMN_COUNT; column++) {
-			if (strcasecmp(field, column_names[column]))
+			if (strcasecmp(field, trace->dialect->columns[column]))
 				continue;
 			if (position[column])
-				*repeated = column_names[column];
+				*repeated = trace->dialect->columns[column];
 			position[column] = trace->width;
 		}
 	}
 	return ret ? 0 : !!position[COLUMN_OP] + !!position[COLUMN_ID] + !!position[COLUMN_SIZE];
 }
 
-/* 1 if @line is the header, 0 if not. Notes a near miss, in case no header follows. */
-static int try_header(struct trace *trace, const char *line)
+/* 1 if @line is the header of @dialect, 0 if not. Notes a near miss, in case no header follows. */
+static int try_header(struct trace *trace, const struct trace_dialect *dialect, const char *line)
 {
+	trace->dialect = dialect;
 	for (const char *delimiter = ",;\t|"; *delimiter; delimiter++) {
 		const char *repeated;
 		int found, missing = 0;
@@ -86,8 +98,9 @@ static int try_header(struct trace *trace, const char *line)
 			continue;
 		while (trace->position[missing])
 			missing++;
-		set_error(trace, "the header has no %s column; it needs op, id and size",
-			  column_names[missing]);
+		set_error(trace, "the header has no %s column; it needs %s, %s and %s",
+			  dialect->columns[missing], dialect->columns[COLUMN_OP],
+			  dialect->columns[COLUMN_ID], dialect->columns[COLUMN_SIZE]);
 	}
 	return 0;
 }
@@ -103,7 +116,9 @@ static int find_header(struct trace *trace)
 		if (ret <= 0)
 			break;
 		line = strdup(trace->csv.row);
-		ret = line ? try_header(trace, line) : refuse(trace, "out of memory");
+		ret = line ? 0 : refuse(trace, "out of memory");
+		for (size_t i = 0; i < ARRAY_SIZE(dialects) && !ret; i++)
+			ret = try_header(trace, &dialects[i], line);
 		free(line);
 	}
 	return ret;
@@ -130,6 +145,7 @@ int trace_open(struct trace *trace, FILE *file)
 
 void trace_close(struct trace *trace)
 {
+	csv_end(&trace->csv);
 	idmap_free(&trace->live);
 }
 
@@ -179,7 +195,8 @@ static int read_cells(struct trace *trace, const char **cells)
 static bool repeats_header(const struct trace *trace, const char **cells)
 {
 	for (int column = 0; column < COLUMN_COUNT; column++)
-		if (trace->position[column] && strcasecmp(cells[column], column_names[column]))
+		if (trace->position[column] &&
+		    strcasecmp(cells[column], trace->dialect->columns[column]))
 			return false;
 	return true;
 }
@@ -198,6 +215,12 @@ static bool is_absent(const char *cell)
 	return false;
 }
 
+/* That is how printf() writes a null pointer. */
+static bool is_nil(const struct trace *trace, const char *cell)
+{
+	return trace->dialect->failure && !strcasecmp(cell, "(nil)");
+}
+
 /* Leaves @value alone if the cell is absent and not @required. */
 static int read_number(struct trace *trace, const char **cells, enum trace_column column,
 		       bool required, uint64_t *value)
@@ -206,10 +229,15 @@ static int read_number(struct trace *trace, const char **cells, enum trace_colum
 
 	if (!required && is_absent(cell))
 		return 0;
+	if (is_nil(trace, cell)) {
+		*value = 0;
+		return 0;
+	}
 	if (!*cell)
-		return refuse(trace, "the %s is missing", column_names[column]);
+		return refuse(trace, "the %s is missing", trace->dialect->columns[column]);
 	cause = (column == COLUMN_SIZE ? parse_size : parse_whole)(cell, &trace->notation, value);
-	return cause ? refuse(trace, "%s \"%s\" %s", column_names[column], excerpt(cell).s, cause) :
+	return cause ? refuse(trace, "%s \"%s\" %s", trace->dialect->columns[column],
+			      excerpt(cell).s, cause) :
 		       0;
 }
 
@@ -262,20 +290,33 @@ static int read_free(struct trace *trace, const char **cells, uint64_t id,
 
 static int read_event(struct trace *trace, const char **cells, struct trace_event *event)
 {
-	bool alloc = !strcasecmp(cells[COLUMN_OP], "alloc");
+	bool alloc = !strcasecmp(cells[COLUMN_OP], trace->dialect->alloc);
 	uint64_t id = 0;
 
 	trace->line = trace->csv.line;
 	if (!*cells[COLUMN_OP])
 		return refuse(trace, "the op is missing; each row is an alloc or a free");
 	if (!alloc && strcasecmp(cells[COLUMN_OP], "free"))
-		return refuse(trace, "op \"%s\" is neither alloc nor free",
-			      excerpt(cells[COLUMN_OP]).s);
+		return refuse(trace, "%s \"%s\" is neither %s nor free",
+			      trace->dialect->columns[COLUMN_OP], excerpt(cells[COLUMN_OP]).s,
+			      trace->dialect->alloc);
 	if (read_number(trace, cells, COLUMN_ID, true, &id) ||
 	    (alloc ? read_alloc : read_free)(trace, cells, id, event))
 		return -1;
 	trace->events++;
 	return 1;
+}
+
+/* RMM also logs allocations that failed, and empty ones, which all have the null pointer. */
+static bool holds_no_block(struct trace *trace, const char **cells)
+{
+	uint64_t pointer;
+
+	if (!trace->dialect->failure)
+		return false;
+	return !strcasecmp(cells[COLUMN_OP], trace->dialect->failure) ||
+	       is_nil(trace, cells[COLUMN_ID]) ||
+	       (!parse_whole(cells[COLUMN_ID], &trace->notation, &pointer) && !pointer);
 }
 
 int trace_next(struct trace *trace, struct trace_event *event)
@@ -287,7 +328,7 @@ int trace_next(struct trace *trace, struct trace_event *event)
 		ret = read_cells(trace, cells);
 		if (ret < 0)
 			break;
-		if (ret && !repeats_header(trace, cells))
+		if (ret && !repeats_header(trace, cells) && !holds_no_block(trace, cells))
 			return read_event(trace, cells, event);
 	}
 	return ret;

@@ -15,6 +15,9 @@ enum trace_column {
 	COLUMN_COUNT
 };
 
+/* The words of one program's traces. */
+struct trace_dialect;
+
 struct trace {
 	struct idmap live;
 	uint64_t events;
@@ -25,6 +28,7 @@ struct trace {
 	char error[256];
 
 	/* The rest is the reader's own. */
+	const struct trace_dialect *dialect;
 	char delimiter;
 	struct notation notation;
 	size_t width;		       /* fields in the header */

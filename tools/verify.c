@@ -13,7 +13,7 @@
 #define SAMPLE_SPACING (2 * MiB)
 #define SAMPLES_MAX 16
 
-struct window {
+struct checked_window {
 	size_t offset;
 	size_t size;
 };
@@ -25,16 +25,16 @@ static uint64_t seed_of(const struct id_record *block)
 }
 
 /* Window @index of @block, or false past the last. */
-static bool find_window(const struct id_record *block, size_t index, struct window *window)
+static bool find_window(const struct id_record *block, size_t index, struct checked_window *window)
 {
 	size_t inside = block->size - 2 * EDGE, samples, stride;
 
 	if (block->size <= WHOLE_MAX) {
-		*window = (struct window){ 0, block->size };
+		*window = (struct checked_window){ 0, block->size };
 		return !index && block->size;
 	}
 	if (index < 2) {
-		*window = (struct window){ index ? block->size - EDGE : 0, EDGE };
+		*window = (struct checked_window){ index ? block->size - EDGE : 0, EDGE };
 		return true;
 	}
 	index -= 2;
@@ -45,7 +45,8 @@ static bool find_window(const struct id_record *block, size_t index, struct wind
 	return index < samples;
 }
 
-static void make_pattern(const struct id_record *block, struct window window, uint64_t *words)
+static void make_pattern(const struct id_record *block, struct checked_window window,
+			 uint64_t *words)
 {
 	uint64_t seed = seed_of(block) + window.offset;
 
@@ -64,7 +65,7 @@ static int copy(void *dst, const void *src, size_t size, bool direct)
 const char *verify_write(const struct id_record *block, bool direct)
 {
 	uint64_t words[WHOLE_MAX / sizeof(uint64_t)];
-	struct window window;
+	struct checked_window window;
 
 	for (size_t i = 0; find_window(block, i, &window); i++) {
 		make_pattern(block, window, words);
@@ -74,7 +75,7 @@ const char *verify_write(const struct id_record *block, bool direct)
 	return NULL;
 }
 
-static const char *compare(const struct id_record *block, struct window window,
+static const char *compare(const struct id_record *block, struct checked_window window,
 			   const uint8_t *found, const uint8_t *expected)
 {
 	static char message[160];
@@ -96,7 +97,7 @@ static const char *check(const struct id_record *block, bool direct, bool zeros)
 	uint64_t expected[WHOLE_MAX / sizeof(uint64_t)];
 	const char *cause = NULL;
 	uint8_t found[WHOLE_MAX];
-	struct window window;
+	struct checked_window window;
 
 	for (size_t i = 0; !cause && find_window(block, i, &window); i++) {
 		if (zeros)

@@ -15,8 +15,9 @@
 
 static const char help[] =
 	"Usage: berth where PID [OPTION]...\n"
-	"Show where a process's memory is now: its resident pages by NUMA node and by\n"
-	"policy, and its memory on each AMD GPU. NVIDIA GPUs are not shown.\n"
+	"Show where a process's memory is now: its resident pages by NUMA node, by page\n"
+	"size and by policy, and its memory on each AMD GPU. THP is the part that is in\n"
+	"transparent huge pages. A note names the GPUs that cannot be shown.\n"
 	"\n"
 	"  --root DIR  read a capture: a folder that holds a copy of proc/PID\n"
 	"  --json      answer in JSON\n";
@@ -48,6 +49,9 @@ struct where {
 	struct node_share *shares;
 	size_t count;
 	uint64_t total;
+	bool knows_huge; /* The process's smaps could be read. */
+	char *notes[2];
+	size_t note_count;
 };
 
 static int take_option(void *data, int option, const char *value)
@@ -114,7 +118,19 @@ static int read_status(struct where *where)
 	bytes[MAPPING_FILE] =
 		status_bytes(status, "\nRssFile:") + status_bytes(status, "\nRssShmem:");
 	bytes[MAPPING_HUGETLB] = status_bytes(status, "\nHugetlbPages:");
+	for (size_t i = 0; i < where->maps.huge_count; i++)
+		where->maps.transparent[0] += where->maps.huge[i].bytes;
 	return 0;
+}
+
+static void read_huge(struct where *where)
+{
+	FILE *file = open_entry(where, "/proc", "smaps");
+
+	if (!file)
+		return;
+	where->knows_huge = !numa_maps_read_huge(&where->maps, file);
+	fclose(file);
 }
 
 static int read_host(struct where *where)
@@ -145,29 +161,69 @@ static void add_share(struct where *where, int node, uint64_t bytes, const uint6
 	where->total += bytes;
 }
 
-/* KFD keeps a file vram_GPUID for each process that has opened it. */
+/* KFD keeps a file vram_GPUID for each process that has opened it. No other driver is asked. */
+static bool read_gpu(struct where *where, const struct berth_node_info *node, uint64_t *bytes)
+{
+	char text[32];
+
+	return BERTH_NODE_KIND(node->node) == BERTH_KIND_AMD &&
+	       read_entry(where, KFD_PROCESSES, format_label("vram_%" PRIu64, node->driver_id).s,
+			  text, sizeof(text)) &&
+	       !parse_whole(text, &(struct notation){ 0 }, bytes);
+}
+
+static void note_unshown(struct where *where, const struct machine_view *machine, const bool *nodes,
+			 const char *why)
+{
+	char *list = machine_node_list(machine, nodes);
+
+	if (*list &&
+	    asprintf(&where->notes[where->note_count++], "%s: not shown, as %s", list, why) < 0)
+		exit(job_error("out of memory"));
+	free(list);
+}
+
 static int add_gpus(struct where *where)
 {
-	struct machine machine;
+	struct machine_view machine;
+	bool *unrecorded, *untold;
 
-	if (!has_entry(where, KFD_PROCESSES, "."))
+	/* A capture need not hold more than the process. */
+	if (where->root && !has_entry(where, KFD_PROCESSES, "."))
 		return 0;
 	if (machine_open(&machine, where->root))
 		return EXIT_FAILURE;
+	unrecorded = machine_new_marks(&machine);
+	untold = machine_new_marks(&machine);
 	for (size_t i = 0; i < machine.count; i++) {
 		const struct berth_node_info *node = &machine.nodes[i];
 		uint64_t bytes;
-		char text[32];
 
-		if (BERTH_NODE_KIND(node->node) == BERTH_KIND_AMD &&
-		    read_entry(where, KFD_PROCESSES,
-			       format_label("vram_%" PRIu64, node->driver_id).s, text,
-			       sizeof(text)) &&
-		    !parse_whole(text, &(struct notation){ 0 }, &bytes))
+		if (read_gpu(where, node, &bytes))
 			add_share(where, node->node, bytes, NULL);
+		else if (BERTH_NODE_KIND(node->node) == BERTH_KIND_AMD)
+			unrecorded[i] = true;
+		else
+			untold[i] = !is_cpu(node);
 	}
+	note_unshown(
+		where, &machine, unrecorded,
+		KFD_PROCESSES
+		" has no record of the process there; it has not opened those GPUs, or they are berth-model's, which keeps no such records");
+	note_unshown(
+		where, &machine, untold,
+		"that driver tells no other process's memory through sysfs; use its vendor's tool, such as nvidia-smi");
+	free(unrecorded);
+	free(untold);
 	machine_close(&machine);
 	return 0;
+}
+
+/* The part of a NUMA node's share that is in transparent huge pages. */
+static uint64_t transparent_bytes(const struct where *where, const struct node_share *share)
+{
+	return where->knows_huge ? where->maps.transparent[BERTH_NODE_INDEX(share->node)] :
+				   BERTH_UNKNOWN;
 }
 
 static void print_json(const struct where *where)
@@ -187,6 +243,9 @@ static void print_json(const struct where *where)
 		json_add_number(object, "bytes", share->bytes);
 		for (int kind = 0; share->by_kind && kind < MAPPING_KINDS; kind++)
 			json_add_number(object, keys[kind], share->by_kind[kind]);
+		if (share->by_kind)
+			json_add_number(object, "transparent_huge_bytes",
+					transparent_bytes(where, share));
 	}
 	array = json_add_array(root, "policies");
 	for (size_t i = 0; i < where->maps.policy_count; i++) {
@@ -194,15 +253,18 @@ static void print_json(const struct where *where)
 		json_add_text(object, "policy", where->maps.policies[i].name);
 		json_add_number(object, "bytes", where->maps.policies[i].bytes);
 	}
+	array = json_add_array(root, "notes");
+	for (size_t i = 0; i < where->note_count; i++)
+		json_add_text(array, NULL, where->notes[i]);
 	json_print(root);
 }
 
 static void print_tables(const struct where *where)
 {
 	static const char *const node_headings[] = { "NODE",  ">RESIDENT", ">SHARE", ">ANONYMOUS",
-						     ">FILE", ">HUGETLB",  NULL };
+						     ">FILE", ">HUGETLB",  ">THP",   NULL };
 	static const char *const policy_headings[] = { "POLICY", ">RESIDENT", NULL };
-	struct table nodes = { node_headings }, policies = { policy_headings };
+	struct text_table nodes = { node_headings }, policies = { policy_headings };
 	char *name = must_have(printable(where->name));
 
 	printf("%" PRIu64 " (%s): %s resident\n", where->pid, name, human_size(where->total).s);
@@ -220,6 +282,8 @@ static void print_tables(const struct where *where)
 
 			table_add(&nodes, bytes ? human_size(bytes).s : "");
 		}
+		table_add(&nodes,
+			  share->by_kind ? size_label(transparent_bytes(where, share)).s : "");
 	}
 	for (size_t i = 0; i < where->maps.policy_count; i++) {
 		table_add(&policies, where->maps.policies[i].name);
@@ -227,10 +291,14 @@ static void print_tables(const struct where *where)
 	}
 	table_print_below(&nodes);
 	table_print_below(&policies);
+	fflush(stdout);
+	for (size_t i = 0; i < where->note_count; i++)
+		report("%s", where->notes[i]);
 }
 
 static int show(struct where *where)
 {
+	read_huge(where);
 	if (read_host(where))
 		return EXIT_FAILURE;
 	read_entry(where, "/proc", "comm", where->name, sizeof(where->name));
@@ -261,6 +329,9 @@ static int run(int argc, char **argv)
 		return usage_error("\"%s\" is not a process id; pgrep finds one by name",
 				   excerpt(argv[optind]).s);
 	status = show(&where);
+	while (where.note_count)
+		free(where.notes[--where.note_count]);
+	free(where.maps.huge);
 	free(where.shares);
 	return status;
 }

@@ -70,7 +70,7 @@ static void apply(const char *root, const uint8_t *record, size_t size)
 }
 
 /* machine_link() and machine_region() exit if the library denies what it has listed. */
-static void check_machine(const struct machine *machine)
+static void check_machine(const struct machine_view *machine)
 {
 	for (size_t i = 0; i < machine->count; i++) {
 		struct berth_node_info near = { .sz = sizeof(near) };
@@ -88,7 +88,7 @@ static void check_machine(const struct machine *machine)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	const char *root = getenv("FUZZ_ROOT");
-	struct machine machine;
+	struct machine_view machine;
 
 	require(root && (file_count || !nftw(root, remember, 16, FTW_PHYS)) && file_count);
 	for (size_t at = 0, length; at < size; at += length + 1) {

@@ -22,6 +22,54 @@ placed "--preferred" like_numactl "--preferred 0" "--preferred=0"
 placed "--near" like_numactl "--near cpu0" "--preferred=0 --cpunodebind=0"
 placed "--near with a policy" like_numactl "--near cpu0 --bind 0" "--membind=0 --cpunodebind=0"
 
+for options in --interleave=all "-i 0" "-p 0" "-N 0 -m 0" "-N 0" -m0 "-N 0 --localalloc" -l \
+	"--cpunodebind=0 --membind=0" "-N 0 -m same" "-N all" "-C +0" --physcpubind=all "-a -C all"; do
+	placed "as numactl: $options" like_numactl "$options" "$options"
+done
+placed "an abbreviation" like_numactl "--pref 0" "--preferred=0"
+placed "several preferred nodes" like_numactl "-P 0" "--preferred=0"
+check "a CPU that is not there" fails 2 "names no CPU" berth run -C 9999 true
+
+# kernel_mode WORDS OPTION...: the policy is as numa_maps words it, or the kernel is said to lack it.
+kernel_mode() {
+	berth run "${@:2}" cat /proc/self/numa_maps >maps 2>&1 || has "too old" maps
+	grep -q "too old" maps || has "$1" maps
+}
+placed "--weighted-interleave" kernel_mode "weighted interleave:0" -w 0
+placed "--balancing" kernel_mode " bind" -b -m 0
+
+leaves_cpus() {
+	local cpus
+	read -ra cpus < <(numactl --show | sed -n 's/^physcpubind: //p')
+	taskset -c "${cpus[0]}" berth run -C "${cpus[1]}" grep Cpus_allowed_list /proc/self/status >out 2>err
+	same "${cpus[1]}" "$(cut -f 2 out)"
+	has "gave this task CPUs ${cpus[0]}, and it leaves them for CPUs ${cpus[1]}," err
+	fails 1 "would have to leave" taskset -c "${cpus[0]}" berth run --strict -C "${cpus[1]}" echo ran
+	same ran "$(taskset -c "${cpus[0]}" berth run --strict --all -C "${cpus[1]}" echo ran 2>&1)"
+}
+# shellcheck disable=SC2016 # for check_if
+check_if "this process has one CPU, or no policy calls" '[ "$(nproc)" -gt 1 ] && $policy_calls' \
+	"leaving the launcher's CPUs warns or fails" leaves_cpus
+
+check "--group" same night "$(berth run --group night printenv BERTH_GROUP)"
+check "--huge keeps other tunables" same glibc.malloc.hugetlb=1:glibc.malloc.arena_max=2 \
+	"$(GLIBC_TUNABLES=glibc.malloc.arena_max=2 berth run --huge printenv GLIBC_TUNABLES 2>/dev/null)"
+
+# Whether a huge page is free is chance, so this asks whether the block may have them.
+huge_malloc() {
+	same 1 "$(berth run --huge python3 -c '
+import ctypes, re
+malloc = ctypes.CDLL(None).malloc
+malloc.restype = ctypes.c_size_t
+block = malloc(64 << 20) + (8 << 20)
+for start, end, eligible in re.findall(r"^(\w+)-(\w+) .*?THPeligible: *(\d)",
+                                       open("/proc/self/smaps").read(), re.M | re.S):
+    if int(start, 16) <= block < int(end, 16):
+        print(eligible)')"
+}
+check_if "no transparent huge pages for malloc" "berth run --huge --strict true" \
+	"--huge reaches malloc" huge_malloc
+
 passes_through() {
 	local status=0
 	same "--help|a b|" "$(berth run --near cpu0 printf '%s|' --help 'a b')"
@@ -55,6 +103,42 @@ check "the rank of MPICH" near amd2 MPI_LOCALRANKID=2
 check "the rank of Slurm" near amd7 SLURM_LOCALID=7
 check "mpirun inside Slurm" near amd3 SLURM_LOCALID=0 OMPI_COMM_WORLD_LOCAL_RANK=3
 check "torchrun inside mpirun" near amd4 OMPI_COMM_WORLD_LOCAL_RANK=0 LOCAL_RANK=4
+check "Flux inside Slurm" near amd3 SLURM_LOCALID=0 FLUX_TASK_LOCAL_ID=3
+check "torchrun inside Flux" near amd1 FLUX_TASK_LOCAL_ID=3 LOCAL_RANK=1
+
+# really_uses INDEX VARIABLE=VALUE...: rank 1 goes near that one of all the machine's GPUs.
+really_uses() {
+	local name
+	name=$(on amd env LOCAL_RANK=1 "${@:2}" berth run --near rank printenv BERTH_NEAR)
+	same "$(on amd berth topo --json | jq ".nodes[] | select(.name == \"amd$1\").pci")" \
+		"$(on amd env "${@:2}" berth topo --json | jq ".nodes[] | select(.name == \"$name\").pci")"
+}
+while read -ra words; do
+	check "${words[*]:1}" really_uses "${words[@]}"
+done <<EOF
+5 ROCR_VISIBLE_DEVICES=4,5
+5 HIP_VISIBLE_DEVICES=4,5
+4 CUDA_VISIBLE_DEVICES=5,4
+5 ROCR_VISIBLE_DEVICES=2,4,5 HIP_VISIBLE_DEVICES=1,2
+2 ROCR_VISIBLE_DEVICES=2,4,5 CUDA_VISIBLE_DEVICES=2,0
+7 HIP_VISIBLE_DEVICES=6,7 CUDA_VISIBLE_DEVICES=1,0
+3 HIP_VISIBLE_DEVICES= CUDA_VISIBLE_DEVICES=2,3
+6 HIP_VISIBLE_DEVICES=3,3,6
+3 HIP_VISIBLE_DEVICES=3,8,6
+3 HIP_VISIBLE_DEVICES=3,06
+EOF
+
+by_uuid() {
+	local id
+	id=$(on amd berth topo --json | jq -r '.nodes[] | select(.name == "amd6").unique_id')
+	really_uses 6 "HIP_VISIBLE_DEVICES=0,GPU-$(printf %016x "$id")"
+}
+check "HIP_VISIBLE_DEVICES by UUID" by_uuid
+check "a list that hides every GPU" fails 1 "no GPU is visible" \
+	on amd env LOCAL_RANK=0 HIP_VISIBLE_DEVICES=-1 berth run --near rank --strict true
+check "NVIDIA's driver does not read HIP's list" near cuda1 LOCAL_RANK=1 HIP_VISIBLE_DEVICES=0
+check "rank:hip" same amd2 \
+	"$(on amd env LOCAL_RANK=0 HIP_VISIBLE_DEVICES=2 berth run --near rank:hip printenv BERTH_NEAR)"
 check "more ranks than GPUs" near amd2 LOCAL_RANK=10
 check "NVIDIA GPUs" near cuda1 LOCAL_RANK=1
 check "no rank" fails 1 "no local rank is set" berth run --near rank echo ran

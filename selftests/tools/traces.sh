@@ -35,6 +35,16 @@ check "no last line ending" like_clean head -c -1
 check "a DOS end of file" like_clean sed -z 's/$/\x1a/'
 check "UTF-16LE with tabs" like_clean utf16 UTF-16LE '\xff\xfe'
 check "UTF-16BE with tabs" like_clean utf16 UTF-16BE '\xfe\xff'
+
+# A title of pairs that straddle the reader's blocks, a lone surrogate, and a last odd byte.
+broken_utf16() {
+	printf '\xff\xfe#\0'
+	printf '\x3d\xd8\x00\xde%.0s' {1..3000}
+	printf '\x00\xdc\x3d\xd8\n\0'
+	sed '$a #' | head -c -1 | iconv -f UTF-8 -t UTF-16LE
+	printf '\x3d\xd8x'
+}
+check "UTF-16 with damage outside its columns" like_clean broken_utf16
 check "semicolons after a sep line" like_clean sed 's/,/;/g; 1i sep=;'
 check "tabs" like_clean tr , '\t'
 check "every field quoted" like_clean sed 's/[^,]*/"&"/g'
@@ -57,6 +67,28 @@ check "thousands points" like_clean sed 's/,/;/g; s/1048576/1.048.576/; s/512000
 check "sizes in hex and in units" like_clean sed 's/4096/0x1000/; s/1048576/1 MiB/; s/512000/500K/'
 check "a free that repeats its size" like_clean sed 's/free,1,,/free,1,1048576,/; s/,,/,0,/'
 check "the version line" like_clean sed '1i # berth-trace 1'
+
+check "columns that have RMM's names beside Berth's" like_clean sed '1s/$/,Action,Pointer/; 1!s/$/,x,0/'
+
+rmm_log() {
+	cat >rmm.csv <<-EOF
+		Thread,Time,Action,Pointer,Size,Stream
+		7,10:00:00.000001,allocate,0x30a000000,4096,0x2
+		8,10:00:00.000002,allocate,0x30a001000,1048576,(nil)
+		7,10:00:00.000003,allocate failure,(nil),99999999999,0x2
+		7,10:00:00.000004,allocate failure,0x0,99999999999,0x2
+		8,10:00:00.000005,allocate,0x0,0,0
+		8,10:00:00.000006,allocate,(nil),0,0
+		8,10:00:00.000007,free,0x0,0,0
+		7,10:00:00.000008,free,0x30a000000,4096,0x2
+		7,10:00:00.000009,allocate,0x30a000000,256,0
+	EOF
+	on cuda berth replay rmm.csv --node cuda0 --json |
+		holds '[.events, .peak_live, .unfreed_bytes, .streams] == [4, 1052672, 1048832, 2]'
+	echo 7,10:00:01.000000,malloc,0x10,1,0 >>rmm.csv
+	fails 1 'rmm.csv:11: Action "malloc" is neither allocate nor free' berth replay rmm.csv
+}
+check "a log of RMM" rmm_log
 
 ids_are_numbers() {
 	printf '%s\n' op,id,size alloc,18446744073709551615,1 alloc,18446744073709551614,2 \
@@ -160,5 +192,13 @@ sizes() {
 	done
 }
 check "sizes on the command line" sizes
+
+model_sizes() {
+	local size
+	for size in 67108864 0x4000000 6.7108864e7 64m 64.M 0x40M 6.4e1MiB '64 Mi' .0625G; do
+		berth-model mi210x8 --vram "$size" -- berth topo --json | holds '.nodes[-1].memory_bytes == 67108864'
+	done
+}
+check "berth-model reads sizes by the same grammar" model_sizes
 
 finish

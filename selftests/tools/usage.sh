@@ -65,6 +65,10 @@ wrong 'needs --near, --bind' run -- true
 wrong 'needs a command' run --bind 0
 wrong 'both set the memory policy' run --bind 0 --interleave 0 -- true
 wrong '--near is given twice' run --near cpu0 --near rank -- true
+wrong 'the CPUs are set twice' run -N 0 -C 0 -- true
+wrong '--balancing needs --bind' run -b -i 0 -- true
+wrong '--group needs a name' run --group= -- true
+wrong 'takes no value' run --localalloc=0 -- true
 wrong 'contradict' run --bind 0 --strict --best-effort -- true
 wrong '--bind: ' run --bind 1-x -- true
 wrong '"3" is not a node name' run --near 3 -- true

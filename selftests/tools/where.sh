@@ -29,6 +29,30 @@ gpu_memory() {
 }
 check "memory on AMD GPUs" gpu_memory
 
+huge_pages() {
+	put root/proc/46/numa_maps '200000 default anon=1024 N1=1024 kernelpagesize_kB=4' \
+		'800000 interleave:0-1 anon=2048 N0=1024 N1=1024 kernelpagesize_kB=4' \
+		'1000000 default anon=9 N0=9 kernelpagesize_kB=4'
+	berth where 46 --root root --json | holds '[.nodes[].transparent_huge_bytes] == [null, null]'
+	put root/proc/46/smaps '00200000-00600000 rw-p 0 00:00 0' 'AnonHugePages:  2048 kB' \
+		'00800000-01000000 rw-s 0 00:00 0' 'AnonHugePages: 0 kB' 'ShmemPmdMapped: 8192 kB' \
+		'01000000-01009000 rw-p 0 00:00 0' 'AnonHugePages: 0 kB'
+	berth where 46 --root root --json | holds '[.nodes[].transparent_huge_bytes / 1048576] == [4, 6]'
+	berth where 46 --root root | tr -s ' ' >table
+	has "ANONYMOUS THP" table
+	has "8 MiB 6 MiB" table
+}
+check "transparent huge pages" huge_pages
+
+# unshown NODE WORDS
+unshown() {
+	on "$1" berth where $$ --json | holds ".notes[0] | startswith(\"$1-\") and contains(\"$2\")"
+	on "$1" berth where $$ 2>err
+	has "$2" err
+}
+check "modelled AMD GPUs are said not to be shown" unshown amd0 "has no record"
+check "so are NVIDIA's" unshown cuda0 nvidia-smi
+
 no_numa() {
 	put root/proc/43/status $'Name:\tx' $'RssAnon:\t   8 kB' $'RssFile:\t  4 kB' $'RssShmem:\t 4 kB'
 	berth where 43 --root root --json |

@@ -249,22 +249,31 @@ static int wait_and_claim(struct claim_record *record, const struct claim_reques
 	return ret ? fail_unmeasured(ret) : 0;
 }
 
-/* Pages with a policy of their own may overflow to any node that the cpuset allows. */
-static void usable_nodes(bool own_policy, struct idset *nodes)
+/*
+ * Pages may overflow to any node of the cpuset, unless the thread is bound. A
+ * @placement overrides that bind, but must not fill the bound nodes: the thread's
+ * page tables come from there, and the kernel kills if one cannot be had.
+ */
+static void usable_nodes(const struct placement *placement, struct idset *nodes)
 {
 	const struct host_machine *machine;
-	struct idset bound;
+	struct idset bound, all;
 
 	*nodes = (struct idset){ 0 };
 	if (machine_get(&machine))
 		return;
 	cpuset_allowed(machine, nodes);
-	if (!own_policy && policy_of_thread(nodes, &bound) == MPOL_BIND && !idset_empty(&bound))
+	if (policy_of_thread(nodes, &bound) != MPOL_BIND || idset_empty(&bound))
+		return;
+	all = bound;
+	if (placement && !placement->inherits)
+		idset_or(&all, &placement->nodes);
+	if (idset_equal(&all, &bound))
 		*nodes = bound;
 }
 
 static int claim_room(struct room_claim *claim, const struct claim_request *request,
-		      bool own_policy)
+		      const struct placement *placement)
 {
 	struct claim_record *record;
 	int ret;
@@ -278,7 +287,7 @@ static int claim_room(struct room_claim *claim, const struct claim_request *requ
 	record->owner = pthread_self();
 	record->bytes = request->bytes;
 	record->offset = (off_t)scatter(OFFSET_BITS);
-	usable_nodes(own_policy, &record->limits.nodes);
+	usable_nodes(placement, &record->limits.nodes);
 	ret = room_limits_open(&record->limits);
 	ret = ret ? fail_unmeasured(ret) : wait_and_claim(record, request);
 	if (ret)
@@ -294,8 +303,7 @@ close_limits:
 
 int host_room_claim(struct room_claim *claim, uint64_t bytes, uint64_t spare)
 {
-	return claim_room(claim, &(struct claim_request){ bytes, spare, .may_swap = !spare },
-			  false);
+	return claim_room(claim, &(struct claim_request){ bytes, spare, .may_swap = !spare }, NULL);
 }
 
 int placement_claim(const struct placement *placement, struct room_claim *claim, uint64_t bytes)
@@ -307,7 +315,7 @@ int placement_claim(const struct placement *placement, struct room_claim *claim,
 	sum_records(NULL, &own);
 	if (bytes <= own)
 		request.bytes = 0;
-	return claim_room(claim, &request, !placement->inherits);
+	return claim_room(claim, &request, placement);
 }
 
 void host_room_touched(struct room_claim *claim, uint64_t bytes)
@@ -339,7 +347,7 @@ uint64_t host_room(void)
 	struct room_left left = { .unclaimed = BERTH_UNKNOWN };
 	struct claim_record onlooker;
 
-	usable_nodes(false, &onlooker.limits.nodes);
+	usable_nodes(NULL, &onlooker.limits.nodes);
 	if (!room_limits_open(&onlooker.limits))
 		measure(&onlooker, false, &left);
 	room_limits_close(&onlooker.limits);

@@ -69,7 +69,9 @@ struct label kind_label(int kind);
 
 static inline bool kind_exists(int kind)
 {
-	return *kind_label(kind).s;
+	struct label label = kind_label(kind);
+
+	return *label.s;
 }
 
 extern const char *const memory_names[];

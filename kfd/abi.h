@@ -16,6 +16,7 @@
 #define KFD_MINOR_EXT_COHERENT 14 /* but Linux 6.5 and 6.6 report it without the flag */
 #define KFD_MINOR_GEM_VA 15
 #define KFD_MINOR_CONTIGUOUS 16
+#define KFD_MINOR_ENGINE_ID 17
 
 #define KFD_ALLOC_WRITABLE (1U << 31) /* the header's overflows an int */
 #define KFD_ALLOC_EXT_COHERENT (1U << 24)
@@ -29,5 +30,18 @@ struct kfd_export_args {
 };
 
 #define KFD_EXPORT_DMABUF AMDKFD_IOWR(0x24, struct kfd_export_args)
+
+#define KFD_QUEUE_TYPE_SDMA_BY_ENGINE 4
+
+/* The arguments of CREATE_QUEUE with the fields of KFD 1.17. Older drivers ignore those. */
+struct kfd_queue_args {
+	uint64_t ring_base_address, write_pointer_address, read_pointer_address, doorbell_offset;
+	uint32_t ring_size, gpu_id, queue_type, queue_percentage, queue_priority, queue_id;
+	uint64_t eop_buffer_address, eop_buffer_size, ctx_save_restore_address;
+	uint32_t ctx_save_restore_size, ctl_stack_size;
+	uint32_t sdma_engine_id, pad;
+};
+
+#define KFD_CREATE_QUEUE AMDKFD_IOWR(0x02, struct kfd_queue_args)
 
 #endif

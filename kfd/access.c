@@ -182,8 +182,10 @@ static int want(struct kfd_bo *bo, const struct gpu_list *gpus, bool wanted)
 			list_gpu(&list, gpus->indexes[i]);
 	}
 	ret = change(bo, &list, wanted);
-	for (unsigned int i = 0; i < gpus->count && !ret; i++)
+	for (unsigned int i = 0; i < gpus->count && !ret; i++) {
 		bo->uses[gpus->indexes[i]].wanted = wanted;
+		bo->uses[gpus->indexes[i]].kept = false;
+	}
 	pthread_mutex_unlock(&bo->lock);
 	return ret;
 }
@@ -252,11 +254,13 @@ static int count_hold(struct kfd_bo *bo, const struct kfd_gpu *gpu, bool more)
 	pthread_mutex_lock(&bo->lock);
 	if (!more)
 		use->holds--;
-	if (use->mapped != (more || use->wanted || use->holds))
+	if (use->mapped != (more || use->wanted || use->kept || use->holds))
 		list_gpu(&list, gpu->index);
 	ret = change(bo, &list, !use->mapped);
-	if (more && !ret)
+	if (more && !ret) {
 		use->holds++;
+		use->kept = bo->stays_mapped;
+	}
 	pthread_mutex_unlock(&bo->lock);
 	return ret;
 }

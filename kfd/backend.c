@@ -75,7 +75,7 @@ static void kfd_trim(void)
 
 static int kfd_export_fd(struct buffer *buffer, int *fd)
 {
-	const struct kfd_bo *bo = to_kfd_buffer(buffer)->bo;
+	struct kfd_bo *bo = to_kfd_buffer(buffer)->bo;
 	int ret = kfd_check_process();
 
 	if (ret)

@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: MIT
 /* Making and freeing buffer objects. */
-#include <fcntl.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 
@@ -107,8 +106,8 @@ int kfd_bo_alloc(struct kfd_gpu *gpu, void *addr, size_t size, uint32_t flags,
 	return 0;
 }
 
-int kfd_bo_import(struct kfd_gpu *gpu, int fd, void *addr, size_t size, uint32_t flags,
-		  struct kfd_bo **result)
+int kfd_bo_import_handle(struct kfd_gpu *gpu, int fd, void *addr, size_t size, uint32_t flags,
+			 struct kfd_bo **result)
 {
 	struct kfd_ioctl_import_dmabuf_args args = {
 		.gpu_id = gpu->id,
@@ -127,28 +126,12 @@ int kfd_bo_import(struct kfd_gpu *gpu, int fd, void *addr, size_t size, uint32_t
 				   size_text(size).s);
 	}
 	bo->handle = args.handle;
+	bo->imported = true;
 	*result = bo;
 	return 0;
 }
 
-int kfd_bo_export(const struct kfd_bo *bo, int *fd)
-{
-	struct kfd_export_args args = { .handle = bo->handle, .flags = O_CLOEXEC };
-	int ret = kfd_require(KFD_MINOR_EXPORT, "sharing by dma-buf");
-
-	if (ret)
-		return ret;
-	ret = kfd_ioctl(kfd.fd, KFD_EXPORT_DMABUF, &args);
-	if (ret == -EMFILE)
-		return fail(ret, "no file descriptor is left for a dma-buf; raise \"ulimit -n\"");
-	if (ret)
-		return fail_driver(ret, "amd%u: cannot export %s as a dma-buf", bo->gpu->index,
-				   size_text(bo->size).s);
-	*fd = args.dmabuf_fd;
-	return 0;
-}
-
-int kfd_bo_free(struct kfd_bo *bo)
+int kfd_bo_free_handle(struct kfd_bo *bo)
 {
 	struct kfd_ioctl_free_memory_of_gpu_args args = { .handle = bo->handle };
 	int ret = kfd_bo_unmap_all(bo);

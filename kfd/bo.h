@@ -9,11 +9,12 @@
 #include "kfd/nofork.h"
 #include "lib/driver/retry.h"
 
-/* What one GPU has of a buffer object. It should be mapped if it is wanted or held. */
+/* What one GPU has of a buffer object. It should be mapped if it is wanted, kept or held. */
 struct bo_use {
 	unsigned int holds; /* by copies in flight */
-	bool wanted;
-	bool mapped; /* as the driver has it, even after a rollback that failed */
+	bool wanted;	    /* by whoever has set its access */
+	bool kept;	    /* after a copy, if the buffer stays_mapped */
+	bool mapped;	    /* as the driver has it, even after a rollback that failed */
 };
 
 struct kfd_bo {
@@ -25,24 +26,39 @@ struct kfd_bo {
 	char *addr;
 	size_t size;
 	bool owns_range;       /* @addr is reserved for it alone, and goes when it does */
+	bool stays_mapped;     /* on a GPU that has copied it, until access is taken away there */
 	bool lost;	       /* a copy that timed out may yet touch it; never cleared */
 	struct nofork nofork;  /* of pages in a range that it owns */
 	struct list dedicated; /* among those that berth_kfd_handle() finds */
 	struct retry retry;
+	struct kfd_bo *next_idle; /* among its GPU's staging buffers */
+	/* Once it is exported or imported: the other handles of its dma-buf. See dmabuf.c. */
+	struct bo_family *family;
+	struct list sibling;
+	unsigned int users;
+	bool imported;
 	pthread_mutex_t lock; /* guards @uses; held across MAP and UNMAP */
 	struct bo_use uses[]; /* by GPU index */
 };
 
 /*
- * Both put it at @addr or, with NULL, in a range of its own. USERPTR takes the
- * pages at @addr. The @size and @flags of an import only describe it.
+ * Both put the buffer at @addr or, with NULL, in a range of its own. USERPTR takes the pages at
+ * @addr. The @size, @flags and @owner of an import only describe it, and two imports of one
+ * dma-buf may give the same object.
  */
 int kfd_bo_alloc(struct kfd_gpu *gpu, void *addr, size_t size, uint32_t flags, struct kfd_bo **bo);
 int kfd_bo_import(struct kfd_gpu *gpu, int fd, void *addr, size_t size, uint32_t flags,
-		  struct kfd_bo **bo);
-int kfd_bo_export(const struct kfd_bo *bo, int *fd);
-/* Unmaps it from every GPU first. */
+		  const struct kfd_node *owner, struct kfd_bo **bo);
+/* Call it right after kfd_bo_alloc() for a buffer that Berth, or the driver, may export later. */
+int kfd_bo_prepare_export(const struct kfd_bo *bo);
+int kfd_bo_export(struct kfd_bo *bo, int *fd);
+/* Undoes one allocation or import. The last one unmaps the buffer from every GPU. */
 int kfd_bo_free(struct kfd_bo *bo);
+
+/* The bare IMPORT and FREE, for dmabuf.c. */
+int kfd_bo_import_handle(struct kfd_gpu *gpu, int fd, void *addr, size_t size, uint32_t flags,
+			 struct kfd_bo **bo);
+int kfd_bo_free_handle(struct kfd_bo *bo);
 
 /* Host memory for Berth's own use, in a range of its own, open to the CPU and to @gpu. */
 int kfd_bo_alloc_control(struct kfd_gpu *gpu, size_t size, struct kfd_bo **bo);

@@ -102,6 +102,21 @@ static const struct buffer_ops chunk_ops = {
 	.release = chunk_release,
 };
 
+/* The driver exports a buffer by itself to map it on a GPU that cannot share it directly. */
+static bool may_be_exported(const struct memory_spec *spec)
+{
+	const struct kfd_node *owner = kfd_gpu(spec->node)->node;
+	bool hive_shares = spec->memory == BERTH_MEMORY_DEVICE && owner->hive_id && !owner->apu;
+
+	for (size_t i = 0; i < kfd.machine->visible_count; i++) {
+		const struct kfd_node *other = kfd.machine->gpus[i];
+
+		if (other != owner && !(hive_shares && other->hive_id == owner->hive_id))
+			return true;
+	}
+	return spec->flags & BERTH_POOL_EXPORTABLE;
+}
+
 int kfd_chunk_create(const struct memory_spec *spec, void *addr, size_t size,
 		     struct buffer **buffer)
 {
@@ -112,14 +127,21 @@ int kfd_chunk_create(const struct memory_spec *spec, void *addr, size_t size,
 		return fail_no_metadata();
 	ret = kfd_bo_alloc(kfd_gpu(spec->node), addr, size, kfd_alloc_flags(spec),
 			   &chunk->buffer.bo);
-	if (ret) {
-		free(chunk);
-		return ret;
-	}
+	if (ret)
+		goto free_chunk;
+	ret = may_be_exported(spec) ? kfd_bo_prepare_export(chunk->buffer.bo) : 0;
+	if (ret)
+		goto free_bo;
 	chunk->buffer.base = kfd_buffer_base(spec->node, spec->memory, size);
 	chunk->buffer.ops = &chunk_ops;
 	chunk->buffer.host_mapped = spec->memory != BERTH_MEMORY_DEVICE;
 	chunk->dedicated = spec->flags & BERTH_POOL_DEDICATED;
 	*buffer = &chunk->buffer.base;
 	return 0;
+
+free_bo:
+	kfd_bo_discard(chunk->buffer.bo);
+free_chunk:
+	free(chunk);
+	return ret;
 }

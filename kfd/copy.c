@@ -2,24 +2,24 @@
 /* Choosing the route of each copy and fill. */
 #include <string.h>
 
-#include "kfd/engine.h"
+#include "kfd/batch.h"
 #include "kfd/kfd.h"
 
 /* Below this, staging is cheaper than mapping host memory for one copy. */
 #define WORTH_MAPPING SLOT_SIZE
 
 /* One end of a copy. */
-struct end {
+struct copy_end {
 	struct kfd_bo *bo; /* NULL for ordinary host memory */
 	char *addr;	   /* where a GPU finds it once @bo is held */
 	bool host;	   /* the CPU finds it there too */
 };
 
-static int resolve(const struct span *span, struct end *end)
+static int resolve(const struct span *span, struct copy_end *end)
 {
 	const struct mapping *mapping = span->mapping;
 
-	*end = (struct end){ .addr = span->addr, .host = true };
+	*end = (struct copy_end){ .addr = span->addr, .host = true };
 	if (mapping) {
 		const struct kfd_buffer *buffer = to_kfd_buffer(mapping->buffer);
 
@@ -35,137 +35,119 @@ static int resolve(const struct span *span, struct end *end)
 	return end->bo ? kfd_bo_check_lost(end->bo) : 0;
 }
 
-/* Ends the work on *@engine, if there is one. */
-static int finish(struct engine **engine, int ret)
+/* Makes @batch one for @role on @gpu that holds @bo. Transfers that share a batch overlap. */
+static int use(struct sdma_batch *batch, struct kfd_gpu *gpu, enum sdma_role role,
+	       struct kfd_bo *bo)
 {
-	if (*engine)
-		ret = kfd_engine_put(*engine, ret);
-	*engine = NULL;
-	return ret;
+	int ret = kfd_batch_begin(batch, gpu, role);
+
+	return ret ? ret : kfd_batch_hold(batch, bo);
 }
 
-/* Makes *@engine one of @gpu that holds @bo. Transfers that need the same one overlap. */
-static int use(struct engine **engine, struct kfd_gpu *gpu, bool xgmi, struct kfd_bo *bo)
+static int copy_direct(struct sdma_batch *batch, struct kfd_gpu *gpu, enum sdma_role role,
+		       const struct copy_end *dst, const struct copy_end *src, size_t size)
 {
-	int ret = 0;
+	int ret = use(batch, gpu, role, dst->bo);
 
-	if (!*engine || !kfd_engine_serves(*engine, gpu, xgmi)) {
-		ret = finish(engine, 0);
-		if (!ret)
-			ret = kfd_engine_get(gpu, xgmi, engine);
-	}
-	return ret ? ret : kfd_engine_hold(*engine, bo);
+	if (ret)
+		return ret;
+	ret = kfd_batch_hold(batch, src->bo);
+	return ret ? ret : kfd_sdma_copy(&batch->stream, dst->addr, src->addr, size);
 }
 
-static int copy_direct(struct engine **engine, struct kfd_gpu *gpu, bool xgmi,
-		       const struct end *dst, const struct end *src, size_t size)
+static int write_staged(struct sdma_batch *batch, char *dst, const char *src, size_t size)
 {
-	int ret = use(engine, gpu, xgmi, dst->bo);
-
-	if (!ret)
-		ret = kfd_engine_hold(*engine, src->bo);
-	return ret ? ret : kfd_sdma_copy(&(*engine)->queue, dst->addr, src->addr, size);
-}
-
-static int write_staged(struct engine *engine, char *dst, const char *src, size_t size)
-{
-	int ret = 0;
-
-	for (size_t done = 0; done < size && !ret; done += SLOT_SIZE) {
+	for (size_t done = 0; done < size; done += SLOT_SIZE) {
 		size_t step = min_size(size - done, SLOT_SIZE);
-		struct slot *slot;
+		struct staging_slot *slot;
+		int ret = kfd_batch_slot(batch, &slot);
 
-		ret = kfd_engine_slot(engine, &slot);
 		if (ret)
-			break;
+			return ret;
 		memcpy(slot->addr, src + done, step);
-		ret = kfd_slot_copy(slot, &engine->queue, dst + done, slot->addr, step);
+		ret = kfd_batch_copy_slot(batch, slot, dst + done, slot->addr, step);
+		if (ret)
+			return ret;
 	}
-	return ret;
+	return 0;
 }
 
-static int read_staged(struct engine *engine, char *dst, const char *src, size_t size)
+static int read_staged(struct sdma_batch *batch, char *dst, const char *src, size_t size)
 {
-	int ret = 0;
+	for (size_t done = 0; done < size; done += SLOT_SIZE) {
+		size_t step = min_size(size - done, SLOT_SIZE);
+		struct staging_slot *slot;
+		int ret = kfd_batch_slot(batch, &slot);
 
-	for (size_t done = 0; done < size && !ret; done += SLOT_SIZE) {
-		struct slot *slot;
-
-		ret = kfd_engine_slot(engine, &slot);
-		if (!ret)
-			ret = kfd_slot_copy(slot, &engine->queue, slot->addr, src + done,
-					    min_size(size - done, SLOT_SIZE));
-		if (!ret)
-			slot->out = dst + done;
+		if (ret)
+			return ret;
+		ret = kfd_batch_copy_slot(batch, slot, slot->addr, src + done, step);
+		if (ret)
+			return ret;
+		slot->out = dst + done;
 	}
-	return ret;
+	return 0;
 }
 
-static int copy_with_host(struct engine **engine, const struct end *dst, const struct end *src,
-			  size_t size)
+/* What stays mapped after its first copy is worth mapping at any size. */
+static bool goes_direct(struct kfd_bo *host, const struct kfd_gpu *gpu, size_t size)
 {
-	const struct end *host = dst->host ? dst : src, *device = dst->host ? src : dst;
+	return host && (host->stays_mapped || size >= WORTH_MAPPING || kfd_bo_is_mapped(host, gpu));
+}
+
+static int copy_with_host(struct sdma_batch *batch, const struct copy_end *dst,
+			  const struct copy_end *src, size_t size)
+{
+	const struct copy_end *host = dst->host ? dst : src, *device = dst->host ? src : dst;
+	enum sdma_role role = dst->host ? SDMA_DOWNLOAD : SDMA_UPLOAD;
 	struct kfd_gpu *gpu = device->bo->gpu;
 	int ret;
 
-	if (host->bo && (size >= WORTH_MAPPING || kfd_bo_is_mapped(host->bo, gpu)))
-		return copy_direct(engine, gpu, false, dst, src, size);
-	ret = use(engine, gpu, false, device->bo);
+	if (goes_direct(host->bo, gpu, size))
+		return copy_direct(batch, gpu, role, dst, src, size);
+	ret = use(batch, gpu, role, device->bo);
 	if (ret)
 		return ret;
-	return dst->host ? read_staged(*engine, dst->addr, src->addr, size) :
-			   write_staged(*engine, dst->addr, src->addr, size);
+	return dst->host ? read_staged(batch, dst->addr, src->addr, size) :
+			   write_staged(batch, dst->addr, src->addr, size);
 }
 
-/* While one piece goes from @reader's staging memory to @dst, the next is read. */
-static int relay(struct engine *reader, struct engine *writer, const struct end *dst,
-		 const struct end *src, size_t size)
+/* Returns once the piece is in a slot of @reader, so the next is read while @writer writes it. */
+static int relay_piece(struct sdma_batch *reader, struct sdma_batch *writer, char *dst,
+		       const char *src, size_t size)
 {
-	bool backwards = dst->addr > src->addr;
-	int ret = 0;
+	struct staging_slot *slot;
+	int ret = kfd_batch_slot(reader, &slot);
 
+	if (ret)
+		return ret;
+	ret = kfd_batch_hold(writer, reader->staging);
+	if (ret)
+		return ret;
+	ret = kfd_batch_copy_slot(reader, slot, slot->addr, src, size);
+	if (ret)
+		return ret;
+	ret = kfd_sdma_wait(slot->queue, slot->fence);
+	return ret ? ret : kfd_batch_copy_slot(writer, slot, dst, slot->addr, size);
+}
+
+/* Copies through the host: between GPUs that have no path, and for a range that overlaps itself. */
+static int copy_relayed(const struct copy_end *dst, const struct copy_end *src, size_t size)
+{
+	struct sdma_batch reader = { 0 }, writer = { 0 };
+	bool backwards = dst->addr > src->addr;
+	int ret = use(&reader, src->bo->gpu, SDMA_DOWNLOAD, src->bo);
+
+	if (!ret)
+		ret = use(&writer, dst->bo->gpu, SDMA_UPLOAD, dst->bo);
 	for (size_t done = 0; done < size && !ret; done += SLOT_SIZE) {
 		size_t step = min_size(size - done, SLOT_SIZE);
 		size_t offset = backwards ? size - done - step : done;
-		struct slot *slot;
 
-		ret = kfd_engine_slot(reader, &slot);
-		if (!ret)
-			ret = kfd_engine_hold(writer, reader->staging);
-		if (!ret)
-			ret = kfd_slot_copy(slot, &reader->queue, slot->addr, src->addr + offset,
-					    step);
-		if (!ret)
-			ret = kfd_sdma_wait(&reader->queue, slot->fence);
-		if (!ret)
-			ret = kfd_slot_copy(slot, &writer->queue, dst->addr + offset, slot->addr,
-					    step);
+		ret = relay_piece(&reader, &writer, dst->addr + offset, src->addr + offset, step);
 	}
-	return ret;
-}
-
-/* Through the host: between GPUs that have no path, and for a range that overlaps itself. */
-static int copy_relayed(const struct end *dst, const struct end *src, size_t size)
-{
-	struct kfd_gpu *from = src->bo->gpu, *to = dst->bo->gpu;
-	struct engine *reader = NULL, *writer = NULL;
-	int ret = 0;
-
-	if (to->index < from->index)
-		ret = use(&writer, to, false, dst->bo);
-	if (!ret)
-		ret = use(&reader, from, false, src->bo);
-	if (!ret && to->index > from->index)
-		ret = use(&writer, to, false, dst->bo);
-	if (!ret && to == from)
-		ret = kfd_engine_hold(reader, dst->bo);
-	if (!ret)
-		ret = relay(reader, writer ? writer : reader, dst, src, size);
-	/* The writer goes first, and its wait covers the slots that it still reads. */
-	if (writer && reader)
-		kfd_engine_forget_slots(reader, writer);
-	ret = finish(&writer, ret);
-	return finish(&reader, ret);
+	/* The writer ends first, since it reads the staging buffer that the reader gives back. */
+	return kfd_batch_end(&reader, kfd_batch_end(&writer, ret));
 }
 
 static bool reaches(const struct kfd_gpu *gpu, const struct kfd_bo *bo)
@@ -181,25 +163,25 @@ static bool crosses_xgmi(const struct kfd_bo *a, const struct kfd_bo *b)
 	       a->owner->hive_id == b->owner->hive_id;
 }
 
-static int copy_between_devices(struct engine **engine, const struct end *dst,
-				const struct end *src, size_t size)
+static int copy_between_devices(struct sdma_batch *batch, const struct copy_end *dst,
+				const struct copy_end *src, size_t size)
 {
 	bool overlaps = dst->addr < src->addr + size && src->addr < dst->addr + size;
-	bool xgmi = crosses_xgmi(dst->bo, src->bo);
+	enum sdma_role role = crosses_xgmi(dst->bo, src->bo) ? SDMA_XGMI : SDMA_DOWNLOAD;
 	int ret;
 
 	/* Writing to a peer is faster than reading from one. */
 	if (!overlaps && reaches(src->bo->gpu, dst->bo))
-		return copy_direct(engine, src->bo->gpu, xgmi, dst, src, size);
+		return copy_direct(batch, src->bo->gpu, role, dst, src, size);
 	if (!overlaps && reaches(dst->bo->gpu, src->bo))
-		return copy_direct(engine, dst->bo->gpu, xgmi, dst, src, size);
-	ret = finish(engine, 0);
+		return copy_direct(batch, dst->bo->gpu, role, dst, src, size);
+	ret = kfd_batch_end(batch, 0);
 	return ret ? ret : copy_relayed(dst, src, size);
 }
 
-static int copy_one(struct engine **engine, const struct transfer *transfer)
+static int copy_one(struct sdma_batch *batch, const struct transfer *transfer)
 {
-	struct end dst, src;
+	struct copy_end dst, src;
 	int ret = resolve(&transfer->dst, &dst);
 
 	if (!ret)
@@ -207,43 +189,43 @@ static int copy_one(struct engine **engine, const struct transfer *transfer)
 	if (ret || !transfer->size || dst.addr == src.addr)
 		return ret;
 	if (!dst.host && !src.host)
-		return copy_between_devices(engine, &dst, &src, transfer->size);
+		return copy_between_devices(batch, &dst, &src, transfer->size);
 	if (!dst.host || !src.host)
-		return copy_with_host(engine, &dst, &src, transfer->size);
+		return copy_with_host(batch, &dst, &src, transfer->size);
 	memmove(dst.addr, src.addr, transfer->size);
 	return 0;
 }
 
 int kfd_copy(const struct transfer *transfers, size_t count)
 {
-	struct engine *engine = NULL;
+	struct sdma_batch batch = { 0 };
 	int ret = kfd_check_process();
 
 	for (size_t i = 0; i < count && !ret; i++)
-		ret = copy_one(&engine, &transfers[i]);
-	return finish(&engine, ret);
+		ret = copy_one(&batch, &transfers[i]);
+	return kfd_batch_end(&batch, ret);
 }
 
 /* The engine fills only aligned dwords, so the odd bytes at each end are copied. */
-static int fill_device(struct engine *engine, char *dst, uint8_t byte, size_t size)
+static int fill_device(struct sdma_batch *batch, char *dst, uint8_t byte, size_t size)
 {
 	const uint8_t bytes[] = { byte, byte, byte };
 	size_t head = min_size(-(uintptr_t)dst % sizeof(uint32_t), size);
 	size_t body = align_down(size - head, sizeof(uint32_t));
-	int ret = write_staged(engine, dst, (const char *)bytes, head);
+	int ret = write_staged(batch, dst, (const char *)bytes, head);
 
 	if (!ret)
-		ret = kfd_sdma_fill(&engine->queue, dst + head, byte, body);
+		ret = kfd_sdma_fill(&batch->stream, dst + head, byte, body);
 	if (!ret)
-		ret = write_staged(engine, dst + head + body, (const char *)bytes,
+		ret = write_staged(batch, dst + head + body, (const char *)bytes,
 				   size - head - body);
 	return ret;
 }
 
 int kfd_fill(const struct span *span, uint8_t byte, size_t size)
 {
-	struct engine *engine = NULL;
-	struct end dst;
+	struct sdma_batch batch = { 0 };
+	struct copy_end dst;
 	int ret = kfd_check_process();
 
 	if (!ret)
@@ -254,8 +236,8 @@ int kfd_fill(const struct span *span, uint8_t byte, size_t size)
 		memset(dst.addr, byte, size);
 		return 0;
 	}
-	ret = use(&engine, dst.bo->gpu, false, dst.bo);
+	ret = use(&batch, dst.bo->gpu, SDMA_DOWNLOAD, dst.bo);
 	if (!ret)
-		ret = fill_device(engine, dst.addr, byte, size);
-	return finish(&engine, ret);
+		ret = fill_device(&batch, dst.addr, byte, size);
+	return kfd_batch_end(&batch, ret);
 }

@@ -281,8 +281,9 @@ static int open_gpu(struct kfd_gpu *gpu)
 		return fail_driver(ret < -1 ? ret : -EIO, "amd%u: libdrm cannot use %s", gpu->index,
 				   kfd_render_path(gpu->node).s);
 	gpu->render_fd = kfd_drm.device_get_fd(gpu->device);
-	gpu->apu = gpu->node->apu || (!kfd_drm.query_gpu_info(gpu->device, &info) &&
-				      (info.ids_flags & AMDGPU_IDS_FLAGS_FUSION));
+	gpu->apu = gpu->node->apu ||
+		   (!gpu->node->own_vram && !kfd_drm.query_gpu_info(gpu->device, &info) &&
+		    (info.ids_flags & AMDGPU_IDS_FLAGS_FUSION));
 	ret = check_render_file(gpu);
 	if (!ret)
 		ret = acquire_vm(gpu);

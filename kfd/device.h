@@ -14,7 +14,7 @@ struct kfd_gpu {
 	uint64_t va_limit;  /* the last address that it can map */
 	bool hung;	    /* a copy timed out; never cleared */
 	bool open;	    /* set last; those below are then fixed */
-	bool apu;
+	bool apu;	    /* its device memory is the host's pages */
 	amdgpu_device_handle device;
 	int render_fd; /* libdrm's */
 };

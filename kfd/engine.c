@@ -1,205 +1,119 @@
 // SPDX-License-Identifier: MIT
-#include <stdlib.h>
-#include <string.h>
-
 #include "kfd/engine.h"
 
-/* For each GPU, one for PCIe and one for XGMI. Made at first need, and never freed. */
-static struct engine *engines[KFD_MAX_GPUS][2];
+struct gpu_engines {
+	pthread_mutex_t lock; /* guards all below; held while a queue is made or destroyed */
+	struct sdma_queue queues[NR_SDMA_ROLES];
+	unsigned int users[NR_SDMA_ROLES]; /* of each of @queues */
+	/* The queue that serves each role: its own, or another's if the driver had none left. */
+	struct sdma_queue *serving[NR_SDMA_ROLES];
+	struct kfd_bo *idle_staging; /* linked by next_idle */
+};
 
-static struct engine **place_of(const struct kfd_gpu *gpu, bool xgmi)
+static struct gpu_engines all_engines[KFD_MAX_GPUS] = {
+	[0 ... KFD_MAX_GPUS - 1] = { .lock = PTHREAD_MUTEX_INITIALIZER },
+};
+
+static struct sdma_queue *find_substitute(struct gpu_engines *engines, enum sdma_role role)
 {
-	return &engines[gpu->index][xgmi && gpu->node->xgmi_engines];
-}
-
-static struct engine *find_engine(struct kfd_gpu *gpu, bool xgmi)
-{
-	struct engine **place = place_of(gpu, xgmi);
-	struct engine *engine = load_acquire(place), *new;
-
-	if (engine)
-		return engine;
-	new = calloc(1, sizeof(*new));
-	if (!new)
-		return NULL;
-	pthread_mutex_init(&new->lock, NULL);
-	new->queue.gpu = gpu;
-	new->queue.type = place == place_of(gpu, false) ? KFD_IOC_QUEUE_TYPE_SDMA :
-							  KFD_IOC_QUEUE_TYPE_SDMA_XGMI;
-	if (__atomic_compare_exchange_n(place, &engine, new, false, __ATOMIC_ACQ_REL,
-					__ATOMIC_ACQUIRE))
-		return new;
-	free(new);
-	return engine;
-}
-
-int kfd_engine_get(struct kfd_gpu *gpu, bool xgmi, struct engine **result)
-{
-	struct engine *engine = find_engine(gpu, xgmi);
-	int ret;
-
-	if (!engine)
-		return fail_no_metadata();
-	pthread_mutex_lock(&engine->lock);
-	ret = kfd_sdma_start(&engine->queue);
-	if (ret)
-		pthread_mutex_unlock(&engine->lock);
-	else
-		*result = engine;
-	return ret;
-}
-
-bool kfd_engine_serves(const struct engine *engine, const struct kfd_gpu *gpu, bool xgmi)
-{
-	return engine == load_relaxed(place_of(gpu, xgmi)) && engine->hold_count + 2 <= MAX_HOLDS;
-}
-
-int kfd_engine_hold(struct engine *engine, struct kfd_bo *bo)
-{
-	int ret;
-
-	for (unsigned int i = 0; i < engine->hold_count; i++) {
-		if (engine->holds[i] == bo)
-			return 0;
+	for (size_t i = 0; i < NR_SDMA_ROLES; i++) {
+		if (kfd_sdma_can_serve(&engines->queues[i], role))
+			return &engines->queues[i];
 	}
-	ret = kfd_bo_hold(bo, engine->queue.gpu);
-	if (!ret)
-		engine->holds[engine->hold_count++] = bo;
-	return ret;
+	return NULL;
 }
 
-static void drop_staging(struct engine *engine)
+static int assign_queue(struct gpu_engines *engines, struct kfd_gpu *gpu, enum sdma_role role)
 {
-	kfd_bo_discard(engine->staging);
-	engine->staging = NULL;
-	memset(engine->slots, 0, sizeof(engine->slots));
-}
+	struct sdma_queue *queue = &engines->queues[role];
+	int ret = kfd_sdma_start(queue, gpu, role);
 
-static int retire(struct slot *slot)
-{
-	int ret;
-
-	if (!slot->queue)
-		return 0;
-	ret = kfd_sdma_wait(slot->queue, slot->fence);
 	if (ret)
-		return ret;
-	if (slot->out)
-		memcpy(slot->out, slot->addr, slot->size);
-	slot->queue = NULL;
-	slot->out = NULL;
-	return 0;
+		queue = ret == -ENOMEM ? find_substitute(engines, role) : NULL;
+	engines->serving[role] = queue;
+	return queue ? 0 : ret;
 }
 
-int kfd_engine_slot(struct engine *engine, struct slot **result)
+int kfd_queue_get(struct kfd_gpu *gpu, enum sdma_role role, struct sdma_queue **queue)
 {
-	unsigned int index = engine->next_slot++ % NR_SLOTS;
-	struct slot *slot = &engine->slots[index];
-	int ret = 0;
-
-	if (!engine->staging)
-		ret = kfd_bo_alloc_staging(engine->queue.gpu, NR_SLOTS * SLOT_SIZE,
-					   &engine->staging);
-	if (ret)
-		return ret;
-	slot->addr = engine->staging->addr + index * SLOT_SIZE;
-	*result = slot;
-	return retire(slot);
-}
-
-int kfd_slot_copy(struct slot *slot, struct sdma_queue *queue, void *dst, const void *src,
-		  size_t size)
-{
-	int ret = kfd_sdma_copy(queue, dst, src, size);
+	struct gpu_engines *engines = &all_engines[gpu->index];
+	int ret = kfd_check_gpu(gpu);
 
 	if (ret)
 		return ret;
-	slot->queue = queue;
-	slot->fence = queue->fence;
-	slot->size = size;
-	return 0;
-}
-
-void kfd_engine_forget_slots(struct engine *engine, const struct engine *borrower)
-{
-	for (unsigned int i = 0; i < NR_SLOTS; i++) {
-		if (engine->slots[i].queue == &borrower->queue)
-			engine->slots[i].queue = NULL;
+	if (role == SDMA_XGMI && !gpu->node->xgmi_engines)
+		role = SDMA_DOWNLOAD;
+	pthread_mutex_lock(&engines->lock);
+	if (!engines->serving[role])
+		ret = assign_queue(engines, gpu, role);
+	if (!ret) {
+		*queue = engines->serving[role];
+		engines->users[*queue - engines->queues]++;
 	}
-}
-
-static int drain_slots(struct engine *engine)
-{
-	int ret = 0;
-
-	for (unsigned int i = 0; i < NR_SLOTS && !ret; i++)
-		ret = retire(&engine->slots[(engine->next_slot + i) % NR_SLOTS]);
+	pthread_mutex_unlock(&engines->lock);
 	return ret;
 }
 
-/* The GPU may wake at any time, so all that its packets name stays as it is for good. */
-static void abandon(struct engine *engine)
+void kfd_queue_put(struct sdma_queue *queue)
 {
-	while (engine->hold_count)
-		kfd_bo_lose(engine->holds[--engine->hold_count]);
-	if (engine->staging)
-		kfd_bo_lose(engine->staging);
-	drop_staging(engine);
+	struct gpu_engines *engines = &all_engines[queue->gpu->index];
+
+	pthread_mutex_lock(&engines->lock);
+	engines->users[queue - engines->queues]--;
+	pthread_mutex_unlock(&engines->lock);
 }
 
-/* Keeps the first failure, with its text. */
-static int drop_holds(struct engine *engine, int ret)
+static struct kfd_bo *take_idle_staging(struct gpu_engines *engines)
 {
-	struct saved_error cause;
+	struct kfd_bo *staging;
 
-	while (engine->hold_count) {
-		int err;
-
-		if (ret)
-			error_save(&cause);
-		err = kfd_bo_unhold(engine->holds[--engine->hold_count], engine->queue.gpu);
-		if (ret)
-			error_restore(&cause);
-		else
-			ret = err;
-	}
-	return ret;
+	pthread_mutex_lock(&engines->lock);
+	staging = engines->idle_staging;
+	if (staging)
+		engines->idle_staging = staging->next_idle;
+	pthread_mutex_unlock(&engines->lock);
+	return staging;
 }
 
-int kfd_engine_put(struct engine *engine, int ret)
+int kfd_staging_get(struct kfd_gpu *gpu, struct kfd_bo **staging)
 {
-	/* After a timeout, waiting again would only double it. */
-	int err = engine->queue.timed_out ? -EIO : 0;
-
-	/* Another GPU hung while it read from here. */
-	if (engine->staging && load_relaxed(&engine->staging->lost))
-		drop_staging(engine);
-	if (!err)
-		err = drain_slots(engine);
-	if (!err)
-		err = kfd_sdma_wait(&engine->queue, engine->queue.fence);
-	if (err)
-		abandon(engine);
-	else
-		err = drop_holds(engine, ret);
-	pthread_mutex_unlock(&engine->lock);
-	return err;
+	*staging = take_idle_staging(&all_engines[gpu->index]);
+	return *staging ? 0 : kfd_bo_alloc_staging(gpu, NR_SLOTS * SLOT_SIZE, staging);
 }
 
-static void trim_engine(struct engine *engine)
+void kfd_staging_put(struct kfd_bo *staging)
 {
-	if (!engine || pthread_mutex_trylock(&engine->lock))
+	struct gpu_engines *engines = &all_engines[staging->gpu->index];
+
+	/* An engine that hung may still write to it, so it is never lent again. */
+	if (load_relaxed(&staging->lost)) {
+		kfd_bo_discard(staging);
 		return;
-	if (!engine->queue.timed_out)
-		kfd_sdma_stop(&engine->queue);
-	drop_staging(engine);
-	pthread_mutex_unlock(&engine->lock);
+	}
+	pthread_mutex_lock(&engines->lock);
+	staging->next_idle = engines->idle_staging;
+	engines->idle_staging = staging;
+	pthread_mutex_unlock(&engines->lock);
+}
+
+static void trim_gpu(struct gpu_engines *engines)
+{
+	struct kfd_bo *staging;
+
+	pthread_mutex_lock(&engines->lock);
+	for (size_t i = 0; i < NR_SDMA_ROLES; i++) {
+		if (!engines->users[i] && !load_relaxed(&engines->queues[i].timed_out))
+			kfd_sdma_stop(&engines->queues[i]);
+		/* The next copy finds its queue anew, and may then get one of its own. */
+		engines->serving[i] = NULL;
+	}
+	pthread_mutex_unlock(&engines->lock);
+	while ((staging = take_idle_staging(engines)))
+		kfd_bo_discard(staging);
 }
 
 void kfd_engines_trim(void)
 {
-	for (size_t i = 0; i < kfd.machine->visible_count; i++) {
-		trim_engine(load_acquire(&engines[i][0]));
-		trim_engine(load_acquire(&engines[i][1]));
-	}
+	for (size_t i = 0; i < kfd.machine->visible_count; i++)
+		trim_gpu(&all_engines[i]);
 }

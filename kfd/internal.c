@@ -7,9 +7,10 @@
 #include "lib/base/addresses.h"
 #include "numa/numa.h"
 
+/* Uncached, so that the CPU and an engine can take turns with no cache flush in between. */
 #define HOST_FLAGS                                                    \
 	(KFD_ALLOC_WRITABLE | KFD_IOC_ALLOC_MEM_FLAGS_NO_SUBSTITUTE | \
-	 KFD_IOC_ALLOC_MEM_FLAGS_COHERENT)
+	 KFD_IOC_ALLOC_MEM_FLAGS_COHERENT | KFD_IOC_ALLOC_MEM_FLAGS_UNCACHED)
 
 /* The back end's entries on the retry list are owned by its driver record. */
 #define RETRY_OWNER (&kfd)
@@ -30,7 +31,7 @@ void kfd_bo_retry(void)
 	retry_run_quietly(RETRY_OWNER);
 }
 
-/* Finishes a new @bo, whose making so far gave @ret. */
+/* Maps a new @bo on its GPU. If that fails, or @ret tells of an earlier failure, it is freed. */
 static int open_to_gpu(struct kfd_bo *bo, int ret, struct kfd_bo **result)
 {
 	int node = BERTH_AMD(bo->gpu->index);
@@ -48,11 +49,9 @@ static int open_to_gpu(struct kfd_bo *bo, int ret, struct kfd_bo **result)
 int kfd_bo_alloc_control(struct kfd_gpu *gpu, size_t size, struct kfd_bo **result)
 {
 	struct kfd_bo *bo;
-	int ret = kfd_bo_alloc(gpu, NULL, size,
-			       HOST_FLAGS | KFD_IOC_ALLOC_MEM_FLAGS_GTT |
-				       KFD_IOC_ALLOC_MEM_FLAGS_EXECUTABLE |
-				       KFD_IOC_ALLOC_MEM_FLAGS_UNCACHED,
-			       &bo);
+	int ret = kfd_bo_alloc(
+		gpu, NULL, size,
+		HOST_FLAGS | KFD_IOC_ALLOC_MEM_FLAGS_GTT | KFD_IOC_ALLOC_MEM_FLAGS_EXECUTABLE, &bo);
 
 	if (ret)
 		return ret;
@@ -73,7 +72,7 @@ static int map_near(const struct kfd_gpu *gpu, void *addr, size_t size)
 	return ret;
 }
 
-/* Our own pages, since GTT cannot be placed on a NUMA node. */
+/* Staging is made of registered pages, since GTT cannot be placed on a NUMA node. */
 int kfd_bo_alloc_staging(struct kfd_gpu *gpu, size_t size, struct kfd_bo **result)
 {
 	struct kfd_bo *bo;
@@ -91,5 +90,6 @@ int kfd_bo_alloc_staging(struct kfd_gpu *gpu, size_t size, struct kfd_bo **resul
 		return ret;
 	}
 	bo->owns_range = true;
+	bo->stays_mapped = true;
 	return open_to_gpu(bo, kfd_nofork_add(&bo->nofork, addr, size), result);
 }

@@ -10,6 +10,7 @@
 #include "lib/base/sysfs.h"
 
 #define NUMA_DIR "/sys/devices/system/node"
+#define PCI_DIR "/sys/bus/pci/devices"
 #define PCI_FUNCTION_MASK 7U
 
 /* Files vary by kernel and captures lack some. Only trouble of the reader's own is an error. */
@@ -206,8 +207,7 @@ static int number_cpus(struct kfd_machine *machine, const char *root)
 	return ret < 0 ? ret : 0;
 }
 
-/* The driver puts a partition's index where the PCI function goes. */
-static void merge_partitions(const struct kfd_machine *machine, struct kfd_node *gpu)
+static bool has_twin(const struct kfd_machine *machine, const struct kfd_node *gpu)
 {
 	for (size_t i = 0; i < machine->gpu_count; i++) {
 		const struct kfd_node *other = machine->gpus[i];
@@ -215,11 +215,38 @@ static void merge_partitions(const struct kfd_machine *machine, struct kfd_node 
 		if (other != gpu && other->unique_id == gpu->unique_id &&
 		    other->domain == gpu->domain &&
 		    (other->location ^ gpu->location) <= PCI_FUNCTION_MASK)
-			gpu->location &= ~(uint64_t)PCI_FUNCTION_MASK;
+			return true;
 	}
+	return false;
 }
 
-/* The tree has no key for it. Once a GPU is open, its render file is asked too. */
+/*
+ * The driver puts a partition's index where the PCI function goes. Older kernels give the
+ * partitions of a device one unique_id. Newer ones do not, so on a chip that can be partitioned
+ * the function counts only if a GPU really sits at that address, as a virtual function does.
+ */
+static int find_pci_address(const struct kfd_machine *machine, struct kfd_node *gpu,
+			    const char *root)
+{
+	bool partition = has_twin(machine, gpu);
+	unsigned int *minors = NULL;
+	int count;
+
+	if (!partition && gpu->location & PCI_FUNCTION_MASK && gpu->target >= GFX(9, 4, 0) &&
+	    gpu->target < GFX(10, 0, 0)) {
+		count = sysfs_list(&minors, "renderD", root, PCI_DIR "/%s/drm",
+				   kfd_pci_text(gpu).s);
+		free(minors);
+		if (unless_absent(count))
+			return count;
+		partition = count <= 0;
+	}
+	if (partition)
+		gpu->location &= ~(uint64_t)PCI_FUNCTION_MASK;
+	return 0;
+}
+
+/* The tree has no key that marks an APU. Once a GPU is open, its render file is asked too. */
 static bool is_apu(const struct kfd_node *gpu)
 {
 	static const unsigned int targets[] = {
@@ -234,6 +261,21 @@ static bool is_apu(const struct kfd_node *gpu)
 	}
 	/* MI300A shares its target with the cards. */
 	return gpu->cpu || (gpu->target / 100 == GFX(9, 4, 0) / 100 && gpu->xgmi_host);
+}
+
+/*
+ * An APU's device memory is host pages, unless the kernel uses the carve-out that the firmware
+ * set aside. Linux 6.12 never does; 7.2 does if that is the larger. The node then has its size.
+ */
+static int find_memory_kind(struct kfd_node *gpu, const char *root)
+{
+	uint64_t vram = 0;
+	int ret =
+		sysfs_read_u64(&vram, root, PCI_DIR "/%s/mem_info_vram_total", kfd_pci_text(gpu).s);
+
+	gpu->own_vram = vram && vram == gpu->memory_bytes && !gpu->xgmi_host;
+	gpu->apu = is_apu(gpu) && !gpu->own_vram;
+	return unless_absent(ret);
 }
 
 static bool linked_from_cpu(const struct kfd_machine *machine, const struct kfd_node *gpu)
@@ -265,11 +307,15 @@ static int locate_gpu(const struct kfd_machine *machine, struct kfd_node *gpu, c
 		gpu->links[0].to = id_of_numa(machine, numa);
 		gpu->xgmi_host = gpu->links[0].type == HSA_IOLINK_TYPE_XGMI;
 	}
-	gpu->apu = is_apu(gpu);
 	if (!gpu->memory_bytes)
 		gpu->large_bar = linked_from_cpu(machine, gpu);
-	merge_partitions(machine, gpu);
-	ret = sysfs_read_u64(&numa, root, "/sys/bus/pci/devices/%s/numa_node", kfd_pci_text(gpu).s);
+	ret = find_pci_address(machine, gpu, root);
+	if (ret)
+		return ret;
+	ret = find_memory_kind(gpu, root);
+	if (ret)
+		return ret;
+	ret = sysfs_read_u64(&numa, root, PCI_DIR "/%s/numa_node", kfd_pci_text(gpu).s);
 	if (!gpu->cpu && numa <= BERTH_NODE_INDEX(INT_MAX))
 		gpu->numa = numa;
 	return unless_absent(ret);

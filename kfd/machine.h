@@ -36,7 +36,9 @@ struct kfd_node {
 	uint64_t cwsr_size, ctl_stack_size;
 	uint64_t lds_kib, gds_kib;
 	uint64_t memory_bytes, bus_width, clock_mhz;
-	bool large_bar, apu;
+	bool large_bar;
+	bool apu;	/* its device memory is the host's pages */
+	bool own_vram;	/* its device memory is known to be VRAM, or an APU's carve-out */
 	bool xgmi_host; /* its link to the CPU is XGMI, not PCIe */
 	struct kfd_link *links;
 	size_t link_count;

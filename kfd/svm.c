@@ -2,6 +2,9 @@
 /*
  * Shared memory: ordinary pages whose attributes tell the driver which GPUs
  * use them and where they should be. Unmapping the pages drops the attributes.
+ *
+ * Access is never taken away. NO_ACCESS leaves a GPU's page entries in place, and makes the
+ * driver pass that GPU over when the pages later move or go, so the entries would outlive them.
  */
 #include <stdlib.h>
 #include <sys/ioctl.h>
@@ -40,12 +43,6 @@ static struct svm_chunk *to_svm_chunk(const struct buffer *buffer)
 static void add(struct attrs *attrs, uint32_t type, uint32_t value)
 {
 	attrs->list[attrs->count++] = (struct kfd_ioctl_svm_attribute){ type, value };
-}
-
-static void add_access(struct attrs *attrs, size_t index, bool access)
-{
-	add(attrs, access ? KFD_IOCTL_SVM_ATTR_ACCESS : KFD_IOCTL_SVM_ATTR_NO_ACCESS,
-	    kfd.gpus[index].id);
 }
 
 static int apply(const struct attrs *attrs, void *addr, size_t size)
@@ -140,8 +137,7 @@ static int svm_set_access(struct mapping *mapping, const int *nodes, size_t coun
 {
 	struct svm_chunk *chunk = to_svm_chunk(mapping->buffer);
 	bool resident = access != BERTH_ACCESS_NONE;
-	struct attrs attrs = { 0 }, undo = { 0 };
-	struct saved_error cause;
+	struct attrs attrs = { 0 };
 	int ret;
 
 	for (size_t i = 0; i < count; i++) {
@@ -149,22 +145,16 @@ static int svm_set_access(struct mapping *mapping, const int *nodes, size_t coun
 
 		if (access == BERTH_ACCESS_READ)
 			return kfd_refuse_read_only(nodes[i]);
-		if (node_is_cpu(nodes[i]) || chunk->uses[index].resident == resident)
+		if (!resident || node_is_cpu(nodes[i]) || chunk->uses[index].resident)
 			continue;
 		ret = kfd_svm_check(kfd_gpu(nodes[i]));
 		if (ret)
 			return ret;
-		add_access(&attrs, index, resident);
-		add_access(&undo, index, !resident);
+		add(&attrs, KFD_IOCTL_SVM_ATTR_ACCESS, kfd.gpus[index].id);
 	}
 	ret = apply(&attrs, mapping->addr, mapping->size);
-	if (ret) {
-		/* The driver keeps the new attributes even when it cannot act on them. */
-		error_save(&cause);
-		apply(&undo, mapping->addr, mapping->size);
-		error_restore(&cause);
+	if (ret)
 		return ret;
-	}
 	for (size_t i = 0; i < count; i++) {
 		if (!node_is_cpu(nodes[i]))
 			chunk->uses[BERTH_NODE_INDEX(nodes[i])].resident = resident;
@@ -253,7 +243,7 @@ static void add_no_advice(struct attrs *attrs, const struct svm_chunk *chunk)
 	add(attrs, KFD_IOCTL_SVM_ATTR_CLR_FLAGS, KFD_IOCTL_SVM_FLAG_GPU_READ_MOSTLY);
 	for (size_t i = 0; i < kfd.machine->visible_count; i++) {
 		if (chunk->uses[i].advised)
-			add_access(attrs, i, chunk->uses[i].resident);
+			add(attrs, KFD_IOCTL_SVM_ATTR_ACCESS, kfd.gpus[i].id);
 	}
 }
 

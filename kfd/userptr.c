@@ -30,6 +30,8 @@ int kfd_userptr_register(const struct memory_spec *spec, void *addr, size_t size
 		free(new);
 		return ret;
 	}
+	/* A pool's pages are mapped as its residency says. Others are there to be copied. */
+	new->bo->stays_mapped = !(flags & REGISTER_SAME_ADDRESS);
 	if (spec->flags & BERTH_POOL_DEDICATED)
 		kfd_dedicated_add(new->bo);
 	new->base = (struct registration){

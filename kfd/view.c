@@ -5,56 +5,57 @@
  * its dma-buf:
  *
  *   - the CPU maps the dma-buf itself, as a render file maps only from offset 0;
- *   - a GPU gets a whole, writable import through a second KFD handle;
- *   - any other goes through GEM_VA, which has offsets and rights for each GPU,
- *     but needs Linux 6.9 and does not wait for the page tables.
+ *   - a GPU gets a whole, writable view of an import, or of a peer's VRAM, through a second KFD
+ *     handle, the alias;
+ *   - any other view goes through GEM_VA, which has offsets and rights for each GPU, but needs
+ *     Linux 6.9 and a flush afterwards (flush.h).
  */
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "kfd/cpu.h"
+#include "kfd/flush.h"
 #include "kfd/kfd.h"
 #include "lib/driver/node.h"
 
 /* GET_DMABUF_INFO fails unless it has room for what a graphics driver attached. */
 #define METADATA_MAX 4096
 
-struct free_buffer {
-	struct kfd_buffer buffer;
-	bool imported;
-};
-
 struct gpu_view {
 	enum berth_access access;
 	amdgpu_bo_handle gem; /* NULL: it has the alias, or nothing */
+	bool has_flusher;     /* from before its first GEM_VA until the flush after its last */
+	bool stale;	      /* GEM_VA has been called since the last flush */
 };
 
-struct view {
+struct kfd_view {
 	struct cpu_map cpu;
 	struct kfd_bo *alias;
 	struct gpu_view gpus[]; /* by GPU index */
 };
-
-static struct free_buffer *to_free_buffer(const struct buffer *buffer)
-{
-	return container_of(buffer, struct free_buffer, buffer.base);
-}
 
 static struct kfd_bo *home_of(const struct mapping *mapping)
 {
 	return to_kfd_buffer(mapping->buffer)->bo;
 }
 
-static bool takes_alias(const struct mapping *mapping, enum berth_access access)
+/*
+ * GEM_VA needs the buffer in the GPU's own render file. Importing a peer's VRAM there pins it in
+ * host memory, for the owner too, on kernels without CONFIG_DMABUF_MOVE_NOTIFY.
+ */
+static bool takes_alias(const struct mapping *mapping, int node, enum berth_access access)
 {
-	return to_free_buffer(mapping->buffer)->imported && access == BERTH_ACCESS_READ_WRITE &&
-	       mapping->size == home_of(mapping)->size;
+	const struct kfd_bo *home = home_of(mapping);
+
+	if (access != BERTH_ACCESS_READ_WRITE || mapping->size != home->size)
+		return false;
+	return home->imported || (home->owner && home->gpu != kfd_gpu(node));
 }
 
 static int grant_alias(struct mapping *mapping, int node)
 {
 	struct kfd_bo *home = home_of(mapping);
-	struct view *view = mapping->priv;
+	struct kfd_view *view = mapping->priv;
 	int fd, ret;
 
 	if (!view->alias) {
@@ -62,7 +63,7 @@ static int grant_alias(struct mapping *mapping, int node)
 		if (ret)
 			return ret;
 		ret = kfd_bo_import(home->gpu, fd, mapping->addr, home->size, home->flags,
-				    &view->alias);
+				    home->owner, &view->alias);
 		close(fd);
 		if (ret)
 			return ret;
@@ -71,7 +72,7 @@ static int grant_alias(struct mapping *mapping, int node)
 }
 
 /* Through libdrm, which counts the users of a GEM handle; the kernel does not. */
-static int import_gem(const struct kfd_bo *home, const struct kfd_gpu *gpu, amdgpu_bo_handle *gem)
+static int import_gem(struct kfd_bo *home, const struct kfd_gpu *gpu, amdgpu_bo_handle *gem)
 {
 	struct amdgpu_bo_import_result result;
 	int fd, ret = kfd_bo_export(home, &fd);
@@ -93,6 +94,7 @@ static int import_gem(const struct kfd_bo *home, const struct kfd_gpu *gpu, amdg
 static int gem_va(const struct mapping *mapping, const struct kfd_gpu *gpu, amdgpu_bo_handle gem,
 		  uint64_t flags, uint32_t op)
 {
+	struct kfd_view *view = mapping->priv;
 	int ret = kfd_drm.bo_va_op_raw(gpu->device, gem, mapping->offset, mapping->size,
 				       (uintptr_t)mapping->addr, flags, op);
 
@@ -100,16 +102,22 @@ static int gem_va(const struct mapping *mapping, const struct kfd_gpu *gpu, amdg
 		return fail_driver(ret, "amd%u: cannot %s %s at %p", gpu->index,
 				   op == AMDGPU_VA_OP_MAP ? "map" : "unmap",
 				   size_text(mapping->size).s, mapping->addr);
+	view->gpus[gpu->index].stale = true;
 	return 0;
 }
 
-static int grant_gem(struct mapping *mapping, const struct kfd_gpu *gpu, enum berth_access access)
+static int grant_gem(struct mapping *mapping, struct kfd_gpu *gpu, enum berth_access access)
 {
 	uint64_t flags = AMDGPU_VM_PAGE_READABLE;
-	struct view *view = mapping->priv;
+	struct kfd_view *view = mapping->priv;
+	struct gpu_view *own = &view->gpus[gpu->index];
+	int ret = own->has_flusher ? 0 : kfd_flusher_get(gpu);
 	amdgpu_bo_handle gem;
-	int ret = import_gem(home_of(mapping), gpu, &gem);
 
+	if (ret)
+		return ret;
+	own->has_flusher = true;
+	ret = import_gem(home_of(mapping), gpu, &gem);
 	if (ret)
 		return ret;
 	if (access == BERTH_ACCESS_READ_WRITE)
@@ -120,13 +128,13 @@ static int grant_gem(struct mapping *mapping, const struct kfd_gpu *gpu, enum be
 	if (ret)
 		kfd_drm.bo_free(gem);
 	else
-		view->gpus[gpu->index].gem = gem;
+		own->gem = gem;
 	return ret;
 }
 
 static int revoke_gpu(struct mapping *mapping, int node)
 {
-	struct view *view = mapping->priv;
+	struct kfd_view *view = mapping->priv;
 	struct gpu_view *own = &view->gpus[BERTH_NODE_INDEX(node)];
 	int ret = 0;
 
@@ -138,20 +146,21 @@ static int revoke_gpu(struct mapping *mapping, int node)
 		return ret;
 	if (own->gem)
 		kfd_drm.bo_free(own->gem);
-	*own = (struct gpu_view){ BERTH_ACCESS_NONE, NULL };
+	own->gem = NULL;
+	own->access = BERTH_ACCESS_NONE;
 	return 0;
 }
 
 /* Rights change by unmapping and mapping, so a failure may leave @node with none. */
 static int set_gpu(struct mapping *mapping, int node, enum berth_access access)
 {
-	struct view *view = mapping->priv;
+	struct kfd_view *view = mapping->priv;
 	int ret = revoke_gpu(mapping, node);
 
 	if (ret || access == BERTH_ACCESS_NONE)
 		return ret;
-	ret = takes_alias(mapping, access) ? grant_alias(mapping, node) :
-					     grant_gem(mapping, kfd_gpu(node), access);
+	ret = takes_alias(mapping, node, access) ? grant_alias(mapping, node) :
+						   grant_gem(mapping, kfd_gpu(node), access);
 	if (!ret)
 		view->gpus[BERTH_NODE_INDEX(node)].access = access;
 	return ret;
@@ -159,7 +168,7 @@ static int set_gpu(struct mapping *mapping, int node, enum berth_access access)
 
 static int set_cpu(struct mapping *mapping, enum berth_access access)
 {
-	struct view *view = mapping->priv;
+	struct kfd_view *view = mapping->priv;
 	int fd = -1, ret = 0;
 
 	if (view->cpu.access == BERTH_ACCESS_NONE)
@@ -174,7 +183,7 @@ static int set_cpu(struct mapping *mapping, enum berth_access access)
 
 static enum berth_access get_one(const struct mapping *mapping, int node)
 {
-	const struct view *view = mapping->priv;
+	const struct kfd_view *view = mapping->priv;
 
 	return node_is_cpu(node) ? view->cpu.access : view->gpus[BERTH_NODE_INDEX(node)].access;
 }
@@ -195,7 +204,7 @@ static int check_one(const struct mapping *mapping, int node, enum berth_access 
 	if (node_is_cpu(node))
 		return kfd_bo_check_cpu(home_of(mapping));
 	ret = kfd_bo_check_access(home_of(mapping), kfd_gpu(node));
-	if (ret || takes_alias(mapping, access))
+	if (ret || takes_alias(mapping, node, access))
 		return ret;
 	return kfd_require(KFD_MINOR_GEM_VA, "a read-only or partial mapping");
 }
@@ -204,6 +213,28 @@ static int check_one(const struct mapping *mapping, int node, enum berth_access 
 static size_t slot_of(int node)
 {
 	return node_is_cpu(node) ? KFD_MAX_GPUS : BERTH_NODE_INDEX(node);
+}
+
+/* Flushes each GPU that has yet to see a change of @view, also one that a failed call left. */
+static int flush_view(struct kfd_view *view)
+{
+	int error = 0;
+
+	for (size_t i = 0; i < kfd.machine->visible_count; i++) {
+		struct gpu_view *own = &view->gpus[i];
+		int ret = own->stale ? kfd_flush_tlb(&kfd.gpus[i]) : 0;
+
+		if (ret) {
+			error = ret;
+			continue;
+		}
+		own->stale = false;
+		if (own->has_flusher && !own->gem) {
+			kfd_flusher_put(&kfd.gpus[i]);
+			own->has_flusher = false;
+		}
+	}
+	return error;
 }
 
 static int view_set_access(struct mapping *mapping, const int *nodes, size_t count,
@@ -222,10 +253,13 @@ static int view_set_access(struct mapping *mapping, const int *nodes, size_t cou
 		return ret;
 	for (i = 0; i < count && !ret; i++)
 		ret = set_one(mapping, nodes[i], access);
+	if (!ret)
+		ret = flush_view(mapping->priv);
 	if (ret) {
 		error_save(&cause);
 		while (i--)
 			set_one(mapping, nodes[i], before[slot_of(nodes[i])]);
+		flush_view(mapping->priv);
 		error_restore(&cause);
 	}
 	return ret;
@@ -233,15 +267,15 @@ static int view_set_access(struct mapping *mapping, const int *nodes, size_t cou
 
 static int view_map(struct mapping *mapping)
 {
-	mapping->priv =
-		calloc(1, sizeof(struct view) + kfd.machine->gpu_count * sizeof(struct gpu_view));
+	mapping->priv = calloc(1, sizeof(struct kfd_view) +
+					  kfd.machine->gpu_count * sizeof(struct gpu_view));
 	return mapping->priv ? 0 : fail_no_metadata();
 }
 
 static int view_unmap(struct mapping *mapping)
 {
 	int nodes[KFD_MAX_GPUS + 1] = { BERTH_CPU(0) };
-	struct view *view = mapping->priv;
+	struct kfd_view *view = mapping->priv;
 	size_t count = 1;
 	int ret;
 
@@ -261,7 +295,7 @@ static int view_release(struct buffer *buffer)
 	int ret = kfd_bo_free(to_kfd_buffer(buffer)->bo);
 
 	if (!ret)
-		free(to_free_buffer(buffer));
+		free(to_kfd_buffer(buffer));
 	return ret;
 }
 
@@ -273,21 +307,20 @@ static const struct buffer_ops view_ops = {
 };
 
 /* Takes over @bo, even on failure. */
-static int wrap(struct kfd_bo *bo, size_t size, bool imported, struct buffer **buffer)
+static int wrap(struct kfd_bo *bo, size_t size, struct buffer **buffer)
 {
 	bool vram = bo->flags & KFD_IOC_ALLOC_MEM_FLAGS_VRAM;
-	struct free_buffer *new = calloc(1, sizeof(*new));
+	struct kfd_buffer *new = calloc(1, sizeof(*new));
 
 	if (!new) {
 		kfd_bo_discard(bo);
 		return fail_no_metadata();
 	}
-	new->buffer.base = kfd_buffer_base(BERTH_AMD(bo->gpu->index),
-					   vram ? BERTH_MEMORY_DEVICE : BERTH_MEMORY_HOST, size);
-	new->buffer.ops = &view_ops;
-	new->buffer.bo = bo;
-	new->imported = imported;
-	*buffer = &new->buffer.base;
+	new->base = kfd_buffer_base(BERTH_AMD(bo->gpu->index),
+				    vram ? BERTH_MEMORY_DEVICE : BERTH_MEMORY_HOST, size);
+	new->ops = &view_ops;
+	new->bo = bo;
+	*buffer = &new->base;
 	return 0;
 }
 
@@ -301,7 +334,14 @@ int kfd_view_create(const struct memory_spec *spec, size_t size, struct buffer *
 	if (spec->memory == BERTH_MEMORY_SHARED)
 		return fail(-EOPNOTSUPP, "shared memory has no buffers of its own; use a pool");
 	ret = kfd_bo_alloc(kfd_gpu(spec->node), NULL, size, kfd_alloc_flags(spec), &bo);
-	return ret ? ret : wrap(bo, size, false, buffer);
+	if (ret)
+		return ret;
+	ret = kfd_bo_prepare_export(bo);
+	if (ret) {
+		kfd_bo_discard(bo);
+		return ret;
+	}
+	return wrap(bo, size, buffer);
 }
 
 static int inspect(int fd, size_t size, struct kfd_ioctl_get_dmabuf_info_args *info)
@@ -370,14 +410,14 @@ int kfd_view_import(int node, int fd, size_t size, struct buffer **buffer)
 	if (!ret)
 		ret = kfd_open(node);
 	if (!ret)
-		ret = kfd_bo_import(kfd_gpu(node), fd, NULL, info.size, info.flags, &bo);
+		ret = kfd_bo_import(kfd_gpu(node), fd, NULL, info.size, info.flags,
+				    maker && vram ? maker->node : NULL, &bo);
 	if (ret)
 		return ret;
-	bo->owner = maker && vram ? maker->node : NULL;
 	ret = kfd_bo_check_access(bo, bo->gpu);
 	if (ret) {
 		kfd_bo_discard(bo);
 		return ret;
 	}
-	return wrap(bo, size ? size : info.size, true, buffer);
+	return wrap(bo, size ? size : info.size, buffer);
 }

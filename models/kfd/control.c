@@ -25,6 +25,17 @@ static int write_as(int gpu, void *address, const void *from, size_t size)
 	return access_as(gpu, (uintptr_t)address, (void *)from, size, true);
 }
 
+MODEL_EXPORT void berth_model_kfd_hazards(struct kfd_hazards *hazards);
+void berth_model_kfd_hazards(struct kfd_hazards *hazards)
+{
+	enter();
+	if (process) {
+		*hazards = process->hazards;
+		hazards->unfenced = count_unfenced();
+	}
+	leave();
+}
+
 extern const struct model_control berth_model_kfd;
 MODEL_EXPORT const struct model_control berth_model_kfd = {
 	MODEL_COMMON_CONTROL,

@@ -40,6 +40,7 @@ int ioctl_import(void *data)
 	struct kfd_ioctl_import_dmabuf_args *args = data;
 	int gpu = bound_gpu(args->gpu_id), err;
 	struct model_buffer *buffer;
+	struct object *object;
 
 	if (gpu < 0)
 		return gpu;
@@ -51,19 +52,22 @@ int ioctl_import(void *data)
 		return refuse(EINVAL, "amdgpu_amdkfd_gpuvm_import_dmabuf", "another GPU's buffer");
 	}
 	model_log("import gpu=%d va=%#llx size=%lu", gpu, args->va_addr, buffer->size);
-	return add_handle(object_import(process->devices[gpu].vm, buffer, args->va_addr),
-			  &args->handle);
+	object = object_import(process->devices[gpu].vm, buffer, args->va_addr);
+	err = add_handle(object, true, &args->handle);
+	if (!err)
+		add_eviction_fence(buffer);
+	return err;
 }
 
 int ioctl_export(void *data)
 {
 	struct export_args *args = data;
-	const struct object *object = object_of(args->handle);
+	struct object *object = object_of(args->handle);
 	int fd;
 
 	if (!object)
 		return refuse(EINVAL, "kfd_ioctl_export_dmabuf", "no such handle");
-	fd = object_export(object, args->flags);
+	fd = client_export(object) ?: buffer_export(object->dmabuf, args->flags);
 	if (fd < 0)
 		return fd;
 	args->dmabuf_fd = fd;

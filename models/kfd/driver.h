@@ -11,6 +11,7 @@
 
 #include "lib/base/list.h"
 #include "models/common/state.h"
+#include "models/kfd/hazards.h"
 #include "models/kfd/machine.h"
 #include "models/kfd/ranges.h"
 #include "models/kfd/uapi.h"
@@ -33,6 +34,12 @@ struct object {
 	bool permanent; /* no leak: its memory is the driver's own */
 	unsigned int mappings, queues;
 	char *view; /* the model's own mapping, made at need */
+	uint64_t view_size;
+	/* Of a KFD handle only. */
+	uint32_t gem_handle;	     /* in its device's client file */
+	struct model_buffer *dmabuf; /* what exporting it gives, from the first time on */
+	bool unfenced;
+	struct list userptr; /* among the process's, if it is one */
 };
 
 /* What importers learn of a buffer. */
@@ -73,6 +80,7 @@ struct file {
 	bool acquired;
 	bool inherited;		/* it belongs to a parent's KFD process */
 	struct ranges mappings; /* the GPU's page table */
+	struct ranges stale;	/* what its TLBs still have of an earlier one */
 	struct ranges offers;
 	struct table handles; /* GEM */
 	size_t handle_count;
@@ -82,6 +90,7 @@ struct device {
 	bool permitted;
 	struct file *vm;
 	struct table handles;
+	struct table client; /* GEM handles; a package uses that of its first GPU */
 	struct model_buffer *doorbells, *mmio;
 	uint64_t *doorbell_view;
 };
@@ -89,7 +98,8 @@ struct device {
 struct queue {
 	struct list link;
 	uint32_t id, doorbell;
-	int gpu, type, engine;
+	int gpu, type;
+	int engine, slot; /* SDMA: which engine, and which of its queues */
 	uint64_t ring, size, rptr, wptr;
 	uint64_t done; /* SDMA: bytes; AQL: packets */
 	uint64_t rung; /* AQL: the doorbell when the ring was last found empty */
@@ -102,11 +112,12 @@ struct kfd_process {
 	struct device devices[MAX_GPUS];
 	struct ranges svm, device_vmas;
 	struct table queue_ids, events;
-	struct list queues, waiters;
+	struct list queues, waiters, userptrs;
+	struct kfd_hazards hazards;
 	struct model_buffer *event_page;
 	uint64_t event_page_handle;
 	uint64_t *event_slots;
-	bool xnack, runtime_enabled, engine_running;
+	bool xnack, runtime_enabled, engine_running, ever_imported;
 };
 
 extern struct machine machine;
@@ -180,9 +191,11 @@ void device_stat(struct stat *info, bool render, int gpu);
 int kfd_ioctl(struct file *file, unsigned int command, void *arg);
 int drm_ioctl(struct file *file, unsigned int command, void *arg);
 void gem_close_all(struct file *file);
-/* These two need no lock. The first returns false if @fd is none of the model's. */
+/* These three need no lock. The first returns false if @fd is none of the model's. */
 bool device_mmap(void **result, void *addr, size_t size, int prot, int flags, int fd, off_t offset);
 void cpu_unmapped(void *addr, size_t size);
+/* The pages there are about to go, move or lose a right. */
+void cpu_invalidating(void *addr, size_t size);
 /* 0, or -EFAULT if the range has a hole or device memory in it. */
 int check_cpu_range(uint64_t start, uint64_t size);
 void *map_view(const struct model_buffer *buffer);
@@ -197,7 +210,7 @@ int ioctl_unmap(void *data);
 int bound_gpu(uint32_t id);
 struct object *object_of(uint64_t handle);
 /* Takes over @object, which may be NULL, also on failure. */
-int add_handle(struct object *object, __u64 *handle);
+int add_handle(struct object *object, bool imported, __u64 *handle);
 int device_page(struct model_buffer **page, uint64_t size);
 
 /* quota.c */
@@ -210,12 +223,29 @@ int ioctl_dmabuf_info(void *data);
 int ioctl_import(void *data);
 int ioctl_export(void *data);
 
+/* client.c */
+int client_create_handle(struct object *object);
+int client_import_handle(struct object *object);
+void client_delete_handle(const struct object *object);
+/* Sets @object->dmabuf. */
+int client_export(struct object *object);
+void add_eviction_fence(const struct model_buffer *buffer);
+void remove_eviction_fence(const struct model_buffer *buffer);
+uint64_t count_unfenced(void);
+
+/* tlb.c */
+/* GEM_VA is changing @old's range. A mapping without an object stands for a hole. */
+void tlb_keep(struct file *vm, const struct mapping *old);
+void tlb_flush(int gpu);
+/* As vm_lookup(), but what the GPU believes. */
+const struct mapping *tlb_lookup(int gpu, uint64_t address);
+
 /* vm.c */
 /* Takes over the reference to @model's buffer, also on failure. */
 struct object *object_create(struct file *file, const struct object *model);
 struct object *object_import(struct file *file, struct model_buffer *buffer, uint64_t va);
 void object_destroy(struct file *file, struct object *object);
-int object_export(const struct object *object, int flags);
+int buffer_export(struct model_buffer *buffer, int flags);
 /* Take an object out of the process's counts before a change, and put it back after. */
 void object_count(const struct object *object, int sign);
 void object_add_mapping(struct object *object);
@@ -223,6 +253,8 @@ int vm_check(const struct mapping *mapping);
 int vm_map(struct file *vm, const struct mapping *mapping);
 void vm_unmap(struct file *vm, struct mapping *mapping);
 struct mapping *vm_lookup(int gpu, uint64_t address);
+
+bool gpu_sees_vram(int gpu, uint64_t address);
 
 /* A GPU's own accesses. -EFAULT or -EACCES, with the address in fault_address. */
 extern uint64_t fault_address;
@@ -240,6 +272,7 @@ struct svm_range {
 	struct range range;
 	uint32_t preferred, prefetch, flags, granularity;
 	uint8_t access[MAX_GPUS]; /* the attribute last set */
+	bool mapped[MAX_GPUS];	  /* the GPU has page entries for it */
 };
 
 int ioctl_svm(void *data);
@@ -247,6 +280,8 @@ int ioctl_xnack(void *data);
 bool xnack_possible(void);
 /* How many bytes from @address on @gpu reaches through SVM, or a negative errno. */
 int64_t svm_reach(int gpu, uint64_t address, bool write);
+/* The CPU's pages from @start to @end are gone. */
+void svm_forget(uint64_t start, uint64_t end);
 bool svm_always_mapped(int gpu, uint64_t start, uint64_t size);
 
 /* events.c */

@@ -48,7 +48,7 @@ static void describe_device(const struct gpu *gpu, struct drm_amdgpu_info_device
 	info->num_shader_engines = 4;
 	info->num_shader_arrays_per_engine = 1;
 	info->gpu_counter_freq = 100000;
-	info->ids_flags = gpu->apu ? AMDGPU_IDS_FLAGS_FUSION : 0;
+	info->ids_flags = gpu->apu || gpu->carve_out ? AMDGPU_IDS_FLAGS_FUSION : 0;
 	info->virtual_address_offset = VA_BOTTOM;
 	info->virtual_address_max = VA_HOLE_START;
 	info->virtual_address_alignment = GPU_PAGE;
@@ -126,6 +126,10 @@ static int drm_import(struct file *file, void *data)
 		object_destroy(file, object);
 	if (id < 0)
 		return id;
+	/* amdgpu_gem_object_open, then amdgpu_dma_buf_pin without CONFIG_DMABUF_MOVE_NOTIFY. */
+	if (file->acquired && object->foreign && buffer->tag[TAG_FLAGS] & ALLOC(VRAM) &&
+	    !machine.gpus[buffer->tag[TAG_GPU]].apu)
+		process->hazards.foreign_vram_imports++;
 	file->handle_count++;
 	args->handle = id;
 	return 0;
@@ -140,8 +144,23 @@ static int drm_export(struct file *file, void *data)
 		return refuse(EINVAL, "drm_prime_handle_to_fd_ioctl", "unknown flags");
 	if (!object)
 		return refuse(ENOENT, "drm_gem_prime_handle_to_fd", "no such handle");
-	args->fd = object_export(object, args->flags);
+	args->fd = buffer_export(object->buffer, args->flags);
 	return args->fd < 0 ? args->fd : 0;
+}
+
+static void gem_unmap(struct file *file, struct mapping *mapping)
+{
+	tlb_keep(file, mapping);
+	vm_unmap(file, mapping);
+}
+
+static int gem_map(struct file *file, const struct mapping *mapping)
+{
+	int err = vm_map(file, mapping);
+
+	if (!err)
+		tlb_keep(file, &(struct mapping){ .range = mapping->range });
+	return err;
 }
 
 /* amdgpu_gem_object_close takes the handle's mappings with it. */
@@ -154,7 +173,7 @@ static void close_handle(struct file *file, size_t id)
 
 		from = mapping->range.end;
 		if (mapping->object == object)
-			vm_unmap(file, mapping);
+			gem_unmap(file, mapping);
 	}
 	table_remove(&file->handles, id);
 	file->handle_count--;
@@ -211,7 +230,7 @@ static int clear_mappings(struct file *file, struct range range)
 	if (split_mapping(file, range.start) || split_mapping(file, range.end))
 		return -ENOMEM;
 	while ((mapping = ranges_find(&file->mappings, range.start, range.end)))
-		vm_unmap(file, mapping);
+		gem_unmap(file, mapping);
 	return 0;
 }
 
@@ -254,11 +273,11 @@ static int drm_va(struct file *file, void *data)
 	if (args->operation == AMDGPU_VA_OP_REPLACE)
 		err = vm_check(&mapping) ?: clear_mappings(file, mapping.range);
 	if (args->operation != AMDGPU_VA_OP_UNMAP)
-		return err ?: vm_map(file, &mapping);
+		return err ?: gem_map(file, &mapping);
 	old = ranges_find(&file->mappings, va, va + 1);
 	if (!old || old->range.start != align_down(va, GPU_PAGE) || old->object != mapping.object)
 		return refuse(ENOENT, "amdgpu_vm_bo_unmap", "no mapping of it starts there");
-	vm_unmap(file, old);
+	gem_unmap(file, old);
 	return 0;
 }
 

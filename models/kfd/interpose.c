@@ -276,6 +276,8 @@ static void *our_mmap(void *addr, size_t size, int prot, int flags, int fd, off_
 
 	if (inside())
 		return next(mmap)(addr, size, prot, flags, fd, offset);
+	if (flags & MAP_FIXED)
+		cpu_invalidating(addr, size);
 	if (!(flags & MAP_ANONYMOUS) && device_mmap(&result, addr, size, prot, flags, fd, offset))
 		return result;
 	result = next(mmap)(addr, size, prot, flags, fd, offset);
@@ -289,11 +291,22 @@ INTERPOSE(mmap64, our_mmap);
 
 static int our_munmap(void *addr, size_t size)
 {
-	if (!inside())
+	if (!inside()) {
+		cpu_invalidating(addr, size);
 		cpu_unmapped(addr, size);
+	}
 	return next(munmap)(addr, size);
 }
 INTERPOSE(munmap, our_munmap);
+
+static int our_madvise(void *addr, size_t size, int advice)
+{
+	if (!inside() && (advice == MADV_DONTNEED || advice == MADV_FREE || advice == MADV_REMOVE ||
+			  advice == MADV_PAGEOUT))
+		cpu_invalidating(addr, size);
+	return next(madvise)(addr, size, advice);
+}
+INTERPOSE(madvise, our_madvise);
 
 /* A thread that is about to wait may be waiting for a queue. */
 static int our_sched_yield(void)

@@ -24,7 +24,9 @@ struct gpu {
 	struct {
 		uint32_t size, stack, debug, dies;
 	} save_area;
-	bool large_bar, apu, svm;
+	bool large_bar, svm;
+	bool apu;	/* its VRAM is host memory */
+	bool carve_out; /* an APU whose VRAM is not, since the firmware has set that aside */
 	bool pcie_peer[MAX_GPUS]; /* whose memory it reaches over PCIe */
 };
 

@@ -23,6 +23,7 @@ struct chip {
 	int bus_width, memory_clock;
 	int pcie_bandwidth; /* MB/s; 0: its host link is XGMI */
 	bool small_bar;
+	bool carve_out; /* an APU on which apu_prefer_gtt is false */
 };
 
 /* clang-format off */
@@ -36,6 +37,12 @@ static const struct chip
 	mi300x_part = { "ip discovery", 90402, 0x74a1, CAPABILITY_INSTINCT,
 		  38, 4, 4, 1, 64, 8, 1, 2100,   2, 0, 8, 150,
 		  24 * GiB, 8192, 1300, 64000 },
+	mi300x_half = { "ip discovery", 90402, 0x74a1, CAPABILITY_INSTINCT,
+		  152, 4, 16, 1, 64, 8, 4, 2100,   2, 6, 8, 150,
+		  96 * GiB, 8192, 1300, 64000 },
+	strix_halo = { "ip discovery", 110501, 0x1586, CAPABILITY_RADEON,
+		  40, 2, 4, 2, 32, 16, 1, 2900,   1, 0, 6, 31,
+		  96 * GiB, 256, 1000, 32000, false, true },
 	vega10 = { "vega10", 90000, 0x687f, CAPABILITY_RADEON,
 		  64, 4, 4, 1, 64, 10, 1, 1630,   2, 0, 2, 468,
 		  8 * GiB - 16 * MiB, 2048, 945, 16000 },
@@ -58,6 +65,7 @@ struct design {
 	size_t packages, partitions;
 	size_t hive_size; /* in packages; 0: no XGMI */
 	size_t sockets;	  /* most NUMA nodes that it is spread over */
+	bool own_ids;	  /* each partition has a unique_id of its own */
 };
 
 const struct model_name builtin_machines[] = {
@@ -66,6 +74,8 @@ const struct model_name builtin_machines[] = {
 	{ "mi300x-cpx", "8 MI300X (gfx942) in one hive, split into 64 partitions" },
 	{ "radeon-small-bar", "2 Radeons (gfx1030) with a small BAR and no peer access" },
 	{ "radeon-mixed", "4 Radeons with PCIe peer access: gfx1201, gfx1100, gfx1010, gfx900" },
+	{ "mi300x-dpx", "2 MI300X in two partitions each, with their own ids as on Linux 7.2" },
+	{ "strix-halo", "an APU (gfx1151) whose VRAM is a 96 GiB carve-out, as on Linux 7.2" },
 	{ NULL },
 };
 
@@ -76,6 +86,8 @@ static const struct design designs[] = {
 	{ { &mi300x_part }, 8, 8, 8, 2 },
 	{ { &navi21 }, 2, 1, 0, 1 },
 	{ { &navi48, &navi31, &navi10, &vega10 }, 4, 1, 0, 1 },
+	{ { &mi300x_half }, 2, 2, 2, 1, true },
+	{ { &strix_halo }, 1, 1, 0, 1 },
 };
 
 /* A machine being built. GPU i is node socket_count + i. */
@@ -188,7 +200,7 @@ static void set_gpu_properties(const struct plan *plan, size_t gpu, char **prope
 		{ "capability", chip->capability },
 		{ "debug_prop", 470 },
 		{ "sdma_fw_version", chip->gfx == 90000 ? 434 : 21 },
-		{ "unique_id", 0x9e3779b97f4a7c15 * (package + 1) },
+		{ "unique_id", 0x9e3779b97f4a7c15 * ((plan->design->own_ids ? gpu : package) + 1) },
 		{ "num_xcc", chip->xccs },
 		{ "max_engine_clk_ccompute", 2450 },
 	};
@@ -205,6 +217,7 @@ static void add_gpu(struct plan *plan, size_t gpu)
 	const struct chip *chip = chip_of(plan, gpu);
 
 	*node = (struct node){ node_properties(), text("%s\n", chip->name) };
+	node->carve_out = chip->carve_out;
 	node->gpu_id = unused_gpu_id(plan->topology);
 	node->numa = chosen_numa(gpu, plan->sockets[socket].numa);
 	for (size_t i = 0; i < plan->socket_count; i++)

@@ -55,7 +55,7 @@ struct object *object_of(uint64_t handle)
 	return gpu < 0 ? NULL : table_get(&process->devices[gpu].handles, (uint32_t)handle);
 }
 
-int add_handle(struct object *object, __u64 *handle)
+int add_handle(struct object *object, bool imported, __u64 *handle)
 {
 	struct device *device;
 	int id;
@@ -63,10 +63,16 @@ int add_handle(struct object *object, __u64 *handle)
 	if (!object)
 		return -ENOMEM;
 	device = &process->devices[object->gpu];
-	id = table_add(&device->handles, object, 0);
+	id = (imported ? client_import_handle(object) : client_create_handle(object)) ?:
+		     table_add(&device->handles, object, 0);
 	if (id < 0) {
+		client_delete_handle(object);
 		object_destroy(device->vm, object);
 		return refuse(EFAULT, "kfd_process_device_create_obj_handle", "out of memory");
+	}
+	if (object->user) {
+		list_add(&object->userptr, &process->userptrs);
+		process->hazards.registered_bytes += object->buffer->size;
 	}
 	*handle = (uint64_t)machine.gpus[object->gpu].id << 32 | id;
 	return 0;
@@ -177,7 +183,8 @@ int ioctl_alloc(void *data)
 				    take_memory(&model, align_up(size, GPU_PAGE));
 	if (err)
 		return err;
-	err = add_handle(object_create(process->devices[model.gpu].vm, &model), &args->handle);
+	err = add_handle(object_create(process->devices[model.gpu].vm, &model), false,
+			 &args->handle);
 	if (!err)
 		args->mmap_offset = kind == ALLOC(MMIO_REMAP) ?
 					    MMAP_OFFSET(MMAP_MMIO, args->gpu_id) :
@@ -202,6 +209,13 @@ int ioctl_free(void *data)
 	model_log("free gpu=%d va=%#lx", object->gpu, object->va);
 	device = &process->devices[object->gpu];
 	table_remove(&device->handles, (uint32_t)args->handle);
+	if (object->user) {
+		list_del(&object->userptr);
+		process->hazards.registered_bytes -= object->buffer->size;
+	}
+	if (object->dmabuf)
+		remove_eviction_fence(object->buffer);
+	client_delete_handle(object);
 	object_destroy(device->vm, object);
 	return 0;
 }
@@ -232,10 +246,26 @@ static int copies_of(const struct object *object)
 	return object->flags & ALLOC(AQL_QUEUE_MEM) ? 2 : 1;
 }
 
+/* kfd_mem_attach_dmabuf: a PCIe peer gets at VRAM through an export that the driver makes. */
+static int attach_dmabuf(struct object *object, int gpu)
+{
+	uint64_t hive = machine.gpus[gpu].hive;
+	int err;
+
+	if (!object->in_vram || same_package(gpu, object->gpu) ||
+	    (hive && hive == machine.gpus[object->gpu].hive))
+		return 0;
+	err = client_export(object);
+	if (!err && object->dmabuf != object->buffer)
+		model_fault("GPU %d maps another buffer at %#lx, whose GEM handle was reused", gpu,
+			    object->va);
+	return err;
+}
+
 static int map_on(struct object *object, int gpu)
 {
 	uint64_t size = object->buffer->size;
-	int err = 0;
+	int err;
 
 	if (quirk_names("map-fails-on", gpu))
 		return refuse(ENOMEM, "berth-model", "told to fail on this GPU");
@@ -243,6 +273,7 @@ static int map_on(struct object *object, int gpu)
 		return refuse(EINVAL, "kfd_mem_attach", "the buffer has no address");
 	if (!has_path(object, gpu))
 		return refuse(EINVAL, "kfd_mem_attach", "no XGMI or PCIe path to the owner");
+	err = attach_dmabuf(object, gpu);
 	for (int copy = 0; copy < copies_of(object) && !err; copy++) {
 		uint64_t va = object->va + copy * size;
 		struct mapping mapping = {
@@ -288,6 +319,21 @@ static int step(struct object *object, const uint32_t *user_id, bool map)
 	return map ? map_on(object, gpu) : unmap_from(object, gpu);
 }
 
+/* kfd_flush_tlb_after_unmap names Vega 20 and the later chips of gfx9's line, and gfx10 on. */
+static void flush_listed(const struct object *object, const uint32_t *ids, uint32_t count, bool map)
+{
+	uint32_t gfx = machine.gpus[object->gpu].gfx, id;
+
+	if (!map && gfx < 90400 && gfx != 90006 && gfx != 90008 && gfx != 90010)
+		return;
+	for (uint32_t i = 0; i < count && !model_copy(&id, &ids[i], sizeof(id)); i++) {
+		int gpu = gpu_by_id(id);
+
+		if (gpu >= 0 && process->devices[gpu].vm)
+			tlb_flush(gpu);
+	}
+}
+
 /* Work starts at n_success and nothing is undone. An injected failure comes halfway. */
 static int map_or_unmap(struct kfd_ioctl_map_memory_to_gpu_args *args, bool map, int failure)
 {
@@ -316,6 +362,8 @@ static int map_or_unmap(struct kfd_ioctl_map_memory_to_gpu_args *args, bool map,
 		if (!failure && model_number("eintr", 0))
 			return -EINTR;
 	}
+	if (!failure)
+		flush_listed(object, ids, args->n_devices, map);
 	return failure;
 }
 

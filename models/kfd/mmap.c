@@ -35,7 +35,7 @@ int check_cpu_range(uint64_t start, uint64_t size)
 /* svm_range_unmap_from_cpu */
 static void forget(uint64_t start, uint64_t size)
 {
-	ranges_cut(&process->svm, start, start + size);
+	svm_forget(start, start + size);
 	ranges_cut(&process->device_vmas, start, start + size);
 }
 
@@ -49,6 +49,28 @@ void cpu_unmapped(void *addr, size_t size)
 	forget((uintptr_t)addr, align_up(size, GPU_PAGE));
 	leave();
 	errno = saved;
+}
+
+/*
+ * amdgpu_amdkfd_evict_userptr. An edge inside a huge page splits that page, which invalidates all
+ * of it. The model takes every 2 MiB that a userptr shares with the range for a huge page.
+ */
+void cpu_invalidating(void *addr, size_t size)
+{
+	uint64_t start = align_down((uintptr_t)addr, 2 * MiB);
+	uint64_t end = align_up((uintptr_t)addr + size, 2 * MiB);
+	const struct object *object;
+
+	if (!load_acquire(&process) || !size)
+		return;
+	enter();
+	list_for_each_entry(object, &process->userptrs, userptr) {
+		if (object->user < end && start < object->user + object->buffer->size) {
+			process->hazards.queue_stops++;
+			break;
+		}
+	}
+	leave();
 }
 
 /* kfd_mmap */

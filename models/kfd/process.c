@@ -142,6 +142,7 @@ int process_create(void)
 	created->device_vmas = RANGES_OF(struct range);
 	list_init(&created->queues);
 	list_init(&created->waiters);
+	list_init(&created->userptrs);
 	for (int gpu = 0; gpu < machine.gpu_count; gpu++)
 		created->devices[gpu].permitted = !quirk_names("hidden", gpu);
 	store_release(&process, created);

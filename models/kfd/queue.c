@@ -13,8 +13,10 @@
 #define TYPE(name) KFD_IOC_QUEUE_TYPE_##name
 #define SMALLEST_RING 1024
 #define DOORBELLS (DOORBELL_BYTES / sizeof(uint64_t))
-/* As on hardware, an SDMA queue's doorbell is not at the start of the page. */
+/* vega20_doorbell_index_init: each SDMA engine has a few doorbells, and a mirror of them. */
 #define FIRST_SDMA_DOORBELL 256
+#define DOORBELLS_PER_ENGINE 10
+#define DOORBELL_MIRROR 512
 #define SHORTEST_NAP 20000 /* ns */
 #define LONGEST_NAP 4000000
 
@@ -215,20 +217,23 @@ static void hold_buffers(const struct queue *queue, int change)
 	}
 }
 
-static uint64_t queues_on(int gpu, int engine)
+/* Other processes hold the first queues, which lie on the PCIe engines in turn. */
+static bool slot_is_taken(int gpu, uint32_t engine, uint32_t slot)
 {
+	uint32_t engines = machine.gpus[gpu].engines;
 	const struct queue *queue;
-	uint64_t count = 0;
 
 	list_for_each_entry(queue, &process->queues, link)
-		count += queue->gpu == gpu && queue->engine == engine;
-	return count;
+		if (queue->gpu == gpu && queue->engine == (int)engine && queue->slot == (int)slot)
+			return true;
+	return engine < engines && slot * engines + engine < model_number("sdma-taken", 0);
 }
 
+/* allocate_sdma_queue takes the first free queue, going round the engines. */
 static int choose_engine(struct queue *queue, uint32_t wanted)
 {
 	const struct gpu *gpu = &machine.gpus[queue->gpu];
-	uint64_t fewest = model_number("sdma-queues", gpu->engine_queues);
+	uint64_t slots = model_number("sdma-queues", gpu->engine_queues);
 	uint32_t first = 0, end = gpu->engines + gpu->xgmi_engines;
 
 	if (queue->type == QUEUE_TYPE_SDMA_BY_ENGINE && wanted >= end)
@@ -239,13 +244,16 @@ static int choose_engine(struct queue *queue, uint32_t wanted)
 		end = gpu->engines;
 	else
 		end = (first = wanted) + 1;
-	for (uint32_t engine = first; engine < end; engine++) {
-		if (queues_on(queue->gpu, engine) >= fewest)
-			continue;
-		fewest = queues_on(queue->gpu, engine);
-		queue->engine = engine;
+	for (uint32_t slot = 0; slot < slots; slot++) {
+		for (uint32_t engine = first; engine < end; engine++) {
+			if (slot_is_taken(queue->gpu, engine, slot))
+				continue;
+			queue->engine = engine;
+			queue->slot = slot;
+			return 0;
+		}
 	}
-	return queue->engine < 0 ? refuse(ENOMEM, "allocate_sdma_queue", "none is free") : 0;
+	return refuse(ENOMEM, "allocate_sdma_queue", "none is free");
 }
 
 static bool doorbell_is_taken(const struct queue *self)
@@ -266,7 +274,9 @@ static int choose_doorbell(struct queue *queue)
 		device->doorbell_view = map_view(device->doorbells);
 	if (!device->doorbell_view)
 		return -ENOMEM;
-	queue->doorbell = is_sdma(queue->type) ? FIRST_SDMA_DOORBELL : 0;
+	if (is_sdma(queue->type))
+		queue->doorbell = FIRST_SDMA_DOORBELL + queue->engine * DOORBELLS_PER_ENGINE +
+				  queue->slot % 2 * DOORBELL_MIRROR + queue->slot / 2;
 	while (doorbell_is_taken(queue))
 		if (++queue->doorbell == DOORBELLS)
 			return refuse(EBUSY, "allocate_doorbell", "none is free");
@@ -329,7 +339,8 @@ int ioctl_create_queue(void *data)
 	id = err ?: choose_doorbell(&queue) ?: add_queue(&queue);
 	if (id < 0)
 		return id;
-	model_log("queue gpu=%d id=%d type=%d size=%lu", queue.gpu, id, queue.type, queue.size);
+	model_log("queue gpu=%d id=%d type=%d size=%lu engine=%d", queue.gpu, id, queue.type,
+		  queue.size, queue.engine);
 	args->ring_size = queue.size;
 	args->queue_id = id;
 	args->doorbell_offset =

@@ -31,12 +31,20 @@ static bool count_fits(struct queue *queue, uint32_t count)
 	return !(count >> bits);
 }
 
+/* AMD allows only host-to-device copies on engine 0 of gfx90a, and does not say how it fails. */
+static void check_engine(const struct queue *queue, bool host_to_device)
+{
+	if (gfx_of(queue) == 90010 && !queue->engine && !host_to_device)
+		process->hazards.wrong_engine++;
+}
+
 static int run_copy(struct queue *queue, const uint32_t *packet)
 {
 	uint64_t from = address_at(packet + 3), to = address_at(packet + 5);
 
 	if (!count_fits(queue, packet[1]))
 		return 0;
+	check_engine(queue, !gpu_sees_vram(queue->gpu, from) && gpu_sees_vram(queue->gpu, to));
 	return gpu_copy(queue->gpu, to, from, packet[1] + 1) ?: 1;
 }
 
@@ -47,6 +55,7 @@ static int run_fill(struct queue *queue, const uint32_t *packet)
 
 	if (!count_fits(queue, packet[4]))
 		return 0;
+	check_engine(queue, false);
 	if (!unit)
 		return gpu_fill(queue->gpu, to, byte * 0x01010101, packet[4] + 1) ?: 1;
 	if (unit != FILL_DWORDS || to % 4)

@@ -59,17 +59,34 @@ static struct svm_range new_range(uint64_t start, uint64_t end)
 
 int64_t svm_reach(int gpu, uint64_t address, bool write)
 {
-	const struct svm_range *range = ranges_find(&process->svm, address, address + 1);
+	struct svm_range *range = ranges_find(&process->svm, address, address + 1);
 	uint64_t page = align_down(address, GPU_PAGE);
 
 	/* svm_range_restore_pages: a fault that is retried makes a range of any plain page. */
 	if (!range && process->xnack && machine.gpus[gpu].svm && !check_cpu_range(page, GPU_PAGE))
 		return page + GPU_PAGE - address;
-	if (!range || range->access[gpu] == ATTR(NO_ACCESS) || !process->devices[gpu].vm)
+	if (!range || !process->devices[gpu].vm)
+		return -EFAULT;
+	/* NO_ACCESS unmaps nothing. It only keeps a GPU from getting page entries. */
+	range->mapped[gpu] |= range->access[gpu] != ATTR(NO_ACCESS);
+	if (!range->mapped[gpu])
 		return -EFAULT;
 	if (write && range->flags & KFD_IOCTL_SVM_FLAG_GPU_RO)
 		return -EACCES;
 	return range->range.end - address;
+}
+
+/* svm_range_unmap_from_gpus visits only the GPUs that still have access. */
+void svm_forget(uint64_t start, uint64_t end)
+{
+	const struct svm_range *range;
+
+	for (uint64_t from = start; from < end && (range = ranges_find(&process->svm, from, end));
+	     from = range->range.end)
+		for (int gpu = 0; gpu < machine.gpu_count; gpu++)
+			process->hazards.dangling_svm +=
+				range->mapped[gpu] && range->access[gpu] == ATTR(NO_ACCESS);
+	ranges_cut(&process->svm, start, end);
 }
 
 bool svm_always_mapped(int gpu, uint64_t start, uint64_t size)
@@ -133,6 +150,9 @@ static void apply(struct svm_range *range, const struct kfd_ioctl_svm_attribute 
 		break;
 	default:
 		range->access[gpu_by_id(attr->value)] = attr->type;
+		/* With XNACK the entries come with the first fault. */
+		range->mapped[gpu_by_id(attr->value)] |=
+			attr->type != ATTR(NO_ACCESS) && !process->xnack;
 	}
 }
 

@@ -238,7 +238,8 @@ static void describe_gpu(const struct node *node, struct gpu *gpu)
 	gpu->hive = property(properties, "hive_id");
 	gpu->vram = property(bank, "size_in_bytes");
 	gpu->large_bar = property(bank, "heap_type") == HEAP_PUBLIC;
-	gpu->apu = is_apu(gpu);
+	gpu->carve_out = node->carve_out;
+	gpu->apu = is_apu(gpu) && !gpu->carve_out;
 	gpu->svm = property(properties, "capability") & CAPABILITY_SVM;
 	size_save_area(properties, gpu);
 }

@@ -29,6 +29,7 @@ struct node {
 	char *name;
 	uint32_t gpu_id;
 	int numa; /* the real NUMA node that it is, or is attached to */
+	bool carve_out;
 	struct {
 		char **properties;
 		size_t count;

@@ -120,6 +120,9 @@ static char *put_pci_device(const struct gpu *gpu, int numa)
 	put_file("0x1002\n", "sys/%s/subsystem_vendor", folder);
 	put_file(line("0x%04x\n", gpu->device_id), "sys/%s/device", folder);
 	put_file("0x0c34\n", "sys/%s/subsystem_device", folder);
+	/* An APU that uses host memory still has a small carve-out. */
+	put_file(line("%lu\n", gpu->apu ? 512 * MiB : gpu->vram), "sys/%s/mem_info_vram_total",
+		 folder);
 	put_file("0x00\n", "sys/%s/revision", folder);
 	put_file(line("DRIVER=amdgpu\nPCI_SLOT_NAME=%s\n", address), "sys/%s/uevent", folder);
 	put_link("../../../pci", "sys/%s/subsystem", folder);

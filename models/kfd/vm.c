@@ -88,20 +88,20 @@ void object_destroy(struct file *file, struct object *object)
 		ranges_delete(&file->offers, offer);
 	object_count(object, -1);
 	if (object->view)
-		raw(munmap, object->view, object->buffer->size);
+		raw(munmap, object->view, object->view_size);
+	if (object->dmabuf)
+		model_buffer_put(object->dmabuf);
 	model_buffer_put(object->buffer);
 	free(object);
 }
 
 /* kfd_mem_export_dmabuf: the allocation's flags decide whether the file may be written. */
-int object_export(const struct object *object, int flags)
+int buffer_export(struct model_buffer *buffer, int flags)
 {
-	if (object->user)
-		return refuse(EPERM, "amdgpu_gem_prime_export", "it is a userptr");
 	flags &= O_CLOEXEC;
-	if (object->buffer->tag[TAG_FLAGS] & ALLOC(WRITABLE))
+	if (buffer->tag[TAG_FLAGS] & ALLOC(WRITABLE))
 		flags |= O_RDWR;
-	return model_buffer_export(object->buffer, flags);
+	return model_buffer_export(buffer, flags);
 }
 
 int vm_check(const struct mapping *mapping)
@@ -152,6 +152,13 @@ struct mapping *vm_lookup(int gpu, uint64_t address)
 	return vm ? ranges_find(&vm->mappings, address, address + 1) : NULL;
 }
 
+bool gpu_sees_vram(int gpu, uint64_t address)
+{
+	const struct mapping *mapping = tlb_lookup(gpu, address);
+
+	return mapping && mapping->object && mapping->object->buffer->tag[TAG_FLAGS] & ALLOC(VRAM);
+}
+
 /* What lies behind a GPU's address: part of a buffer, or the process's own memory. */
 struct span {
 	struct object *object; /* NULL: @position is a CPU address */
@@ -160,7 +167,7 @@ struct span {
 
 static int translate(int gpu, uint64_t address, uint64_t size, bool write, struct span *span)
 {
-	const struct mapping *mapping = vm_lookup(gpu, address);
+	const struct mapping *mapping = tlb_lookup(gpu, address);
 	struct object *object;
 	int64_t reach;
 
@@ -261,6 +268,25 @@ int gpu_copy(int gpu, uint64_t to, uint64_t from, uint64_t size)
 	return err;
 }
 
+/* Whole pages of a buffer become a hole, at no cost in time or memory. */
+static int fill_zeros(int gpu, uint64_t to, uint64_t size)
+{
+	static const char zeros[64 * KiB];
+	struct span span = { 0 };
+	int err = 0;
+
+	for (uint64_t done = 0; done < size && !err; done += span.size) {
+		err = translate(gpu, to + done, size - done, true, &span);
+		if (!err && span.object) {
+			err = model_buffer_clear(span.object->buffer, span.position, span.size);
+		} else if (!err) {
+			span.size = min_size(span.size, sizeof(zeros));
+			err = span_write(&span, zeros);
+		}
+	}
+	return err;
+}
+
 /* @to is aligned for @pattern, unless all its bytes are the same. */
 int gpu_fill(int gpu, uint64_t to, uint32_t pattern, uint64_t size)
 {
@@ -268,6 +294,8 @@ int gpu_fill(int gpu, uint64_t to, uint32_t pattern, uint64_t size)
 	struct span span = { 0 };
 	int err = 0;
 
+	if (!pattern)
+		return fill_zeros(gpu, to, size);
 	for (size_t i = 0; i < filled / sizeof(*bounce); i++)
 		bounce[i] = pattern;
 	for (uint64_t done = 0; done < size && !err; done += span.size) {
@@ -301,8 +329,10 @@ static int find_word(int gpu, uint64_t address, size_t size, bool write, void **
 		*word = (void *)span.position;
 		return check_user_word(*word, write);
 	}
-	if (!span.object->view)
+	if (!span.object->view) {
 		span.object->view = map_view(span.object->buffer);
+		span.object->view_size = span.object->buffer->size;
+	}
 	if (!span.object->view)
 		return -ENOMEM;
 	*word = span.object->view + span.position;

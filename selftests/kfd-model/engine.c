@@ -109,6 +109,21 @@ TEST_F(sdma, moves_untouched_memory_without_backing_it)
 	EXPECT_OK(bytes_check(seen, 3, 0));
 }
 
+/* The pages of a shared mapping are in core only if the buffer has them. */
+TEST_F(sdma, fills_with_zeros_without_backing_them)
+{
+	unsigned char in_core[SIZE / 4096];
+	struct bo bo;
+
+	ASSERT_EQ(0, bo_new(gpu, SIZE, GTT, &bo));
+	bo.addr[3] = bo.addr[4] = bo.addr[8192] = 1;
+	ASSERT_TRUE(RUNS(FILL(bo.addr + 4, 0, SIZE - 4)));
+	ASSERT_EQ(0, mincore(bo.addr, SIZE, in_core));
+	EXPECT_OK(bytes_check(in_core + 1, sizeof(in_core) - 1, 0));
+	EXPECT_EQ(1, bo.addr[3]);
+	EXPECT_OK(bytes_check(bo.addr + 4, SIZE - 4, 0));
+}
+
 TEST_F(sdma, faults_one_byte_past_a_buffer_and_runs_no_further)
 {
 	ASSERT_FAULTS(COPY(self->vram.addr + 1, self->host.addr, SIZE), FENCE(self->host.addr, 1));

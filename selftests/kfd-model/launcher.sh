@@ -35,6 +35,8 @@ machines() {
 	gpus '[[8,"gfx90a",64]]' mi210x8
 	gpus '[[4,"gfx942",96]]' mi300a
 	gpus '[[64,"gfx942",24]]' mi300x-cpx
+	gpus '[[4,"gfx942",96]]' mi300x-dpx
+	gpus '[[1,"gfx1151",96]]' strix-halo
 	gpus '[[2,"gfx1030",16]]' radeon-small-bar
 	gpus '[[1,"gfx1010",8],[1,"gfx1100",24],[1,"gfx1201",16],[1,"gfx900",8]]' radeon-mixed
 	gpus '[[6,"gfx1100",2]]' mi210x8 --vram 2G --set gfx=110000 --set hidden=2,7

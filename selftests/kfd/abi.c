@@ -39,6 +39,25 @@ TEST(export_equals_the_kernels)
 	SAME_FIELD(dmabuf_fd);
 }
 
+#if KFD_IOCTL_MINOR_VERSION >= KFD_MINOR_ENGINE_ID
+#define SAME_QUEUE_FIELD(name)                                        \
+	EXPECT_EQ(offsetof(struct kfd_ioctl_create_queue_args, name), \
+		  offsetof(struct kfd_queue_args, name))
+
+TEST(create_queue_equals_the_kernels)
+{
+	EXPECT_EQ(KFD_IOC_QUEUE_TYPE_SDMA_BY_ENG_ID, KFD_QUEUE_TYPE_SDMA_BY_ENGINE);
+	EXPECT_EQ(AMDKFD_IOC_CREATE_QUEUE, KFD_CREATE_QUEUE);
+	SAME_QUEUE_FIELD(write_pointer_address);
+	SAME_QUEUE_FIELD(read_pointer_address);
+	SAME_QUEUE_FIELD(doorbell_offset);
+	SAME_QUEUE_FIELD(gpu_id);
+	SAME_QUEUE_FIELD(queue_type);
+	SAME_QUEUE_FIELD(queue_id);
+	SAME_QUEUE_FIELD(sdma_engine_id);
+}
+#endif
+
 #else
 
 TEST(declarations_equal_the_kernels)

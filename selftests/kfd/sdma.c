@@ -5,6 +5,16 @@
 #define CREATE_QUEUE AMDKFD_IOC_CREATE_QUEUE
 #define DESTROY_QUEUE AMDKFD_IOC_DESTROY_QUEUE
 
+/* On gfx90a the library may make a queue only to learn its engine, and destroy it at once. */
+static size_t live_queues(void)
+{
+	size_t count = 0;
+
+	for (size_t i = 0; i < spy_count(CREATE_QUEUE); i++)
+		count += !spy_call(CREATE_QUEUE, i).result;
+	return count - spy_count(DESTROY_QUEUE);
+}
+
 /* Above the 4 MiB that the shortest count holds, and twice the staging memory. */
 #define LONG_SIZE (9 * MiB + 3)
 
@@ -101,7 +111,7 @@ TEST_F(amd, the_ring_wraps)
 	ASSERT_OK(berth_copy(found, block, MiB));
 	for (uint32_t i = 0; i < count; i++)
 		ASSERT_EQ(i % 3 ? i : 0, found[i]);
-	EXPECT_EQ(1, spy_count(CREATE_QUEUE));
+	EXPECT_EQ(2, live_queues());
 }
 
 TEST_F(amd, copies_cross_xgmi_pcie_or_the_host_and_leave_no_access)
@@ -130,12 +140,13 @@ TEST_F(amd, every_gpu_copies)
 	for (size_t i = 0; i < self->gpu_count; i++) {
 		char *block = NEW_BLOCK(100, .node = self->gpus[i]);
 
+		spy_reset();
 		ASSERT_OK(pattern_write(block, 100, i));
 		ASSERT_OK(berth_fill(block + 50, 1, 50));
 		EXPECT_OK(pattern_check(block, 50, i));
 		EXPECT_OK(bytes_check(block + 50, 50, 1));
 		EXPECT_EQ(node_info(self, self->gpus[i]).driver_id,
-			  spy_call(CREATE_QUEUE, i).queue.gpu_id);
+			  spy_call(CREATE_QUEUE, 0).queue.gpu_id);
 		ASSERT_OK(berth_pool_trim(LAST_POOL));
 	}
 }
@@ -150,35 +161,21 @@ TEST_F(amd, an_unresident_block_is_mapped_only_while_it_is_copied)
 	EXPECT_GPU(NONE, AMD0, block);
 }
 
-TEST_F(amd, the_queue_comes_at_first_need_and_goes_with_trim)
+TEST_F(amd, queues_come_at_first_need_and_go_with_trim)
 {
 	char *block = NEW_BLOCK(MiB, .node = AMD0);
 
 	EXPECT_EQ(0, spy_count(CREATE_QUEUE));
 	ASSERT_OK(pattern_write(block, MiB, 5));
+	EXPECT_EQ(1, live_queues());
 	ASSERT_OK(pattern_check(block, MiB, 5));
-	EXPECT_EQ(1, spy_count(CREATE_QUEUE));
+	EXPECT_EQ(2, live_queues());
 	ASSERT_OK(berth_pool_trim(LAST_POOL));
-	EXPECT_EQ(1, spy_count(DESTROY_QUEUE));
+	EXPECT_EQ(0, live_queues());
 	ASSERT_OK(pattern_check(block, MiB, 5));
-	EXPECT_EQ(2, spy_count(CREATE_QUEUE));
+	EXPECT_EQ(1, live_queues());
 	/* A process has one event page, and that is ROCr's. */
 	EXPECT_EQ(0, spy_count(AMDKFD_IOC_CREATE_EVENT));
-}
-
-static int out_of_queues(int fd, unsigned long request, void *args)
-{
-	return -ENOMEM;
-}
-
-TEST_F(amd, with_no_queue_left_a_copy_says_so_and_can_be_repeated)
-{
-	char *block = NEW_BLOCK(100, .node = AMD0);
-
-	spy_intercept(CREATE_QUEUE, 1, out_of_queues);
-	ASSERT_FAILS(-ENOMEM, berth_fill(block, 1, 100), "no SDMA queue left");
-	ASSERT_OK(berth_fill(block, 1, 100));
-	EXPECT_OK(bytes_check(block, 100, 1));
 }
 
 static int destroy_and_time_out(int fd, unsigned long request, void *args)
@@ -197,18 +194,19 @@ TEST_F(amd, a_queue_is_kept_exactly_if_the_driver_kept_it)
 {
 	char *block = NEW_BLOCK(100, .node = AMD0);
 
-	ASSERT_OK(berth_fill(block, 1, 100));
+	ASSERT_OK(pattern_write(block, 100, 1));
 	spy_intercept(DESTROY_QUEUE, 1, keep_for_a_debugger);
 	ASSERT_OK(berth_pool_trim(LAST_POOL));
-	ASSERT_OK(bytes_check(block, 100, 1));
+	ASSERT_OK(pattern_write(block, 100, 2));
 	EXPECT_EQ(1, spy_count(CREATE_QUEUE));
 
 	spy_intercept(DESTROY_QUEUE, 1, destroy_and_time_out);
 	ASSERT_OK(berth_pool_trim(LAST_POOL));
 	ASSERT_OK(berth_pool_trim(LAST_POOL));
 	ASSERT_EQ(2, spy_count(DESTROY_QUEUE));
-	ASSERT_OK(bytes_check(block, 100, 1));
+	ASSERT_OK(pattern_write(block, 100, 3));
 	EXPECT_EQ(2, spy_count(CREATE_QUEUE));
+	EXPECT_OK(pattern_check(block, 100, 3));
 }
 
 TEST_F(amd, a_timeout_is_an_error_and_its_memory_is_never_reused)

@@ -88,7 +88,9 @@ TEST_F(amd, residency_is_one_call_for_all_gpus)
 	EXPECT_EQ(1, spy_count(AMDKFD_IOC_SVM));
 	EXPECT_EQ(ATTR(ACCESS), ACCESS(block, last));
 	ASSERT_OK(berth_make_unresident(block, &last, 1));
-	EXPECT_EQ(ATTR(NO_ACCESS), ACCESS(block, last));
+	/* NO_ACCESS would leave the page entries, and keep the driver from ever clearing them. */
+	EXPECT_EQ(1, spy_count(AMDKFD_IOC_SVM));
+	EXPECT_EQ(ATTR(ACCESS), ACCESS(block, last));
 	EXPECT_EQ(ATTR(ACCESS), ACCESS(block, AMD0));
 }
 
@@ -100,8 +102,9 @@ static int apply_and_fail(int fd, unsigned long request, void *args)
 	return ret ? ret : -ENOMEM;
 }
 
-TEST_F(amd, attributes_that_a_failed_call_left_are_taken_back)
+TEST_F(amd, a_failed_call_promises_nothing_and_revokes_nothing)
 {
+	enum berth_access access;
 	char *block;
 
 	REQUIRE_SVM();
@@ -110,7 +113,9 @@ TEST_F(amd, attributes_that_a_failed_call_left_are_taken_back)
 	spy_intercept(AMDKFD_IOC_SVM, 1, apply_and_fail);
 	ASSERT_FAILS(-ENOMEM, berth_make_resident(block, self->gpus, 1, BERTH_ACCESS_READ_WRITE),
 		     "shared memory");
-	EXPECT_EQ(ATTR(NO_ACCESS), ACCESS(block, AMD0));
+	ASSERT_OK(berth_get_residency(block, AMD0, &access));
+	EXPECT_EQ(BERTH_ACCESS_NONE, access);
+	EXPECT_EQ(ATTR(ACCESS), ACCESS(block, AMD0));
 }
 
 TEST_F(amd, prefetch_names_the_pages_and_their_place)

@@ -10,6 +10,7 @@
 #define BLOCK (4 * MiB)
 #define HOST BERTH_CPU(0)
 #define MAX_REQUESTS 64
+#define FENCE_SYSTEM 0x100000U
 
 /* An allocation of BLOCK bytes on @to or, if there is a @from, a copy. */
 struct request {
@@ -221,7 +222,8 @@ static void compare_one(struct __test_metadata *_metadata, const struct request 
 	EXPECT_EQ(theirs->flags, ours->flags)
 	TH_LOG("%#x and %#x for grain %d", theirs->flags, ours->flags, request->grain);
 	EXPECT_STREQ(theirs->packets, packets);
-	EXPECT_EQ(theirs->fence, ours->fence);
+	/* On gfx12, ROCr has marked a fence in host memory as such only since after 6.3.3. */
+	EXPECT_EQ(theirs->fence & ~FENCE_SYSTEM, ours->fence & ~FENCE_SYSTEM);
 	EXPECT_EQ(request->size, theirs->copied);
 	EXPECT_EQ(request->size, ours->copied);
 }

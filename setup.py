@@ -4,6 +4,7 @@
 import os
 import re
 import subprocess
+import tempfile
 from pathlib import Path
 
 from setuptools import Extension, setup
@@ -11,8 +12,17 @@ from setuptools.command.build_ext import build_ext
 
 SOURCE = Path(__file__).resolve().parent
 SONAME = "libberth.so.0"
-# Relative, because make cannot take a folder with a space in its name.
-OUTPUT = "build/python/native"
+COMMAND = "build/python/berth"
+
+
+def make(folder: Path, *targets: str) -> None:
+    """Builds in `folder`, through links to the sources: make cannot take a path with a space."""
+    for entry in SOURCE.iterdir():
+        if entry.name != "build":
+            (folder / entry.name).symlink_to(entry)
+    jobs = len(os.sched_getaffinity(0))
+    if subprocess.call(["make", "-C", str(folder), f"-j{jobs}", "O=build", "SANITIZE=", *targets]):
+        raise SystemExit('cannot build libberth; install what the file "packages" lists')
 
 
 class BuildLibrary(build_ext):  # type: ignore[misc]
@@ -20,14 +30,12 @@ class BuildLibrary(build_ext):  # type: ignore[misc]
         return os.path.join(*fullname.split(".")[:-1], SONAME)
 
     def build_extension(self, extension: Extension) -> None:
-        target = f"{OUTPUT}/{SONAME}"
-        jobs = len(os.sched_getaffinity(0))
-        make = ["make", "-C", str(SOURCE), f"-j{jobs}", f"O={OUTPUT}", "SANITIZE="]
-        if subprocess.call([*make, target, f"{OUTPUT}/berth"]):
-            raise SystemExit('cannot build libberth; install what the file "packages" lists')
-        destination = self.get_ext_fullpath(extension.name)
-        self.mkpath(os.path.dirname(destination))
-        self.copy_file(str(SOURCE / target), destination)
+        destinations = {SONAME: self.get_ext_fullpath(extension.name), "berth": COMMAND}
+        with tempfile.TemporaryDirectory() as folder:
+            make(Path(folder), *(f"build/{name}" for name in destinations))
+            for name, destination in destinations.items():
+                self.mkpath(os.path.dirname(destination))
+                self.copy_file(f"{folder}/build/{name}", destination)
 
 
 def version() -> str:
@@ -39,7 +47,7 @@ setup(
     version=version(),
     ext_modules=[Extension("berth.libberth", sources=[])],
     # The program itself: a launcher in Python would pass its signal settings on to "berth run".
-    data_files=[("bin", [f"{OUTPUT}/berth"])],
+    data_files=[("bin", [COMMAND])],
     cmdclass={"build_ext": BuildLibrary},
     options={"build": {"build_base": "build/python"}},
 )

@@ -19,7 +19,7 @@ struct reader {
 	const char *root;
 	struct berth_topology *notes;
 	struct host_machine *machine;
-	int shortage; /* of memory or descriptors: the answer would be wrong, not just partial */
+	int shortage; /* A lack of memory or descriptors, which would make the answer wrong. */
 };
 
 #define doubt(reader, ...)                                           \
@@ -28,7 +28,7 @@ struct reader {
 			topology_note((reader)->notes, __VA_ARGS__); \
 	} while (0)
 
-/* Passes on the result of a sysfs call. */
+/* Returns the result of a sysfs call, and remembers it if it is a shortage. */
 static int checked(struct reader *reader, int ret)
 {
 	if (ret == -ENOMEM || ret == -EMFILE || ret == -ENFILE)
@@ -287,7 +287,7 @@ int machine_get(const struct host_machine **result)
 
 		if (!mine)
 			return ret;
-		/* No lock, so fork() has nothing to mind. The loser of a race drops its copy. */
+		/* This takes no lock that fork() could find held. The loser of a race drops its copy. */
 		if (__atomic_compare_exchange_n(&this_machine, &machine, mine, false,
 						__ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE))
 			machine = mine;

@@ -16,27 +16,30 @@ struct host_node {
 	uint64_t bandwidth, latency;
 	bool cpus_known;
 	struct idset cpus;
-	struct idset initiators; /* the nodes to which firmware calls it local */
-	uint16_t *distances;	 /* by position in the machine; NULL if unknown */
+	struct idset initiators; /* The nodes to which the firmware calls this one local. */
+	uint16_t *distances;	 /* To each node, by its position in the machine, or NULL. */
 };
 
 struct host_machine {
-	bool numa; /* false: sysfs shows no nodes, and node 0 stands for everything */
+	bool numa; /* If false, sysfs shows no nodes, and node 0 stands for everything. */
 	struct idset ids, with_memory, with_cpus;
 	size_t count;
-	struct host_node nodes[]; /* by ascending id */
+	struct host_node nodes[]; /* They are in ascending order of id. */
 };
 
-/* @root is NULL for this machine. Doubts become notes of @notes, unless that is NULL. */
+/*
+ * Reads the machine captured at @root, or this one if it is NULL. Files that are
+ * missing or contradict each other are noted in @notes, unless that is NULL.
+ */
 int machine_read(const char *root, struct berth_topology *notes, struct host_machine **machine);
 void machine_free(struct host_machine *machine);
 
 /* This machine as it was at the first call. It is never freed. */
 int machine_get(const struct host_machine **machine);
 
-/* NULL if absent. */
+/* Returns NULL if the machine has no node @id. */
 const struct host_node *machine_node(const struct host_machine *machine, int id);
-/* Where firmware is silent, 10 to itself and 20 to others, as in Linux. */
+/* Where the firmware gives no distance, it is 10 within a node and 20 between two, as in Linux. */
 unsigned int machine_distance(const struct host_machine *machine, int from, int to);
 /* The member of @among that is nearest @from, or -1 if it is empty. */
 int machine_nearest(const struct host_machine *machine, int from, const struct idset *among);
@@ -45,10 +48,10 @@ void machine_neighbours(const struct host_machine *machine, int id, struct idset
 
 /* The nodes with memory that the calling thread's cpuset allows now. Never empty. */
 void cpuset_allowed(const struct host_machine *machine, struct idset *allowed);
-/* The nodes that /proc/self's cpuset allows under @root. -ENOENT if nothing tells; no text. */
+/* The nodes that /proc/self's cpuset allows under @root. Errors set no message. */
 int cpuset_read(const char *root, struct idset *allowed);
 
-/* Estimates of what can be had without swapping. BERTH_UNKNOWN if nothing tells. */
+/* Estimates what @nodes can give without swapping. BERTH_UNKNOWN if nothing tells. */
 uint64_t nodes_room(const struct host_machine *machine, const struct idset *nodes);
 
 int host_scan(struct berth_topology *topology, const char *root);

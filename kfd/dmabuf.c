@@ -43,11 +43,10 @@ static int family_of(int fd, struct bo_family **result)
 	struct bo_family *new, **found;
 	struct stat status;
 
-	if (fstat(fd, &status)) {
-		int err = errno ? -errno : -EIO;
-
-		return fail_driver(err, "cannot identify the dma-buf in fd %d", fd);
-	}
+	/* The descriptor is known to be good, which leaves only a lack of kernel memory. */
+	if (fstat(fd, &status))
+		return fail(-ENOMEM, "cannot identify the dma-buf in fd %d: %s; free some memory",
+			    fd, errno_text(errno).s);
 	new = calloc(1, sizeof(*new));
 	if (!new)
 		return fail_no_metadata();

@@ -31,11 +31,11 @@ TEST_F(amd, a_gpu_sees_each_change_of_a_reservation_at_once)
 	REQUIRE_MINOR(KFD_MINOR_GEM_VA);
 	ASSERT_EQ(0, self->model->set("stale-tlb", "1"));
 	ASSERT_OK(berth_vm_reserve(AMD0, SIZE, 0, NULL, (void **)&range));
-	for (char byte = 'A'; byte <= 'B'; byte++) {
+	for (const char *byte = "AB"; *byte; byte++) {
 		ASSERT_OK(map_new_buffer(range, self->gpus, 1));
-		ASSERT_EQ(0, self->model->write(0, range, &byte, 1));
+		ASSERT_EQ(0, self->model->write(0, range, byte, 1));
 		ASSERT_OK(berth_copy(&seen, range, 1));
-		EXPECT_EQ(byte, seen);
+		EXPECT_EQ(*byte, seen);
 		ASSERT_OK(berth_vm_set_access(range, SIZE, self->gpus, 1, BERTH_ACCESS_READ));
 		EXPECT_GPU(READ, AMD0, range);
 		ASSERT_OK(berth_vm_set_access(range, SIZE, self->gpus, 1, BERTH_ACCESS_NONE));

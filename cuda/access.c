@@ -45,7 +45,7 @@ static bool may_share(const struct agent_access *other, uint8_t flags)
  */
 static int grant_whole_range(struct gpu_mapping *mapping, int agent, uint8_t flags)
 {
-	const struct gpu *gpu = mapping->buffer->gpu;
+	const struct gpu_device *gpu = mapping->buffer->gpu;
 	char *start = mapping->addr, *end = start;
 	struct gpu_mapping *other;
 	bool possible = true;
@@ -108,6 +108,15 @@ int access_open_to_cpu(struct gpu_mapping *mapping)
 	return settle(mapping, agent);
 }
 
+/* The caller has the range's lock. What the driver refuses is granted by the next loan or change. */
+void access_grant_again(struct gpu_mapping *mapping)
+{
+	for (int agent = 0; agent <= cpu_agent(driver_of(mapping)); agent++) {
+		mapping->agents[agent].actual = CU_MEM_ACCESS_FLAGS_PROT_NONE;
+		settle(mapping, agent);
+	}
+}
+
 int access_borrow(struct gpu_mapping *mapping, int agent)
 {
 	int ret;
@@ -133,7 +142,7 @@ int access_return(struct gpu_mapping *mapping, int agent)
 	return ret;
 }
 
-/* -1 for the CPU on a chunk: host chunks are always open to it, and device chunks never. */
+/* Returns -1 for the CPU on a chunk, where its access is fixed when the chunk is mapped. */
 static int agent_of(const struct gpu_mapping *mapping, int node)
 {
 	if (!node_is_cpu(node))
@@ -214,7 +223,7 @@ int gpu_set_access(struct mapping *mapping, const int *nodes, size_t count,
 		[BERTH_ACCESS_READ_WRITE] = READ_WRITE,
 	};
 	const struct gpu_buffer *buffer = to_gpu_buffer(mapping->buffer);
-	const struct vendor *vendor = buffer->gpu->driver->vendor;
+	const struct gpu_vendor *vendor = buffer->gpu->driver->vendor;
 	struct gpu_mapping *ours = mapping->priv;
 	struct scope scope;
 	int ret;

@@ -4,14 +4,14 @@
 
 static int gpu_open(int node)
 {
-	struct gpu *gpu;
+	struct gpu_device *gpu;
 
 	return gpu_of(node, &gpu);
 }
 
 static int gpu_near(int node)
 {
-	struct gpu *gpu;
+	struct gpu_device *gpu;
 
 	return gpu_of(node, &gpu) ? -1 : gpu->near;
 }
@@ -20,7 +20,7 @@ static int gpu_available(int node, uint64_t *free_bytes, uint64_t *total_bytes)
 {
 	size_t unused, total;
 	struct scope scope;
-	struct gpu *gpu;
+	struct gpu_device *gpu;
 	int ret = gpu_of(node, &gpu);
 
 	if (!ret)

@@ -26,6 +26,7 @@
 	X(DevicePrimaryCtxRetain, 7000, , "", CUcontext *, CUdevice) \
 	X(CtxPushCurrent, 4000, _v2, "", CUcontext) \
 	X(CtxPopCurrent, 4000, _v2, "", CUcontext *) \
+	X(CtxGetCurrent, 4000, , "", CUcontext *) \
 	X(CtxGetDevice, 2000, , "GetDevice", CUdevice *) \
 	X(CtxSynchronize, 2000, , "DeviceSynchronize", void) \
 	X(MemGetInfo, 3020, _v2, "MemGetInfo", size_t *, size_t *) \
@@ -61,6 +62,8 @@
 	X(MemcpyAsync, 4000, , "", CUdeviceptr, CUdeviceptr, size_t, CUstream) \
 	X(MemsetD8Async, 3020, , "MemsetD8Async", CUdeviceptr, unsigned char, size_t, CUstream) \
 	X(StreamCreate, 2000, , "StreamCreateWithFlags", CUstream *, unsigned int) \
+	X(StreamCreateWithPriority, 5050, , "StreamCreateWithPriority", \
+	  CUstream *, unsigned int, int) \
 	X(StreamDestroy, 4000, _v2, "StreamDestroy", CUstream) \
 	X(StreamSynchronize, 2000, , "StreamSynchronize", CUstream) \
 	X(StreamWaitEvent, 3020, , "StreamWaitEvent", CUstream, CUevent, unsigned int) \

@@ -15,7 +15,7 @@
 
 /* Who does a transfer. */
 struct route {
-	struct gpu *gpu;
+	struct gpu_device *gpu;
 	bool by_cpu; /* then @gpu only gives the scope */
 };
 
@@ -32,7 +32,7 @@ static bool is_device_memory(const struct gpu_buffer *buffer)
 	return buffer && buffer->base.memory == BERTH_MEMORY_DEVICE;
 }
 
-/* Between GPUs the source does it: writes cross a link faster than reads. */
+/* Between GPUs the source copies, since writes cross a link faster than reads. */
 static struct route route_of(const struct transfer *transfer)
 {
 	const struct gpu_buffer *dst = on_gpu(&transfer->dst), *src = on_gpu(&transfer->src);
@@ -137,17 +137,17 @@ static int queue_copy(const struct scope *scope, CUstream stream, const struct t
 static int copy_by_gpu(const struct scope *scope, const struct transfer *transfers, size_t count)
 {
 	bool queued = false;
-	struct lane *lane;
-	int ret = lane_get(scope, &lane);
+	struct own_stream *own;
+	int ret = own_stream_get(scope, &own);
 
 	if (ret)
 		return ret;
 	for (size_t i = 0; i < count && !ret; i++)
-		ret = queue_copy(scope, lane->stream, &transfers[i], &queued);
-	return lane_finish(scope, lane, queued, ret);
+		ret = queue_copy(scope, own->stream, &transfers[i], &queued);
+	return own_stream_finish(scope, own, queued, ret);
 }
 
-/* All are queued before the one wait. */
+/* Queues all the transfers, and then waits once. */
 static int copy_batch(struct route route, const struct transfer *transfers, size_t count)
 {
 	int agent = agent_of(route);
@@ -171,7 +171,21 @@ static int copy_batch(struct route route, const struct transfer *transfers, size
 	return ret;
 }
 
-/* Without access to both ends, the driver refuses to copy memory that was mapped by hand. */
+static const struct gpu_device *owner_of(const struct span *span)
+{
+	if (span->mapping)
+		return to_gpu_buffer(span->mapping->buffer)->gpu;
+	return span->registration ? registrar(span->registration) : NULL;
+}
+
+static bool would_run_on_wrong_gpu(const struct transfer *transfer)
+{
+	const struct gpu_device *dst = owner_of(&transfer->dst), *src = owner_of(&transfer->src);
+
+	return dst && src && dst != src && dst->driver->copies_on_wrong_gpu;
+}
+
+/* The driver copies between cuMemMap ranges only if one GPU has access to both. */
 static int needs_bounce(const struct transfer *transfer, bool *bounce)
 {
 	const struct gpu_buffer *dst = on_gpu(&transfer->dst), *src = on_gpu(&transfer->src);
@@ -183,10 +197,22 @@ static int needs_bounce(const struct transfer *transfer, bool *bounce)
 		if (!ret)
 			ret = gpu_reaches(src->gpu, dst->gpu, &reaches);
 	}
-	*bounce = !reaches;
+	*bounce = !reaches || would_run_on_wrong_gpu(transfer);
 	return ret;
 }
 
+static int copy_leg(const struct transfer *leg)
+{
+	if (leg->dst.mapping || leg->src.mapping)
+		return copy_batch(route_of(leg), leg, 1);
+	memcpy(leg->dst.addr, leg->src.addr, leg->size);
+	return 0;
+}
+
+/*
+ * lib/ has a bounce of its own, between two back ends. It cannot serve here: only this back end
+ * knows which copies its driver cannot make, and a back end may not call up into the pools.
+ */
 static int copy_bounced(const struct transfer *transfer)
 {
 	struct span bounce = { malloc(min_size(transfer->size, BOUNCE_SIZE)) };
@@ -199,15 +225,15 @@ static int copy_bounced(const struct transfer *transfer)
 		out.src.addr = (char *)transfer->src.addr + done;
 		in.dst.addr = (char *)transfer->dst.addr + done;
 		in.size = out.size = min_size(transfer->size - done, BOUNCE_SIZE);
-		ret = copy_batch(route_of(&out), &out, 1);
+		ret = copy_leg(&out);
 		if (!ret)
-			ret = copy_batch(route_of(&in), &in, 1);
+			ret = copy_leg(&in);
 	}
 	free(bounce.addr);
 	return ret;
 }
 
-static const struct gpu *target_of(const struct transfer *transfer)
+static const struct gpu_device *target_of(const struct transfer *transfer)
 {
 	const struct gpu_buffer *dst = on_gpu(&transfer->dst);
 
@@ -218,7 +244,8 @@ static bool go_together(const struct transfer *a, const struct transfer *b)
 {
 	struct route one = route_of(a), other = route_of(b);
 
-	return one.gpu == other.gpu && one.by_cpu == other.by_cpu && target_of(a) == target_of(b);
+	return one.gpu == other.gpu && one.by_cpu == other.by_cpu && target_of(a) == target_of(b) &&
+	       !would_run_on_wrong_gpu(b);
 }
 
 int gpu_copy(const struct transfer *transfers, size_t count)
@@ -244,15 +271,15 @@ int gpu_copy(const struct transfer *transfers, size_t count)
 
 static int fill_by_gpu(const struct scope *scope, void *addr, uint8_t byte, size_t size)
 {
-	struct lane *lane;
-	int ret = lane_get(scope, &lane);
+	struct own_stream *own;
+	int ret = own_stream_get(scope, &own);
 
 	if (ret)
 		return ret;
 	ret = gpu_try(scope->gpu,
-		      scope->calls->MemsetD8Async(device_ptr(addr), byte, size, lane->stream),
+		      scope->calls->MemsetD8Async(device_ptr(addr), byte, size, own->stream),
 		      "fill %s at %p", size_text(size).s, addr);
-	return lane_finish(scope, lane, !ret, ret);
+	return own_stream_finish(scope, own, !ret, ret);
 }
 
 int gpu_fill(const struct span *dst, uint8_t byte, size_t size)

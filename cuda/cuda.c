@@ -47,7 +47,7 @@ static int find_symbols(struct driver *driver, void *library)
 
 		if (symbols[i].version > driver->version)
 			continue;
-		/* A symbol that it lacks is a success, and NULL. */
+		/* For a symbol that it lacks, the driver reports success and gives NULL. */
 		if (!root.GetProcAddress ||
 		    root.GetProcAddress(symbols[i].name, &call, symbols[i].version,
 					CU_GET_PROC_ADDRESS_LEGACY_STREAM) ||
@@ -70,7 +70,7 @@ static int cuda_load(struct driver *driver)
 	return ret ? ret : find_symbols(driver, library);
 }
 
-static int cuda_inspect(struct gpu *gpu)
+static int cuda_inspect(struct gpu_device *gpu)
 {
 	int ret = gpu_ask(gpu, CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID, &gpu->near);
 
@@ -84,6 +84,8 @@ static int cuda_inspect(struct gpu *gpu)
 			      false, &ret);
 	gpu->has_rdma = gpu_has(gpu, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED,
 				false, &ret);
+	gpu->has_fabric =
+		gpu_has(gpu, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED, false, &ret);
 	gpu->has_registration =
 		gpu_has(gpu, CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED, false, &ret);
 	gpu->has_managed = gpu_has(gpu, CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY, false, &ret);
@@ -91,7 +93,7 @@ static int cuda_inspect(struct gpu *gpu)
 		gpu_has(gpu, CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS, false, &ret);
 	gpu->uses_host_pointer = gpu_has(
 		gpu, CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM, false, &ret);
-	/* The attribute is younger than the feature. */
+	/* Drivers had this feature before its attribute, so an unknown attribute means yes. */
 	gpu->has_host_numa =
 		gpu->has_vmm && gpu->driver->version >= HOST_NUMA_VERSION &&
 		gpu_has(gpu, CU_DEVICE_ATTRIBUTE_HOST_NUMA_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED,
@@ -101,7 +103,7 @@ static int cuda_inspect(struct gpu *gpu)
 
 static int cuda_push(struct scope *scope)
 {
-	struct gpu *gpu = scope->gpu;
+	struct gpu_device *gpu = scope->gpu;
 	CUcontext context = load_acquire(&gpu->context);
 
 	/* Threads that race retain the same context, which is never released. */
@@ -123,24 +125,17 @@ static void cuda_pop(struct scope *scope)
 	scope->calls->CtxPopCurrent(&context);
 }
 
-static int cuda_stream_device(const struct scope *scope, CUstream stream, CUdevice *device)
+static int cuda_stream_device(const struct scope *scope, CUstream stream, CUdevice *device,
+			      CUcontext *context)
 {
-	const struct calls *calls = scope->calls;
-	CUcontext context;
-	CUresult result = calls->StreamGetCtx(stream, &context);
+	CUresult result = scope->calls->StreamGetCtx(stream, context);
 
-	*device = scope->gpu->device;
-	if (!result && context != load_acquire(&scope->gpu->context)) {
-		result = calls->CtxPushCurrent(context);
-		if (!result) {
-			result = calls->CtxGetDevice(device);
-			calls->CtxPopCurrent(&context);
-		}
-	}
+	if (!result)
+		result = context_device(scope, *context, device);
 	return gpu_try(scope->gpu, result, "find the GPU of stream %p", (void *)stream);
 }
 
-/* A handle will not do: it may be used again while the old stream's work still runs. */
+/* The handle cannot be the id: a new stream may get it while the old one's work still runs. */
 static int cuda_stream_id(const struct scope *scope, CUstream stream, uint64_t *id)
 {
 	unsigned long long number;
@@ -163,7 +158,7 @@ static CUresult cuda_import(const struct driver *driver, int fd,
 							  CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
 }
 
-struct vendor cuda_vendor = {
+struct gpu_vendor cuda_vendor = {
 	.name = "CUDA",
 	.visible_devices = "CUDA_VISIBLE_DEVICES",
 	.kind = BERTH_KIND_CUDA,
@@ -176,4 +171,6 @@ struct vendor cuda_vendor = {
 	.stream_device = cuda_stream_device,
 	.stream_id = cuda_stream_id,
 	.import = cuda_import,
+	.has_rdma_flag = true,
+	.joins_empty_streams = true,
 };

@@ -21,7 +21,7 @@ struct host_verdict {
 DEFINE_GLOBAL_LOCK(verdicts_lock, RANK_LEAF);
 static DEFINE_LIST(verdicts);
 
-uint64_t gpu_pool_flags(const struct gpu *gpu, enum berth_memory memory)
+uint64_t gpu_pool_flags(const struct gpu_device *gpu, enum berth_memory memory)
 {
 	switch (memory) {
 	case BERTH_MEMORY_DEVICE:
@@ -34,7 +34,7 @@ uint64_t gpu_pool_flags(const struct gpu *gpu, enum berth_memory memory)
 	}
 }
 
-CUmemAllocationProp gpu_properties(const struct gpu *gpu, const struct memory_spec *spec)
+CUmemAllocationProp gpu_properties(const struct gpu_device *gpu, const struct memory_spec *spec)
 {
 	CUmemAllocationProp prop = { .type = CU_MEM_ALLOCATION_TYPE_PINNED };
 
@@ -50,7 +50,7 @@ CUmemAllocationProp gpu_properties(const struct gpu *gpu, const struct memory_sp
 	return prop;
 }
 
-int gpu_granules(const struct gpu *gpu, const CUmemAllocationProp *prop, size_t *least,
+int gpu_granules(const struct gpu_device *gpu, const CUmemAllocationProp *prop, size_t *least,
 		 size_t *best)
 {
 	const struct calls *calls = &gpu->driver->calls;
@@ -63,7 +63,7 @@ int gpu_granules(const struct gpu *gpu, const CUmemAllocationProp *prop, size_t 
 	return gpu_try(gpu, result, "read the granularity of its memory");
 }
 
-static int check_spec(const struct gpu *gpu, const struct memory_spec *spec)
+static int check_spec(const struct gpu_device *gpu, const struct memory_spec *spec)
 {
 	static const char *const flag_names[] = { "STRICT",	"DEDICATED",  "EXPORTABLE",
 						  "EXECUTABLE", "CONTIGUOUS", "UNCACHED",
@@ -90,10 +90,16 @@ static int check_spec(const struct gpu *gpu, const struct memory_spec *spec)
 	return 0;
 }
 
-static int describe_device(const struct gpu *gpu, const struct memory_spec *spec,
+/* RDMA libraries register only the one mapping that cuMemGetAddressRange finds at a pointer. */
+static bool needs_one_handle(const struct memory_spec *spec)
+{
+	return spec->flags & BERTH_POOL_RDMA;
+}
+
+static int describe_device(const struct gpu_device *gpu, const struct memory_spec *spec,
 			   struct memory_traits *traits)
 {
-	const struct vendor *vendor = gpu->driver->vendor;
+	const struct gpu_vendor *vendor = gpu->driver->vendor;
 	CUmemAllocationProp prop = gpu_properties(gpu, spec);
 
 	if (!gpu->has_vmm)
@@ -104,15 +110,19 @@ static int describe_device(const struct gpu *gpu, const struct memory_spec *spec
 	traits->caps = VMM_CAPS | BERTH_CAP_MIGRATE;
 	if (vendor->always_writable)
 		traits->caps &= ~BERTH_CAP_READ_ONLY;
+	/* An eviction would free nothing, and the restore would need the memory a second time. */
+	if (gpu->driver->never_frees)
+		traits->caps &= ~BERTH_CAP_EVICT;
 	if (gpu->has_host_numa)
 		traits->caps |= BERTH_CAP_MIGRATE_HOST;
 	if (spec->flags & BERTH_POOL_EXPORTABLE)
 		traits->caps |= BERTH_CAP_EXPORT;
-	traits->whole_blocks = vendor->single_mappings;
+	traits->whole_blocks = vendor->single_mappings || needs_one_handle(spec);
+	traits->counts_as_host = gpu->is_integrated;
 	return gpu_granules(gpu, &prop, &traits->granule, &traits->best_granule);
 }
 
-static int describe_managed(const struct gpu *gpu, struct memory_traits *traits)
+static int describe_managed(const struct gpu_device *gpu, struct memory_traits *traits)
 {
 	if (!gpu->has_managed)
 		return fail(-EOPNOTSUPP, "%s has no managed memory; use BERTH_MEMORY_HOST",
@@ -127,7 +137,7 @@ static int describe_managed(const struct gpu *gpu, struct memory_traits *traits)
 	return 0;
 }
 
-/* -ENOENT: not tried yet. */
+/* Returns whether the node worked, or -ENOENT if it has not been tried. */
 static int verdict_find(const CUmemAllocationProp *prop)
 {
 	struct host_verdict *verdict;
@@ -147,7 +157,7 @@ static void verdict_keep(const CUmemAllocationProp *prop, bool works)
 {
 	struct host_verdict *verdict = malloc(sizeof(*verdict));
 
-	/* Then it is tried again next time. */
+	/* Without a record, the node is tried again next time. */
 	if (!verdict)
 		return;
 	verdict->numa_id = prop->location.id;
@@ -159,11 +169,11 @@ static void verdict_keep(const CUmemAllocationProp *prop, bool works)
 }
 
 /*
- * 1 if the driver allocates on the NUMA node of @prop, 0 if it never will, or an error that
- * may pass. No attribute tells: it refuses a node without CPUs, and all of them under some
+ * 1 if the driver allocates on the NUMA node of @prop, 0 if it never will, or a transient
+ * error. No attribute tells: the driver refuses a node without CPUs, and all of them under some
  * seccomp filters.
  */
-static int host_numa_works(struct gpu *gpu, const CUmemAllocationProp *prop)
+static int host_numa_works(struct gpu_device *gpu, const CUmemAllocationProp *prop)
 {
 	CUmemGenericAllocationHandle handle;
 	struct scope scope;
@@ -185,8 +195,8 @@ static int host_numa_works(struct gpu *gpu, const CUmemAllocationProp *prop)
 	return !result;
 }
 
-/* A block in one registration, since the driver refuses a copy that lies across two. */
-static int describe_host_pages(const struct gpu *gpu, const struct memory_spec *spec,
+/* Each block stays inside one registration, since the driver refuses a copy across two. */
+static int describe_host_pages(const struct gpu_device *gpu, const struct memory_spec *spec,
 			       struct memory_traits *traits)
 {
 	struct memory_spec pages = *spec;
@@ -210,7 +220,7 @@ static int describe_host_pages(const struct gpu *gpu, const struct memory_spec *
 	return 0;
 }
 
-static int describe_host(struct gpu *gpu, const struct memory_spec *spec,
+static int describe_host(struct gpu_device *gpu, const struct memory_spec *spec,
 			 struct memory_traits *traits)
 {
 	CUmemAllocationProp prop = gpu_properties(gpu, spec);
@@ -228,14 +238,15 @@ static int describe_host(struct gpu *gpu, const struct memory_spec *spec,
 	traits->caps = VMM_CAPS | CPU_CAPS | BERTH_CAP_MIGRATE | BERTH_CAP_MIGRATE_HOST;
 	if (spec->flags & BERTH_POOL_EXPORTABLE)
 		traits->caps |= BERTH_CAP_EXPORT;
+	traits->whole_blocks = needs_one_handle(spec);
 	traits->counts_as_host = true;
 	return gpu_granules(gpu, &prop, &traits->granule, &traits->best_granule);
 }
 
-int gpu_describe(struct vendor *vendor, const struct memory_spec *spec,
+int gpu_describe(struct gpu_vendor *vendor, const struct memory_spec *spec,
 		 struct memory_traits *traits)
 {
-	struct gpu *gpu;
+	struct gpu_device *gpu;
 	int ret = gpu_find(vendor, spec->node, &gpu);
 
 	if (!ret)

@@ -49,7 +49,10 @@ static const struct meaning meanings[] = {
 	{ CUDA_ERROR_DEVICE_UNAVAILABLE, -EBUSY, "another process has the GPU to itself" },
 	{ CUDA_ERROR_NO_DEVICE, -ENODEV, "no GPU is visible; check *_VISIBLE_DEVICES" },
 	{ CUDA_ERROR_INVALID_DEVICE, -EOPNOTSUPP, "this GPU cannot reach that memory" },
-	{ CUDA_ERROR_INVALID_HANDLE, -EINVAL, "give a live stream of the GPU's primary context" },
+	{ CUDA_ERROR_INVALID_HANDLE, -EINVAL, "give a live stream" },
+	/* Queries, for which this is no error, do not come here. */
+	{ CUDA_ERROR_NOT_READY, -ENOMEM,
+	  "under WSL this means that the GPU is full; free, trim or evict some memory" },
 	{ CUDA_ERROR_CONTEXT_IS_DESTROYED, -EIO,
 	  "the stream was destroyed or the device reset; do neither while Berth uses it" },
 	{ CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED, -EEXIST,
@@ -88,7 +91,7 @@ static int explain(const struct driver *driver, CUresult result, const char *wha
 	return fail(meaning.err, "cannot %s: %s (%u); %s", what, name, result, meaning.advice);
 }
 
-int gpu_explain(const struct gpu *gpu, CUresult result, const char *what, ...)
+int gpu_explain(const struct gpu_device *gpu, CUresult result, const char *what, ...)
 {
 	char text[160];
 	va_list args;
@@ -101,7 +104,7 @@ int gpu_explain(const struct gpu *gpu, CUresult result, const char *what, ...)
 	return fail_in(ret, "%s", node_text(gpu->node).s);
 }
 
-int gpu_ask(const struct gpu *gpu, unsigned int number, int *value)
+int gpu_ask(const struct gpu_device *gpu, unsigned int number, int *value)
 {
 	CUresult result = gpu->driver->calls.DeviceGetAttribute(value, number, gpu->device);
 
@@ -111,7 +114,7 @@ int gpu_ask(const struct gpu *gpu, unsigned int number, int *value)
 	return gpu_try(gpu, result, "read attribute %u", number);
 }
 
-bool gpu_has(const struct gpu *gpu, CUdevice_attribute attribute, bool unknown, int *ret)
+bool gpu_has(const struct gpu_device *gpu, CUdevice_attribute attribute, bool unknown, int *ret)
 {
 	int value = 0;
 
@@ -123,7 +126,7 @@ bool gpu_has(const struct gpu *gpu, CUdevice_attribute attribute, bool unknown, 
 	return unknown;
 }
 
-int gpu_reaches(const struct gpu *from, const struct gpu *to, bool *reaches)
+int gpu_reaches(const struct gpu_device *from, const struct gpu_device *to, bool *reaches)
 {
 	const struct calls *calls = &from->driver->calls;
 	int can = 1, ret = 0;
@@ -135,17 +138,32 @@ int gpu_reaches(const struct gpu *from, const struct gpu *to, bool *reaches)
 	return ret;
 }
 
+CUresult context_device(const struct scope *scope, CUcontext context, CUdevice *device)
+{
+	CUresult result;
+
+	*device = scope->gpu->device;
+	if (context == load_acquire(&scope->gpu->context))
+		return CUDA_SUCCESS;
+	result = scope->calls->CtxPushCurrent(context);
+	if (result)
+		return result;
+	result = scope->calls->CtxGetDevice(device);
+	scope->calls->CtxPopCurrent(&context);
+	return result;
+}
+
 static int near_by_sysfs(const char *pci)
 {
 	uint64_t id;
 
-	/* The kernel's "-1" is not a number to this reader either. */
+	/* The kernel writes -1 where it knows no node, which this reader refuses too. */
 	if (sysfs_read_u64(&id, NULL, "/sys/bus/pci/devices/%s/numa_node", pci))
 		return -1;
 	return (int)id;
 }
 
-static int gpu_init(struct gpu *gpu, struct driver *driver, int index)
+static int gpu_init(struct gpu_device *gpu, struct driver *driver, int index)
 {
 	const struct calls *calls = &driver->calls;
 	int ret;
@@ -167,6 +185,7 @@ static int gpu_init(struct gpu *gpu, struct driver *driver, int index)
 	for (char *c = gpu->pci; *c; c++)
 		*c = tolower((unsigned char)*c);
 	ret = driver->vendor->inspect(gpu);
+	gpu->is_integrated = gpu_has(gpu, CU_DEVICE_ATTRIBUTE_INTEGRATED, false, &ret);
 	if (!ret && gpu->near < 0)
 		gpu->near = near_by_sysfs(gpu->pci);
 	return ret;
@@ -174,7 +193,7 @@ static int gpu_init(struct gpu *gpu, struct driver *driver, int index)
 
 static int driver_init(struct driver *driver)
 {
-	struct vendor *vendor = driver->vendor;
+	struct gpu_vendor *vendor = driver->vendor;
 	CUresult result;
 	int ret;
 
@@ -200,21 +219,21 @@ static int driver_init(struct driver *driver)
 	return ret;
 }
 
-static bool is_inherited(const struct vendor *vendor)
+static bool is_inherited(const struct gpu_vendor *vendor)
 {
 	unsigned int generation = load_relaxed(&vendor->generation);
 
 	return generation && generation != process_generation();
 }
 
-static int fail_inherited(const struct vendor *vendor)
+static int fail_inherited(const struct gpu_vendor *vendor)
 {
 	return fail(-ENODEV,
 		    "%s was started before fork() and cannot serve the child; " FORK_ADVICE,
 		    vendor->name);
 }
 
-int driver_start(struct vendor *vendor, struct driver **driver)
+int driver_start(struct gpu_vendor *vendor, struct driver **driver)
 {
 	struct driver *new;
 	int ret;
@@ -239,13 +258,13 @@ int driver_start(struct vendor *vendor, struct driver **driver)
 	return ret;
 }
 
-struct driver *driver_running(const struct vendor *vendor)
+struct driver *driver_running(const struct gpu_vendor *vendor)
 {
 	return is_inherited(vendor) ? NULL : load_acquire(&vendor->driver);
 }
 
 /* A context costs hundreds of MiB of a GPU's memory, so prefer a GPU that has one. */
-static struct gpu *any_gpu(const struct driver *driver)
+static struct gpu_device *any_gpu(const struct driver *driver)
 {
 	for (int i = 0; i < driver->gpu_count; i++) {
 		if (load_acquire(&driver->gpus[i].context))
@@ -254,7 +273,7 @@ static struct gpu *any_gpu(const struct driver *driver)
 	return driver->gpus;
 }
 
-int gpu_find(struct vendor *vendor, int node, struct gpu **gpu)
+int gpu_find(struct gpu_vendor *vendor, int node, struct gpu_device **gpu)
 {
 	struct driver *driver;
 	int ret = driver_start(vendor, &driver);
@@ -273,22 +292,22 @@ int gpu_find(struct vendor *vendor, int node, struct gpu **gpu)
 	return 0;
 }
 
-int gpu_of(int node, struct gpu **gpu)
+int gpu_of(int node, struct gpu_device **gpu)
 {
 	return gpu_find(BERTH_NODE_KIND(node) == BERTH_KIND_HIP ? &hip_vendor : &cuda_vendor, node,
 			gpu);
 }
 
-int gpu_check_process(const struct gpu *gpu)
+int gpu_check_process(const struct gpu_device *gpu)
 {
-	const struct vendor *vendor = gpu->driver->vendor;
+	const struct gpu_vendor *vendor = gpu->driver->vendor;
 
 	return is_inherited(vendor) ? fail_inherited(vendor) : 0;
 }
 
-int scope_enter(struct scope *scope, struct gpu *gpu)
+int scope_enter(struct scope *scope, struct gpu_device *gpu)
 {
-	const struct vendor *vendor = gpu->driver->vendor;
+	const struct gpu_vendor *vendor = gpu->driver->vendor;
 	int ret;
 
 	*scope = (struct scope){ .gpu = gpu,

@@ -17,42 +17,82 @@ struct calls {
 
 struct driver;
 
-/* Fixed once its driver has started, but for the fields that say otherwise. */
-struct gpu {
+#define RELAYS_MAX 16
+
+/* A stream of Berth's own that does nothing but wait for one of the program's. See fence.c. */
+struct relay {
+	CUstream stream;
+	CUstream source; /* only ever compared, since the program may have destroyed it */
+};
+
+/* What Berth has learnt by trying a feature that the driver advertises. */
+enum trial {
+	TRIAL_PENDING,
+	TRIAL_PASSED,
+	TRIAL_FAILED,
+};
+
+/* One GPU. Its fields are fixed once its driver has started, but for those that say otherwise. */
+struct gpu_device {
 	struct driver *driver;
 	int node;
 	CUdevice device;
 	CUcontext context; /* CUDA's primary one: set at first use, and never released */
 	int near;	   /* a NUMA id, or -1 */
 	char pci[20];
-	bool has_vmm, has_fd, has_rdma, has_registration, has_host_numa;
+	bool has_vmm, has_fd, has_rdma, has_fabric, has_registration, has_host_numa;
 	bool has_managed, has_prefetch;
+	bool is_integrated;	/* its device memory is the host's RAM */
+	bool has_large_bar;	/* the CPU can read what hipMalloc gives */
 	bool uses_host_pointer; /* for registered memory, whatever its device address */
 
-	/* Under stream.c's lock. */
-	struct list idle_streams, idle_events, witnesses;
+	/* Atomic. Threads that race to try a feature reach the same result. */
+	enum trial rdma, fabric;
+
+	struct list idle_streams, idle_events; /* under stream.c's idle_lock */
+	struct list witnesses;		       /* under capture.c's witness_lock */
+	struct relay relays[RELAYS_MAX];       /* under fence.c's relay_lock */
+	unsigned int next_relay;	       /* likewise */
 };
 
 struct driver {
-	struct vendor *vendor;
+	struct gpu_vendor *vendor;
 	struct calls calls;
 	int version;
 	int gpu_count;
-	struct gpu *gpus;
+	struct gpu_device *gpus;
+
+	/* The rest tells the releases of HIP apart. */
+
+	/* A released buffer's memory never returns to the GPU. */
+	bool never_frees;
+	/* An unmap leaves a CPU mapping of the buffer behind, which keeps its memory. */
+	bool leaves_cpu_mapping;
+	/* Setting access can open device memory to the CPU. */
+	bool grants_cpu_access;
+	/* Asking about a destroyed stream gives an error, where later releases may crash. */
+	bool checks_stream_handles;
+	/* A copy with ends on two GPUs runs on the one that was not asked to, and faults there. */
+	bool copies_on_wrong_gpu;
 };
 
-/* A stretch in which one GPU is current and graph captures do not mind our calls. */
+/*
+ * Berth makes its driver calls between scope_enter() and scope_leave(). In between, one GPU is
+ * current on this thread, and the calls do not invalidate any thread's graph capture.
+ */
 struct scope {
-	struct gpu *gpu;
+	struct gpu_device *gpu;
 	const struct calls *calls;
 	CUstreamCaptureMode capture_mode;
-	/* The vendor's, from push() to pop(). */
+	/* The context of the stream at hand, if the program created it with cuCtxCreate. */
+	CUcontext foreign;
+	/* What vendor->push() saves for vendor->pop(). */
 	int device;
 	bool had_error;
 };
 
 /* All that differs between CUDA and HIP. */
-struct vendor {
+struct gpu_vendor {
 	const char *name;
 	const char *visible_devices;
 	enum berth_node_kind kind;
@@ -61,14 +101,16 @@ struct vendor {
 	/* Fills in the calls and the version. -ENOENT: there is no such library. */
 	int (*load)(struct driver *driver);
 	/* Fills in near and the abilities of a GPU. */
-	int (*inspect)(struct gpu *gpu);
+	int (*inspect)(struct gpu_device *gpu);
 	/* -EOPNOTSUPP, with no message: the driver does not know @attribute. */
-	int (*attribute)(const struct gpu *gpu, CUdevice_attribute attribute, int *value);
+	int (*attribute)(const struct gpu_device *gpu, CUdevice_attribute attribute, int *value);
 	/* Makes scope->gpu current on this thread, and puts back what was. */
 	int (*push)(struct scope *scope);
 	void (*pop)(struct scope *scope);
-	/* Of a created stream. */
-	int (*stream_device)(const struct scope *scope, CUstream stream, CUdevice *device);
+	/* Finds the GPU of a created stream, and its context if the vendor has contexts. */
+	int (*stream_device)(const struct scope *scope, CUstream stream, CUdevice *device,
+			     CUcontext *context);
+	/* Gives the id that backend->stream_info() reports. */
 	int (*stream_id)(const struct scope *scope, CUstream stream, uint64_t *id);
 	CUresult (*import)(const struct driver *driver, int fd,
 			   CUmemGenericAllocationHandle *handle);
@@ -79,37 +121,60 @@ struct vendor {
 	bool silent_map;
 	/* It maps for reading and writing whatever access is asked. */
 	bool always_writable;
+	/* It may forget a new reservation that starts where a recently freed one did. */
+	bool confuses_reservations;
+	/* Device memory is fit for RDMA only if it was created with a flag. */
+	bool has_rdma_flag;
+	/* An event points to the stream that recorded it, and each query follows that pointer. */
+	bool events_keep_stream;
+	/* A stream that waited for a captured event must be joined again, even if it is empty. */
+	bool joins_empty_streams;
 
-	/* driver.c's. */
+	/* Set by driver_start(): the running driver, and the process_generation() it began in. */
 	struct driver *driver;
 	unsigned int generation;
 };
 
-extern struct vendor cuda_vendor, hip_vendor;
+extern struct gpu_vendor cuda_vendor, hip_vendor;
 
 /* -ENOENT: there is no such library. */
-int driver_start(struct vendor *vendor, struct driver **driver);
+int driver_start(struct gpu_vendor *vendor, struct driver **driver);
 /* NULL unless it runs in this process. */
-struct driver *driver_running(const struct vendor *vendor);
+struct driver *driver_running(const struct gpu_vendor *vendor);
 
 /* The GPU behind @node. For a CPU node, any of @vendor's, and one in use if possible. */
-int gpu_find(struct vendor *vendor, int node, struct gpu **gpu);
+int gpu_find(struct gpu_vendor *vendor, int node, struct gpu_device **gpu);
 /* The same for a node that is a GPU. */
-int gpu_of(int node, struct gpu **gpu);
+int gpu_of(int node, struct gpu_device **gpu);
 /* -ENODEV in the child of a fork(). */
-int gpu_check_process(const struct gpu *gpu);
+int gpu_check_process(const struct gpu_device *gpu);
 /* For vendor->attribute(): asks for an attribute by the vendor's own number. */
-int gpu_ask(const struct gpu *gpu, unsigned int number, int *value);
+int gpu_ask(const struct gpu_device *gpu, unsigned int number, int *value);
 /* An attribute as a flag, or @unknown. Does nothing once *@ret is an error. */
-bool gpu_has(const struct gpu *gpu, CUdevice_attribute attribute, bool unknown, int *ret);
-int gpu_reaches(const struct gpu *from, const struct gpu *to, bool *reaches);
+bool gpu_has(const struct gpu_device *gpu, CUdevice_attribute attribute, bool unknown, int *ret);
+int gpu_reaches(const struct gpu_device *from, const struct gpu_device *to, bool *reaches);
+/* Finds the GPU of a CUDA context. */
+CUresult context_device(const struct scope *scope, CUcontext context, CUdevice *device);
 
-int scope_enter(struct scope *scope, struct gpu *gpu);
+int scope_enter(struct scope *scope, struct gpu_device *gpu);
 void scope_leave(struct scope *scope);
 
+/* Yields the result of the driver call @call, made with scope->foreign current if there is one. */
+#define in_stream_context(scope, call)                                                       \
+	({                                                                                   \
+		CUcontext foreign_ = (scope)->foreign;                                       \
+		CUresult outcome_ = foreign_ ? (scope)->calls->CtxPushCurrent(foreign_) : 0; \
+		if (!outcome_) {                                                             \
+			outcome_ = (call);                                                   \
+			if (foreign_)                                                        \
+				(scope)->calls->CtxPopCurrent(&foreign_);                    \
+		}                                                                            \
+		outcome_;                                                                    \
+	})
+
 /* Sets the last error to "NODE: cannot WHAT: the driver's word; advice" and returns an errno. */
-__cold __printf(3, 4) int gpu_explain(const struct gpu *gpu, CUresult result, const char *what,
-				      ...);
+__cold __printf(3, 4) int gpu_explain(const struct gpu_device *gpu, CUresult result,
+				      const char *what, ...);
 
 /* Lets the compiler see that a failure is not 0. */
 static inline int negative(int err)
@@ -126,7 +191,7 @@ static inline int negative(int err)
 		result_ ? gpu_fail(gpu, result_, __VA_ARGS__) : 0; \
 	})
 
-static inline int gpu_index(const struct gpu *gpu)
+static inline int gpu_index(const struct gpu_device *gpu)
 {
 	return BERTH_NODE_INDEX(gpu->node);
 }

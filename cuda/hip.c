@@ -15,6 +15,9 @@
 
 #define HIP_VERSION(major, minor) ((major)*10000000 + (minor)*100000)
 #define HIP_MEMCPY_DEFAULT 4
+#define HIP_ATTRIBUTE_IS_LARGE_BAR 10011
+/* What hipRuntimeGetVersion gives in ROCm 6.4.2. */
+#define HIP_6_4_2 (HIP_VERSION(6, 4) + 43484)
 
 #define HIP_SYMBOL(name, version, suffix, hip, ...) { "hip" hip, offsetof(struct calls, name) },
 
@@ -79,6 +82,21 @@ static int find_symbols(struct driver *driver, void *library)
 	return ret;
 }
 
+static void note_quirks(struct driver *driver)
+{
+	int version = driver->version;
+
+	/* ROCm/hip#3781. Freeing the addresses does not help there. */
+	driver->never_frees = version >= HIP_VERSION(6, 4) && version < HIP_6_4_2;
+	/* The mapping came after 7.0 (rocm-systems#1216), and 7.2.4 lacks the fix (#4363). */
+	driver->leaves_cpu_mapping = version >= HIP_VERSION(7, 1) && version < HIP_VERSION(8, 0);
+	/* rocm-systems#1606. Version 6 would take the host's location for GPU 0. */
+	driver->grants_cpu_access = version >= HIP_VERSION(7, 2);
+	driver->checks_stream_handles = version < HIP_VERSION(7, 0);
+	/* ihipMemcpyCommand() takes mapped memory for pinned host memory. */
+	driver->copies_on_wrong_gpu = version < HIP_VERSION(7, 0);
+}
+
 static int hip_load(struct driver *driver)
 {
 	char path[PATH_MAX];
@@ -104,10 +122,11 @@ static int hip_load(struct driver *driver)
 		return fail(-ENODEV, "the HIP runtime is version %d.%d; use ROCm 6.1 or later",
 			    driver->version / HIP_VERSION(1, 0),
 			    driver->version % HIP_VERSION(1, 0) / HIP_VERSION(0, 1));
+	note_quirks(driver);
 	return 0;
 }
 
-static int hip_attribute(const struct gpu *gpu, CUdevice_attribute attribute, int *value)
+static int hip_attribute(const struct gpu_device *gpu, CUdevice_attribute attribute, int *value)
 {
 	switch (attribute) {
 	case CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS:
@@ -126,10 +145,14 @@ static int hip_attribute(const struct gpu *gpu, CUdevice_attribute attribute, in
 	return -EOPNOTSUPP;
 }
 
-static int hip_inspect(struct gpu *gpu)
+static int hip_inspect(struct gpu_device *gpu)
 {
-	int ret = 0;
+	int large_bar = 0;
+	int ret = gpu_ask(gpu, HIP_ATTRIBUTE_IS_LARGE_BAR, &large_bar);
 
+	if (ret == -EOPNOTSUPP)
+		ret = 0;
+	gpu->has_large_bar = large_bar;
 	gpu->has_vmm =
 		gpu_has(gpu, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, false, &ret);
 	gpu->has_managed = gpu_has(gpu, CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY, false, &ret);
@@ -172,13 +195,15 @@ static void hip_pop(struct scope *scope)
 	forget_error(scope);
 }
 
-static int hip_stream_device(const struct scope *scope, CUstream stream, CUdevice *device)
+static int hip_stream_device(const struct scope *scope, CUstream stream, CUdevice *device,
+			     CUcontext *context)
 {
+	*context = NULL;
 	return gpu_try(scope->gpu, own_call(StreamGetDevice)(stream, device),
 		       "find the GPU of stream %p", (void *)stream);
 }
 
-/* hipStreamDestroy waits for the stream's work, so a handle that is used again misleads nobody. */
+/* The handle can be the id: hipStreamDestroy finishes the work before a new stream can get it. */
 static int hip_stream_id(const struct scope *scope __maybe_unused, CUstream stream, uint64_t *id)
 {
 	*id = stream == CU_STREAM_PER_THREAD ? 0 : (uintptr_t)stream;
@@ -194,7 +219,7 @@ static CUresult hip_import(const struct driver *driver, int fd,
 							  CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
 }
 
-struct vendor hip_vendor = {
+struct gpu_vendor hip_vendor = {
 	.name = "HIP",
 	.visible_devices = "HIP_VISIBLE_DEVICES",
 	.kind = BERTH_KIND_HIP,
@@ -210,4 +235,6 @@ struct vendor hip_vendor = {
 	.single_mappings = true,
 	.silent_map = true,
 	.always_writable = true,
+	.confuses_reservations = true,
+	.events_keep_stream = true,
 };

@@ -6,10 +6,10 @@
 
 struct gpu_registration {
 	struct registration base;
-	struct gpu *gpu;
+	struct gpu_device *gpu;
 };
 
-static struct gpu *registrar(struct registration *registration)
+struct gpu_device *registrar(struct registration *registration)
 {
 	return container_of(registration, struct gpu_registration, base)->gpu;
 }
@@ -28,7 +28,7 @@ static int pin(const struct scope *scope, void *addr, size_t size)
 static int find_device_addr(const struct scope *scope, struct registration *registration,
 			    unsigned int flags)
 {
-	const struct gpu *gpu = scope->gpu;
+	const struct gpu_device *gpu = scope->gpu;
 	void *addr = registration->addr;
 	CUdeviceptr ptr;
 	int ret = gpu_try(gpu, scope->calls->MemHostGetDevicePointer(&ptr, addr, 0),
@@ -67,7 +67,7 @@ int gpu_register(const struct memory_spec *spec, void *addr, size_t size, unsign
 		 struct registration **registration)
 {
 	struct gpu_registration *new;
-	struct gpu *gpu;
+	struct gpu_device *gpu;
 	int ret = gpu_of(spec->node, &gpu);
 
 	if (ret)
@@ -92,7 +92,7 @@ int gpu_register(const struct memory_spec *spec, void *addr, size_t size, unsign
 int gpu_register_access(struct registration *registration, const int *nodes __maybe_unused,
 			size_t count __maybe_unused, enum berth_access access)
 {
-	const struct gpu *gpu = registrar(registration);
+	const struct gpu_device *gpu = registrar(registration);
 
 	if (access == BERTH_ACCESS_READ)
 		return fail(-EOPNOTSUPP,
@@ -120,8 +120,8 @@ int gpu_unregister(struct registration *registration)
 static int enter_managed(struct scope *scope, const struct mapping *mapping, int node,
 			 CUdevice *device)
 {
-	struct gpu *gpu = to_gpu_buffer(mapping->buffer)->gpu;
-	const struct gpu *target = gpu;
+	struct gpu_device *gpu = to_gpu_buffer(mapping->buffer)->gpu;
+	const struct gpu_device *target = gpu;
 
 	*device = CU_DEVICE_CPU;
 	if (node && !node_is_cpu(node)) {
@@ -138,19 +138,19 @@ static int enter_managed(struct scope *scope, const struct mapping *mapping, int
 int gpu_prefetch(struct mapping *mapping, void *addr, size_t size, int node)
 {
 	struct scope scope;
-	struct lane *lane;
+	struct own_stream *own;
 	CUdevice device;
 	int ret = enter_managed(&scope, mapping, node, &device);
 
 	if (ret)
 		return ret;
-	ret = lane_get(&scope, &lane);
+	ret = own_stream_get(&scope, &own);
 	if (!ret) {
 		ret = gpu_try(
 			scope.gpu,
-			scope.calls->MemPrefetchAsync(device_ptr(addr), size, device, lane->stream),
+			scope.calls->MemPrefetchAsync(device_ptr(addr), size, device, own->stream),
 			"move %s at %p to %s", size_text(size).s, addr, node_text(node).s);
-		ret = lane_finish(&scope, lane, !ret, ret);
+		ret = own_stream_finish(&scope, own, !ret, ret);
 	}
 	scope_leave(&scope);
 	return ret;

@@ -10,7 +10,7 @@ static bool is_managed(const struct buffer *buffer)
 	return buffer->memory == BERTH_MEMORY_SHARED;
 }
 
-static struct gpu_buffer *buffer_new(struct gpu *gpu, int node, enum berth_memory memory,
+static struct gpu_buffer *buffer_new(struct gpu_device *gpu, int node, enum berth_memory memory,
 				     size_t size)
 {
 	struct gpu_buffer *buffer = calloc(1, sizeof(*buffer));
@@ -35,29 +35,67 @@ static int fail_create(const struct scope *scope, const struct gpu_buffer *buffe
 	return gpu_fail(scope->gpu, result, "allocate %s", size_text(size).s);
 }
 
-static int create_handle(struct gpu_buffer *buffer, const struct memory_spec *spec)
+/*
+ * Device memory is fit for RDMA wherever that works, as cuMemAlloc's is. A pool that is meant for
+ * sharing also gets fabric handles.
+ */
+static int create_on_device(const struct scope *scope, struct gpu_buffer *buffer,
+			    const struct memory_spec *spec)
 {
 	CUmemAllocationProp prop = gpu_properties(buffer->gpu, spec);
-	struct scope scope;
 	CUresult result;
+	bool rdma;
+
+	own_stream_stock(scope);
+	result = rdma_try(scope, &rdma);
+	if (result)
+		return fail_create(scope, buffer, result);
+	if (spec->flags & BERTH_POOL_RDMA && !rdma)
+		return fail(
+			-EOPNOTSUPP,
+			"%s: the driver advertises RDMA but cannot use such memory, as under WSL; drop BERTH_POOL_RDMA",
+			node_text(buffer->gpu->node).s);
+	if (rdma && buffer->gpu->driver->vendor->has_rdma_flag)
+		prop.allocFlags.gpuDirectRDMACapable = 1;
+	/* view.c may have to export the buffer. */
+	if (buffer->gpu->has_large_bar)
+		prop.requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+	if (spec->flags & (BERTH_POOL_EXPORTABLE | BERTH_POOL_RDMA))
+		result = fabric_create(scope, buffer, &prop);
+	else
+		result = scope->calls->MemCreate(&buffer->handle, buffer->base.size, &prop, 0);
+	return result ? fail_create(scope, buffer, result) : 0;
+}
+
+static int create_on_host(const struct scope *scope, struct gpu_buffer *buffer,
+			  const struct memory_spec *spec)
+{
+	CUmemAllocationProp prop = gpu_properties(buffer->gpu, spec);
+	CUresult result = scope->calls->MemCreate(&buffer->handle, buffer->base.size, &prop, 0);
+
+	return result ? fail_create(scope, buffer, result) : 0;
+}
+
+static int create_handle(struct gpu_buffer *buffer, const struct memory_spec *spec)
+{
+	struct scope scope;
 	int ret = scope_enter(&scope, buffer->gpu);
 
 	if (ret)
 		return ret;
 	if (buffer->base.memory == BERTH_MEMORY_DEVICE)
-		lane_stock(&scope);
-	result = scope.calls->MemCreate(&buffer->handle, buffer->base.size, &prop, 0);
-	if (result)
-		ret = fail_create(&scope, buffer, result);
+		ret = create_on_device(&scope, buffer, spec);
+	else
+		ret = create_on_host(&scope, buffer, spec);
 	scope_leave(&scope);
 	return ret;
 }
 
-int gpu_create(struct vendor *vendor, const struct memory_spec *spec, void *addr, size_t size,
+int gpu_create(struct gpu_vendor *vendor, const struct memory_spec *spec, void *addr, size_t size,
 	       struct buffer **buffer)
 {
 	struct gpu_buffer *new;
-	struct gpu *gpu;
+	struct gpu_device *gpu;
 	int ret = gpu_find(vendor, spec->node, &gpu);
 
 	if (ret)
@@ -115,7 +153,7 @@ static int map_locked(const struct scope *scope, struct gpu_mapping *mapping)
 
 	if (!result && scope->gpu->driver->vendor->silent_map)
 		result = confirm_map(scope, mapping);
-	/* The driver does not tell an import's size; only a map shows that it is another. */
+	/* The driver does not tell an import's size, so a wrong one shows only here. */
 	if (buffer->imported &&
 	    (result == CUDA_ERROR_NOT_SUPPORTED || result == CUDA_ERROR_INVALID_VALUE))
 		return fail(-EINVAL,
@@ -124,12 +162,17 @@ static int map_locked(const struct scope *scope, struct gpu_mapping *mapping)
 	if (result)
 		return gpu_fail(scope->gpu, result, "map %s at %p", size_text(mapping->size).s,
 				(void *)mapping->addr);
+	mapping->range->had_chunk |= buffer->chunk;
 	if (buffer->chunk && buffer->base.memory == BERTH_MEMORY_HOST)
 		ret = access_open_to_cpu(mapping);
+	else if (view_exists(buffer))
+		ret = view_open(scope, mapping);
 	if (!ret)
 		list_add(&mapping->link, &mapping->range->mappings);
 	else
-		leftover_undo(scope, LEFTOVER_MAPPING, ptr, mapping->size);
+		leftover_undo(scope,
+			      view_exists(buffer) ? LEFTOVER_VIEWED_MAPPING : LEFTOVER_MAPPING, ptr,
+			      mapping->size);
 	return ret;
 }
 
@@ -159,7 +202,7 @@ int gpu_map(struct mapping *mapping)
 {
 	struct gpu_range *range = range_find(mapping->addr, mapping->size);
 	struct buffer *buffer = mapping->buffer;
-	struct gpu *gpu = to_gpu_buffer(buffer)->gpu;
+	struct gpu_device *gpu = to_gpu_buffer(buffer)->gpu;
 	struct scope scope;
 	int ret;
 
@@ -182,14 +225,49 @@ int gpu_map(struct mapping *mapping)
 	return ret;
 }
 
-/* One call for each mapping: over several, HIP 6 succeeds but never frees the range. */
+/* Undoes the driver's unmap, so that an unmap that fails leaves the mapping usable. */
+static void map_again(const struct scope *scope, struct gpu_mapping *mapping)
+{
+	struct saved_error cause;
+
+	if (scope->calls->MemMap(device_ptr(mapping->addr), mapping->size, 0,
+				 mapping->buffer->handle, 0))
+		return;
+	mapping->unmapped = false;
+	error_save(&cause);
+	access_grant_again(mapping);
+	view_open(scope, mapping);
+	error_restore(&cause);
+}
+
+/*
+ * Each mapping has its own call: over several, HIP 6 succeeds but never frees the range. The unmap
+ * has failed until the CPU's view is gone too, so lib/ never counts memory that is still held.
+ * Needs the range's lock.
+ */
+static int unmap_locked(const struct scope *scope, struct gpu_mapping *mapping)
+{
+	CUresult result = CUDA_SUCCESS;
+	int ret;
+
+	if (!mapping->unmapped)
+		result = scope->calls->MemUnmap(device_ptr(mapping->addr), mapping->size);
+	if (result)
+		return gpu_fail(scope->gpu, result, "unmap %s at %p", size_text(mapping->size).s,
+				(void *)mapping->addr);
+	mapping->unmapped = true;
+	ret = view_exists(mapping->buffer) ? view_close(mapping->addr, mapping->size) : 0;
+	if (ret)
+		map_again(scope, mapping);
+	return ret;
+}
+
 static int unmap_buffer(const struct scope *scope, struct gpu_mapping *mapping)
 {
 	int ret;
 
 	pthread_mutex_lock(&mapping->range->lock);
-	ret = gpu_try(scope->gpu, scope->calls->MemUnmap(device_ptr(mapping->addr), mapping->size),
-		      "unmap %s at %p", size_text(mapping->size).s, (void *)mapping->addr);
+	ret = unmap_locked(scope, mapping);
 	if (!ret)
 		list_del(&mapping->link);
 	pthread_mutex_unlock(&mapping->range->lock);
@@ -213,7 +291,6 @@ int gpu_unmap(struct mapping *mapping)
 	return ret;
 }
 
-/* Always a descriptor: a fabric handle is advertised even where no IMEX channel allows it. */
 int gpu_export(struct buffer *buffer, int *fd)
 {
 	struct gpu_buffer *ours = to_gpu_buffer(buffer);
@@ -262,7 +339,7 @@ int gpu_import(int node, int fd, size_t size, struct buffer **buffer)
 {
 	struct gpu_buffer *new;
 	struct scope scope;
-	struct gpu *gpu;
+	struct gpu_device *gpu;
 	int ret = gpu_of(node, &gpu);
 
 	if (ret)

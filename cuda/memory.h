@@ -15,18 +15,19 @@ struct gpu_range {
 	CUdeviceptr raw;
 	size_t raw_size;
 	bool managed;
-	struct gpu *gpu;
+	struct gpu_device *gpu;
 
-	pthread_mutex_t lock; /* of the list, and of the access in each mapping */
+	pthread_mutex_t lock; /* guards the fields below, and the access in each mapping */
 	struct list mappings;
+	bool had_chunk; /* a pool has mapped memory here */
 };
 
 /* Managed memory has no handle: its range holds it. */
 struct gpu_buffer {
 	struct buffer base;
-	struct gpu *gpu; /* that is current for calls about it */
+	struct gpu_device *gpu; /* is made current for calls about the buffer */
 	CUmemGenericAllocationHandle handle;
-	bool chunk;
+	bool chunk; /* of a pool, and not a free buffer; see backend->create() */
 	bool imported;
 };
 
@@ -34,7 +35,7 @@ struct gpu_buffer {
 struct agent_access {
 	uint8_t wanted;
 	uint8_t actual;
-	bool chosen;	    /* @wanted was set, and is not just how mappings start */
+	bool chosen;	    /* a caller set @wanted, so a neighbour's grant must not change it */
 	unsigned int loans; /* copies in progress, for which it is read-write */
 };
 
@@ -45,6 +46,7 @@ struct gpu_mapping {
 	const struct gpu_buffer *buffer;
 	char *addr;
 	size_t size;
+	bool unmapped;		      /* by the driver, but view_close() has yet to succeed */
 	struct agent_access agents[]; /* each GPU by its index, then the CPU */
 };
 
@@ -67,23 +69,23 @@ static inline enum berth_memory spec_memory(const struct memory_spec *spec)
 }
 
 /* describe.c */
-int gpu_describe(struct vendor *vendor, const struct memory_spec *spec,
+int gpu_describe(struct gpu_vendor *vendor, const struct memory_spec *spec,
 		 struct memory_traits *traits);
-CUmemAllocationProp gpu_properties(const struct gpu *gpu, const struct memory_spec *spec);
+CUmemAllocationProp gpu_properties(const struct gpu_device *gpu, const struct memory_spec *spec);
 /* The BERTH_POOL_* that a pool of @memory accepts. */
-uint64_t gpu_pool_flags(const struct gpu *gpu, enum berth_memory memory);
-int gpu_granules(const struct gpu *gpu, const CUmemAllocationProp *prop, size_t *least,
+uint64_t gpu_pool_flags(const struct gpu_device *gpu, enum berth_memory memory);
+int gpu_granules(const struct gpu_device *gpu, const CUmemAllocationProp *prop, size_t *least,
 		 size_t *best);
 
 /* ranges.c */
-int gpu_reserve(struct vendor *vendor, const struct memory_spec *spec, size_t size, size_t align,
-		void *hint, void **addr);
+int gpu_reserve(struct gpu_vendor *vendor, const struct memory_spec *spec, size_t size,
+		size_t align, void *hint, void **addr);
 int gpu_unreserve(const struct memory_spec *spec, void *addr, size_t size);
 /* The range that holds all of the bytes, or NULL. */
 struct gpu_range *range_find(void *addr, size_t size);
 
 /* memory.c */
-int gpu_create(struct vendor *vendor, const struct memory_spec *spec, void *addr, size_t size,
+int gpu_create(struct gpu_vendor *vendor, const struct memory_spec *spec, void *addr, size_t size,
 	       struct buffer **buffer);
 int gpu_release(struct buffer *buffer);
 int gpu_map(struct mapping *mapping);
@@ -91,10 +93,28 @@ int gpu_unmap(struct mapping *mapping);
 int gpu_export(struct buffer *buffer, int *fd);
 int gpu_import(int node, int fd, size_t size, struct buffer **buffer);
 
+/* rdma.c */
+
+/* Tells whether device memory can be fit for RDMA. It fails only for lack of memory. */
+CUresult rdma_try(const struct scope *scope, bool *works);
+/* Creates buffer->handle as @prop says, and fit for a fabric handle too if that is possible. */
+CUresult fabric_create(const struct scope *scope, struct gpu_buffer *buffer,
+		       const CUmemAllocationProp *prop);
+
+/* view.c */
+
+/* Whether mapping @buffer also maps it for the CPU. Only then are the other two called. */
+bool view_exists(const struct gpu_buffer *buffer);
+/* Called after the driver's map. */
+int view_open(const struct scope *scope, const struct gpu_mapping *mapping);
+/* Called after the driver's unmap. The addresses stay reserved, and fault on the CPU. */
+int view_close(void *addr, size_t size);
+
 /* leftover.c */
 enum leftover_kind {
 	LEFTOVER_HANDLE,
 	LEFTOVER_MAPPING,
+	LEFTOVER_VIEWED_MAPPING, /* one for which view_exists() */
 	LEFTOVER_RESERVATION,
 	LEFTOVER_MANAGED,
 	LEFTOVER_REGISTRATION,
@@ -103,13 +123,15 @@ enum leftover_kind {
 /* Gives back a handle or an address. If the driver refuses, leftovers_retry() tries again. */
 void leftover_undo(const struct scope *scope, enum leftover_kind kind, unsigned long long what,
 		   size_t size);
-/* For trim, and before the calls that a leftover could be in the way of. */
+/* Called by trim, and before each call whose addresses a leftover might still occupy. */
 void leftovers_retry(void);
 
 /* access.c. Those that take an agent need a scope. */
 int gpu_set_access(struct mapping *mapping, const int *nodes, size_t count,
 		   enum berth_access access);
 int access_open_to_cpu(struct gpu_mapping *mapping);
+/* Gives each agent its access back, after the driver has mapped the buffer anew. */
+void access_grant_again(struct gpu_mapping *mapping);
 /* Read-write access for a copy. Each loan that is granted is returned. */
 int access_borrow(struct gpu_mapping *mapping, int agent);
 int access_return(struct gpu_mapping *mapping, int agent);
@@ -119,6 +141,9 @@ int gpu_copy(const struct transfer *transfers, size_t count);
 int gpu_fill(const struct span *dst, uint8_t byte, size_t size);
 
 /* host.c */
+
+/* The GPU that was current when the pages were registered. */
+struct gpu_device *registrar(struct registration *registration);
 int gpu_register(const struct memory_spec *spec, void *addr, size_t size, unsigned int flags,
 		 struct registration **registration);
 int gpu_register_access(struct registration *registration, const int *nodes, size_t count,
@@ -129,27 +154,32 @@ int gpu_advise(struct mapping *mapping, void *addr, size_t size, enum berth_advi
 	       int node);
 int gpu_move(struct mapping *mapping, const struct memory_spec *spec);
 
-/* stream.c */
-int gpu_stream_info(int node, void *stream, uint64_t *id, bool *capturing);
+/* fence.c */
 int gpu_stream_fence(int node, void *stream, struct berth_fence *fence);
 int gpu_stream_wait(int node, void *stream, const struct berth_fence *fence);
-int gpu_drain(int node);
-void gpu_trim(struct vendor *vendor);
 
-/* A stream of Berth's own, which is ordered with no other. */
-struct lane {
+/* stream.c */
+int gpu_stream_info(int node, void *stream, uint64_t *id, bool *capturing);
+int gpu_drain(int node);
+void gpu_trim(struct gpu_vendor *vendor);
+
+/*
+ * A stream of Berth's own, which is ordered with no other. Each transfer takes one for itself and
+ * holds no lock while it waits, so the transfers of several threads overlap.
+ */
+struct own_stream {
 	struct list link;
 	CUstream stream;
-	uint64_t capture; /* of a witness */
 };
 
-int lane_get(const struct scope *scope, struct lane **lane);
+/* Takes an idle stream, or creates one. */
+int own_stream_get(const struct scope *scope, struct own_stream **own);
 /* Tries to have one idle. A full GPU may refuse a new stream, just when an eviction needs it. */
-void lane_stock(const struct scope *scope);
-/* Waits if anything was @queued, and gives the lane up. Returns @ret, or -EIO if the wait fails. */
-int lane_finish(const struct scope *scope, struct lane *lane, bool queued, int ret);
+void own_stream_stock(const struct scope *scope);
+/* Waits if anything was @queued, and makes @own idle. Returns @ret, or -EIO if the wait fails. */
+int own_stream_finish(const struct scope *scope, struct own_stream *own, bool queued, int ret);
 
 /* scan.c */
-int gpu_scan(struct vendor *vendor, struct berth_topology *topology);
+int gpu_scan(struct gpu_vendor *vendor, struct berth_topology *topology);
 
 #endif

@@ -2,14 +2,18 @@
 /* Addresses from the driver: reservations, and managed memory. */
 #include <search.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 
 #include "cuda/memory.h"
+#include "lib/base/addresses.h"
 #include "lib/base/fork.h"
+
+#define QUARANTINE_SIZE 1024
 
 DEFINE_GLOBAL_LOCK(ranges_lock, RANK_LEAF);
 static void *ranges; /* a tsearch() tree */
 
-/* Ranges that overlap are equal. */
+/* Ranges that overlap compare as equal, so a search for one byte finds its range. */
 static int compare(const void *left, const void *right)
 {
 	const struct gpu_range *a = left, *b = right;
@@ -106,12 +110,12 @@ static void range_unlist(struct gpu_range *range)
 	pthread_mutex_unlock(&ranges_lock);
 }
 
-int gpu_reserve(struct vendor *vendor, const struct memory_spec *spec, size_t size, size_t align,
-		void *hint, void **addr)
+int gpu_reserve(struct gpu_vendor *vendor, const struct memory_spec *spec, size_t size,
+		size_t align, void *hint, void **addr)
 {
 	struct gpu_range *range;
 	struct scope scope;
-	struct gpu *gpu;
+	struct gpu_device *gpu;
 	int ret = gpu_find(vendor, spec->node, &gpu);
 
 	if (ret)
@@ -141,6 +145,30 @@ int gpu_reserve(struct vendor *vendor, const struct memory_spec *spec, size_t si
 	return ret;
 }
 
+/*
+ * HIP keeps its record of a freed range until the last command that used the range is retired,
+ * which may be long after that command has finished. It then erases whichever range starts at that
+ * address, and crashes when that one is used. So the first page of each of the latest freed ranges
+ * stays taken. Ranges of the explicit interface need none of this, as their unmap drains the GPU.
+ */
+static void quarantine(const struct gpu_range *range)
+{
+	static void *pages[QUARANTINE_SIZE];
+	static unsigned int next;
+	void *start = (void *)(uintptr_t)range->raw, *page, **slot;
+
+	page = mmap(start, page_size(), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1,
+		    0);
+	if (page == MAP_FAILED)
+		return;
+	if (page == start) {
+		slot = &pages[__atomic_fetch_add(&next, 1, __ATOMIC_RELAXED) % QUARANTINE_SIZE];
+		page = __atomic_exchange_n(slot, page, __ATOMIC_RELAXED);
+	}
+	if (page)
+		munmap(page, page_size());
+}
+
 int gpu_unreserve(const struct memory_spec *spec __maybe_unused, void *addr, size_t size)
 {
 	struct gpu_range *range = range_find(addr, size);
@@ -159,6 +187,8 @@ int gpu_unreserve(const struct memory_spec *spec __maybe_unused, void *addr, siz
 	scope_leave(&scope);
 	if (ret)
 		return ret;
+	if (range->had_chunk && range->gpu->driver->vendor->confuses_reservations)
+		quarantine(range);
 	range_unlist(range);
 	pthread_mutex_destroy(&range->lock);
 	free(range);

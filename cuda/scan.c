@@ -5,7 +5,7 @@
 #include "cuda/memory.h"
 #include "lib/driver/topology.h"
 
-static uint64_t number(const struct gpu *gpu, CUdevice_attribute attribute)
+static uint64_t number(const struct gpu_device *gpu, CUdevice_attribute attribute)
 {
 	int value;
 
@@ -14,7 +14,7 @@ static uint64_t number(const struct gpu *gpu, CUdevice_attribute attribute)
 	return value;
 }
 
-static int name_node(const struct gpu *gpu, struct berth_topology *topology,
+static int name_node(const struct gpu_device *gpu, struct berth_topology *topology,
 		     struct berth_node_info *node)
 {
 	uint64_t major = number(gpu, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
@@ -43,7 +43,8 @@ static int name_node(const struct gpu *gpu, struct berth_topology *topology,
 	return node->pci ? 0 : fail_no_metadata();
 }
 
-static struct berth_region_info *add_region(const struct gpu *gpu, struct berth_topology *topology,
+static struct berth_region_info *add_region(const struct gpu_device *gpu,
+					    struct berth_topology *topology,
 					    enum berth_memory memory, bool allocatable)
 {
 	struct berth_region_info *region = topology_add_region(topology, gpu->node);
@@ -61,7 +62,7 @@ static struct berth_region_info *add_region(const struct gpu *gpu, struct berth_
 	return region;
 }
 
-static int add_regions(const struct gpu *gpu, struct berth_topology *topology,
+static int add_regions(const struct gpu_device *gpu, struct berth_topology *topology,
 		       struct berth_node_info *node)
 {
 	CUmemAllocationProp prop = gpu_properties(gpu, &(struct memory_spec){ .node = gpu->node });
@@ -88,7 +89,7 @@ static int add_regions(const struct gpu *gpu, struct berth_topology *topology,
 	return 0;
 }
 
-static int add_gpu(struct gpu *gpu, struct berth_topology *topology)
+static int add_gpu(struct gpu_device *gpu, struct berth_topology *topology)
 {
 	const struct driver *driver = gpu->driver;
 	struct berth_node_info *node = topology_add_node(topology, gpu->node);
@@ -101,7 +102,7 @@ static int add_gpu(struct gpu *gpu, struct berth_topology *topology)
 	node->driver_id = gpu_index(gpu);
 	if (gpu->near >= 0)
 		node->near = BERTH_CPU(gpu->near);
-	if (number(gpu, CU_DEVICE_ATTRIBUTE_INTEGRATED) == 1)
+	if (gpu->is_integrated)
 		node->flags |= BERTH_NODE_APU;
 	if (!driver->calls.DeviceTotalMem(&size, gpu->device))
 		node->memory_bytes = size;
@@ -126,7 +127,7 @@ static int add_link(struct berth_topology *topology, int from, int to, bool to_o
 	return 0;
 }
 
-static int add_links(const struct gpu *gpu, struct berth_topology *topology)
+static int add_links(const struct gpu_device *gpu, struct berth_topology *topology)
 {
 	const struct driver *driver = gpu->driver;
 	struct berth_node_info cpu = { .sz = sizeof(cpu) };
@@ -151,7 +152,7 @@ static int add_links(const struct gpu *gpu, struct berth_topology *topology)
 	return ret;
 }
 
-int gpu_scan(struct vendor *vendor, struct berth_topology *topology)
+int gpu_scan(struct gpu_vendor *vendor, struct berth_topology *topology)
 {
 	struct driver *driver;
 	int ret = driver_start(vendor, &driver);

@@ -25,27 +25,29 @@
 	  unsigned int, CUpointer_attribute *, void **, CUdeviceptr) \
 	X(DevicePrimaryCtxRelease, 11000, _v2, "", CUdevice) \
 	X(DevicePrimaryCtxGetState, 7000, , "", CUdevice, unsigned int *, int *) \
-	X(CtxGetCurrent, 4000, , "", CUcontext *) \
+	X(CtxCreate, 3020, _v2, "", CUcontext *, unsigned int, CUdevice) \
+	X(CtxDestroy, 4000, _v2, "", CUcontext) \
 	X(CtxSetCurrent, 4000, , "", CUcontext) \
-	X(MemAlloc, 3020, _v2, "", CUdeviceptr *, size_t) \
+	X(MemAlloc, 3020, _v2, "Malloc", CUdeviceptr *, size_t) \
 	X(MemAllocAsync, 11020, , "", CUdeviceptr *, size_t, CUstream) \
 	X(MemFreeAsync, 11020, , "", CUdeviceptr, CUstream) \
-	X(MemHostAlloc, 2020, , "", void **, size_t, unsigned int) \
-	X(MemFreeHost, 2000, , "", void *) \
+	X(MemHostAlloc, 2020, , "HostMalloc", void **, size_t, unsigned int) \
+	X(MemFreeHost, 2000, , "HostFree", void *) \
 	X(MemGetAddressRange, 3020, _v2, "", CUdeviceptr *, size_t *, CUdeviceptr) \
 	X(MemRetainAllocationHandle, 11000, , "", CUmemGenericAllocationHandle *, void *) \
 	X(MemRangeGetAttribute, 8000, , "", \
 	  void *, size_t, CUmem_range_attribute, CUdeviceptr, size_t) \
 	X(Memcpy, 4000, , "", CUdeviceptr, CUdeviceptr, size_t) \
-	X(StreamQuery, 2000, , "", CUstream) \
-	X(LaunchHostFunc, 10000, , "", CUstream, CUhostFn, void *) \
-	X(StreamBeginCapture, 10010, _v2, "", CUstream, CUstreamCaptureMode) \
-	X(StreamEndCapture, 10000, , "", CUstream, CUgraph *) \
-	X(GraphInstantiateWithFlags, 11040, , "", CUgraphExec *, CUgraph, unsigned long long) \
+	X(StreamQuery, 2000, , "StreamQuery", CUstream) \
+	X(LaunchHostFunc, 10000, , "LaunchHostFunc", CUstream, CUhostFn, void *) \
+	X(StreamBeginCapture, 10010, _v2, "StreamBeginCapture", CUstream, CUstreamCaptureMode) \
+	X(StreamEndCapture, 10000, , "StreamEndCapture", CUstream, CUgraph *) \
+	X(GraphInstantiateWithFlags, 11040, , "GraphInstantiateWithFlags", \
+	  CUgraphExec *, CUgraph, unsigned long long) \
 	X(GraphGetNodes, 10000, , "", CUgraph, CUgraphNode *, size_t *) \
-	X(GraphLaunch, 10000, , "", CUgraphExec, CUstream) \
-	X(GraphExecDestroy, 10000, , "", CUgraphExec) \
-	X(GraphDestroy, 10000, , "", CUgraph)
+	X(GraphLaunch, 10000, , "GraphLaunch", CUgraphExec, CUstream) \
+	X(GraphExecDestroy, 10000, , "GraphExecDestroy", CUgraphExec) \
+	X(GraphDestroy, 10000, , "GraphDestroy", CUgraph)
 
 /*
  * The model exports these, but runs no kernels. So cuGetProcAddress finds them only under

@@ -134,6 +134,13 @@ CUresult capture_check_event(CUevent event)
 	return capture ? invalidate(capture, CUDA_ERROR_CAPTURED_EVENT) : CUDA_ERROR_INVALID_VALUE;
 }
 
+/* HIP takes the event off only its last stream's list, and writes to it when the capture ends. */
+void capture_check_destroy(CUevent event)
+{
+	if (under_hip && event->capture && event->on_two_streams && capture_of(event))
+		model_fault("HIP will write to the destroyed event %p", (void *)event);
+}
+
 void capture_add(struct queue *queue, const struct work *work)
 {
 	graph_add(queue->capture->graph, work);
@@ -159,8 +166,13 @@ CUresult capture_wait(struct queue *queue, CUevent event)
 		return invalidate(capture, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
 	if (queue->capture && queue->capture != capture)
 		return invalidate(capture, CUDA_ERROR_STREAM_CAPTURE_MERGE);
+	if (under_hip && queue != capture->origin && event->queue->parent == queue)
+		model_fault("HIP will recurse for ever, since two forks wait for each other");
+	if (queue != capture->origin)
+		queue->parent = event->queue;
 	queue->capture = capture;
-	queue->captured++;
+	/* HIP looks only for nodes that were not joined, and a wait adds none. */
+	queue->captured += !under_hip;
 	if (event->until > event->queue->joined)
 		event->queue->joined = event->until;
 	return CUDA_SUCCESS;
@@ -178,6 +190,7 @@ static CUresult finish(struct capture *capture, CUgraph *graph)
 		if (!result && queue != capture->origin && queue->joined < queue->captured)
 			result = CUDA_ERROR_STREAM_CAPTURE_UNJOINED;
 		queue->capture = NULL;
+		queue->parent = NULL;
 		queue->captured = queue->joined = 0;
 	}
 	if (graph)

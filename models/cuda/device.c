@@ -1,13 +1,14 @@
 // SPDX-License-Identifier: MIT
-/* Devices, their primary contexts, and each thread's stack of those. */
+/* Devices, their contexts, and each thread's stack of those. */
 #include <stdio.h>
 #include <string.h>
 
 #include "models/cuda/driver.h"
 
-struct CUctx_st contexts[MAX_DEVICES];
+struct CUctx_st contexts[MAX_CONTEXTS];
 int device_count;
 
+static int created_count;
 static __thread CUcontext stack[16];
 static __thread size_t depth;
 
@@ -103,7 +104,7 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
 		int value;
 		int since;
 	} table[] = {
-		{ CU_DEVICE_ATTRIBUTE_INTEGRATED, 0 },
+		{ CU_DEVICE_ATTRIBUTE_INTEGRATED, !!model_option("integrated") },
 		{ CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID, 0 },
 		{ CU_DEVICE_ATTRIBUTE_PCI_BUS_ID, pci_bus(contexts[device].gpu) },
 		{ CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID, 0 },
@@ -158,7 +159,7 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
 		{ CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED,
 		  vmm && !model_option("no-rdma") },
 		{ CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID, atoi(model_option("near") ?: "0"), 12020 },
-		/* Advertised, though the machine has no IMEX channel. */
+		/* Advertised even if the machine has no IMEX channel. */
 		{ CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED, vmm, 12030 },
 		{ CU_DEVICE_ATTRIBUTE_HOST_NUMA_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, vmm, 12090 },
 		{ CU_DEVICE_ATTRIBUTE_HOST_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, vmm, 13000 },
@@ -247,9 +248,49 @@ CUcontext current_context(void)
 	return depth ? stack[depth - 1] : NULL;
 }
 
+static bool context_is_created(CUcontext context)
+{
+	return context >= contexts + MAX_DEVICES &&
+	       context < contexts + MAX_DEVICES + created_count;
+}
+
 static bool context_valid(CUcontext context)
 {
-	return context >= contexts && context < contexts + device_count;
+	return (context >= contexts && context < contexts + device_count) ||
+	       context_is_created(context);
+}
+
+CUresult cuCtxCreate_v2(CUcontext *context, unsigned int flags __maybe_unused, CUdevice device)
+{
+	CALL(UNSAFE | ALLOCATES);
+	CHECK_DEVICE(device);
+	if (MAX_DEVICES + created_count == MAX_CONTEXTS || depth == ARRAY_SIZE(stack))
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	*context = &contexts[MAX_DEVICES + created_count++];
+	**context = (struct CUctx_st){ device, contexts[device].gpu, .refs = 1 };
+	stack[depth++] = *context;
+	return CUDA_SUCCESS;
+}
+
+/* The context's streams and events die with it: see context_check(). */
+CUresult cuCtxDestroy_v2(CUcontext context)
+{
+	CALL(UNSAFE);
+	if (!context_is_created(context) || !context->refs)
+		return CUDA_ERROR_INVALID_CONTEXT;
+	context_run(context);
+	context->refs = 0;
+	if (current_context() == context)
+		depth--;
+	return CUDA_SUCCESS;
+}
+
+bool context_check(CUcontext context)
+{
+	if (!context_is_created(context) || context->refs)
+		return true;
+	model_fault("a stream or event of the destroyed context %p was used", (void *)context);
+	return false;
 }
 
 CUresult cuCtxPushCurrent_v2(CUcontext context)
@@ -297,6 +338,8 @@ CUresult cuCtxGetDevice_v2(CUdevice *device, CUcontext context)
 	context = context ?: current_context();
 	if (!context_valid(context))
 		return CUDA_ERROR_INVALID_CONTEXT;
+	if (context_is_created(context) && !context->refs)
+		return CUDA_ERROR_CONTEXT_IS_DESTROYED;
 	*device = context->device;
 	return CUDA_SUCCESS;
 }

@@ -50,6 +50,8 @@ void call_end(struct call *call);
 	return call.refusal
 
 extern int driver_version;
+/* The model lies beneath the HIP stand-in, and follows HIP where its streams and events differ. */
+extern bool under_hip;
 extern CUresult sticky_error;
 extern __thread bool in_host_function;
 
@@ -81,11 +83,16 @@ struct CUctx_st {
 	struct queue *legacy;
 };
 
-extern struct CUctx_st contexts[MAX_DEVICES];
+/* The primary contexts by device, and from MAX_DEVICES on those of cuCtxCreate, never reused. */
+#define MAX_CONTEXTS (MAX_DEVICES + 64)
+
+extern struct CUctx_st contexts[MAX_CONTEXTS];
 extern int device_count;
 
 void devices_init(void);
 CUcontext current_context(void);
+/* Using what belonged to a destroyed context is undefined, so this counts a fault. */
+bool context_check(CUcontext context);
 bool devices_are_peers(int gpu, int other);
 
 static inline bool device_valid(CUdevice device)
@@ -148,6 +155,8 @@ int space_check(int gpu, CUdeviceptr start, size_t size, bool write);
 int space_read(int gpu, void *to, CUdeviceptr from, size_t size);
 int space_write(int gpu, CUdeviceptr to, const void *from, size_t size);
 int space_fill(int gpu, CUdeviceptr to, uint8_t byte, size_t size);
+/* Readies a device buffer for a CPU mapping. Its untouched pages become zeros. */
+void space_unscramble(struct model_buffer *buffer);
 
 /* vmm.c */
 CUmemAllocationProp buffer_properties(const struct model_buffer *buffer);
@@ -180,10 +189,12 @@ struct queue {
 	CUcontext context;
 	uint64_t id;
 	bool blocking;
+	bool destroyed;
 	unsigned int refs;
 	struct list work;
 	uint64_t queued, done;
 	struct capture *capture;
+	struct queue *parent;	   /* the last one that drew it into the capture */
 	uint64_t captured, joined; /* steps taken in it, and those that others wait for */
 };
 
@@ -192,7 +203,8 @@ struct CUevent_st {
 	CUcontext context;
 	struct queue *queue; /* NULL: never recorded */
 	uint64_t until;
-	uint64_t capture; /* its id, if recorded in one */
+	uint64_t capture;    /* its id, if recorded in one */
+	bool on_two_streams; /* it was recorded on several streams of that capture */
 };
 
 extern struct list queues;
@@ -219,6 +231,8 @@ CUresult capture_check_use(struct queue *queue);
 /* Before @queue is waited for, or asked about. */
 CUresult capture_check_wait(struct queue *queue);
 CUresult capture_check_event(CUevent event);
+/* Before @event is destroyed. */
+void capture_check_destroy(CUevent event);
 void capture_add(struct queue *queue, const struct work *work);
 void capture_record(struct queue *queue, CUevent event);
 CUresult capture_wait(struct queue *queue, CUevent event);

@@ -7,6 +7,7 @@
 #include "models/cuda/driver.h"
 
 int driver_version;
+bool under_hip;
 CUresult sticky_error;
 __thread bool in_host_function;
 
@@ -21,8 +22,7 @@ static void in_child(void)
 
 __attribute__((constructor)) static void attach(void)
 {
-	bool under_hip = getenv(hip_family.variable);
-
+	under_hip = getenv(hip_family.variable);
 	attached = model_attach(under_hip ? &hip_family : &cuda_family);
 	driver_version = under_hip ? NEWEST_CUDA : version_option(NEWEST_CUDA);
 	pthread_atfork(NULL, NULL, in_child);
@@ -31,6 +31,11 @@ __attribute__((constructor)) static void attach(void)
 int berth_model_hip_version(void)
 {
 	return version_option(NEWEST_HIP);
+}
+
+bool berth_model_hip_large_bar(void)
+{
+	return berth_model_hip_version() >= 7020 && model_option("large-bar");
 }
 
 static CUresult check_call(struct call *call, const char *name, unsigned int flags)
@@ -236,6 +241,7 @@ static const struct {
 	/* Later signatures that the model lacks must not yield the earlier one. */
 	{ "cuStreamGetCaptureInfo", 12030, NULL },
 	{ "cuStreamGetCtx", 12050, NULL },
+	{ "cuCtxCreate", 11040, NULL },
 	/* clang-format on */
 };
 

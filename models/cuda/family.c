@@ -26,6 +26,11 @@ static const struct model_name options[] = {
 	{ "no-peers", "GPUs cannot reach each other's memory" },
 	{ "no-rdma", "GPUs lack GPUDirect RDMA" },
 	{ "no-vmm", "GPUs lack virtual memory management" },
+	{ "imex", "the machine has an IMEX channel, so memory can have fabric handles" },
+	{ "integrated", "GPUs say that their memory is the host's" },
+	{ "large-bar", "the CPU can map the memory of a HIP 7.2 GPU" },
+	{ "wsl", "RDMA memory cannot be given access, and a full GPU is \"not ready\"" },
+	{ "keep-released", "the memory of a released buffer never returns" },
 	{ "skip-kernels", "cuGetProcAddress finds the calls for kernels, which run no code" },
 	{ "rival-on-query", "a rival takes all free memory after each cuMemGetInfo" },
 	{ NULL }

@@ -11,5 +11,6 @@
 int version_option(int fallback);
 /* The version that the HIP model poses as, in the same form. */
 MODEL_EXPORT int berth_model_hip_version(void);
+MODEL_EXPORT bool berth_model_hip_large_bar(void);
 
 #endif

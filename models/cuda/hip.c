@@ -7,6 +7,10 @@
  * - hipMemSetAccess adds up the range's mappings from its first, wherever the
  *   pointer is, and wants the size among the sums (rocm-systems#2516, #6977).
  * - Alignment is ignored, and before 7.0 a map that fails says that it succeeded.
+ * - From 7.1 an unmap leaves a CPU mapping that keeps the memory, and 6.4 never
+ *   frees any (vmm.c).
+ * - An event goes on using the stream that recorded it, and a capture mishandles
+ *   some forks and joins (stream.c and capture.c).
  * - An error stays the thread's last until it is fetched.
  */
 #include <pthread.h>
@@ -16,6 +20,8 @@
 #include "models/cuda/family.h"
 
 ALL_CALLS(CALL_PROTOTYPE)
+
+#define HIP_ATTRIBUTE_IS_LARGE_BAR 10011
 
 struct extent {
 	struct list link;
@@ -131,6 +137,10 @@ static CUresult attribute(int *value, int number, CUdevice device)
 		[89] = CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED,
 	};
 
+	if (number == HIP_ATTRIBUTE_IS_LARGE_BAR) {
+		*value = berth_model_hip_large_bar();
+		return CUDA_SUCCESS;
+	}
 	return cuDeviceGetAttribute(value, (size_t)number < ARRAY_SIZE(twins) ? twins[number] : 0,
 				    device);
 }
@@ -310,6 +320,8 @@ HIP(MemsetD8Async, cuMemsetD8Async(dst, byte, size, stream),
     CUdeviceptr dst, unsigned char byte, size_t size, CUstream stream)
 
 HIP(StreamCreateWithFlags, cuStreamCreate(stream, flags), CUstream *stream, unsigned int flags)
+HIP(StreamCreateWithPriority, cuStreamCreateWithPriority(stream, flags, priority),
+    CUstream *stream, unsigned int flags, int priority)
 HIP(StreamDestroy, stream_destroy(stream), CUstream stream)
 HIP(StreamSynchronize, cuStreamSynchronize(stream), CUstream stream)
 HIP(StreamWaitEvent, cuStreamWaitEvent(stream, event, flags),

@@ -139,6 +139,20 @@ static int page_mark_plain(struct model_buffer *buffer, uint64_t offset)
 	return model_buffer_write(buffer, model_buffer_notes(buffer) + offset / PAGE, "\1", 1);
 }
 
+void space_unscramble(struct model_buffer *buffer)
+{
+	for (uint64_t offset = 0; offset < buffer->size; offset += PAGE) {
+		if (page_is_plain(buffer, offset))
+			continue;
+		if (model_buffer_hole(buffer, offset) < PAGE) {
+			model_buffer_read(buffer, offset, scrambled, PAGE);
+			scramble(PAGE);
+			model_buffer_write(buffer, offset, scrambled, PAGE);
+		}
+		page_mark_plain(buffer, offset);
+	}
+}
+
 /* As resolve(), but a piece of a buffer ends with its page. */
 static int resolve_page(int gpu, CUdeviceptr start, size_t size, bool write, struct piece *piece)
 {

@@ -38,19 +38,20 @@ static void sweep(void)
 
 CUresult queue_find(CUstream stream, struct queue **queue)
 {
-	static __thread struct queue *per_thread[MAX_DEVICES];
+	static __thread struct queue *per_thread[MAX_CONTEXTS];
 	CUcontext context = current_context();
 	struct queue **special;
 
 	if (stream && stream != CU_STREAM_LEGACY && stream != CU_STREAM_PER_THREAD) {
-		if (!object_check(stream, OBJECT_STREAM))
+		if (!object_check(stream, OBJECT_STREAM) || !context_check(stream->queue->context))
 			return CUDA_ERROR_INVALID_HANDLE;
 		*queue = stream->queue;
 		return CUDA_SUCCESS;
 	}
 	if (!context)
 		return CUDA_ERROR_INVALID_CONTEXT;
-	special = stream == CU_STREAM_PER_THREAD ? &per_thread[context->device] : &context->legacy;
+	special =
+		stream == CU_STREAM_PER_THREAD ? &per_thread[context - contexts] : &context->legacy;
 	if (!*special)
 		*special = queue_new(context, true);
 	*queue = *special;
@@ -136,6 +137,20 @@ void queue_run(struct queue *queue, uint64_t until)
 	}
 }
 
+/* A wait for work that has finished is no work, so it does not keep its stream busy. */
+static void queue_pass_waits(struct queue *queue)
+{
+	uint64_t until = queue->done;
+	struct work *work;
+
+	list_for_each_entry(work, &queue->work, link) {
+		if (work->kind != WORK_WAIT || work->awaited->done < work->until)
+			break;
+		until++;
+	}
+	queue_run(queue, until);
+}
+
 void context_run(CUcontext context)
 {
 	struct queue *queue;
@@ -157,12 +172,20 @@ CUresult cuStreamCreate(CUstream *stream, unsigned int flags)
 	return CUDA_SUCCESS;
 }
 
+/* Work runs only when it is waited for, so priorities change nothing. */
+CUresult cuStreamCreateWithPriority(CUstream *stream, unsigned int flags,
+				    int priority __maybe_unused)
+{
+	return cuStreamCreate(stream, flags);
+}
+
 CUresult cuStreamDestroy_v2(CUstream stream)
 {
 	CALL(0);
 	if (!object_check(stream, OBJECT_STREAM))
 		return CUDA_ERROR_INVALID_HANDLE;
 	capture_leave(stream->queue);
+	stream->queue->destroyed = true;
 	stream->queue->refs--;
 	object_forget(stream);
 	free(stream);
@@ -235,14 +258,15 @@ CUresult cuEventCreate(CUevent *event, unsigned int flags)
 	return CUDA_SUCCESS;
 }
 
-#define CHECK_EVENT(event)                      \
-	if (!object_check(event, OBJECT_EVENT)) \
+#define CHECK_EVENT(event)                                                          \
+	if (!object_check(event, OBJECT_EVENT) || !context_check((event)->context)) \
 	return CUDA_ERROR_INVALID_HANDLE
 
 CUresult cuEventDestroy_v2(CUevent event)
 {
 	CALL(0);
 	CHECK_EVENT(event);
+	capture_check_destroy(event);
 	if (event->queue)
 		event->queue->refs--;
 	object_forget(event);
@@ -260,6 +284,7 @@ CUresult cuEventRecord(CUevent event, CUstream stream)
 
 	if (result || queue->context != event->context)
 		return result ?: CUDA_ERROR_INVALID_HANDLE;
+	event->on_two_streams = event->capture && (event->on_two_streams || event->queue != queue);
 	if (event->queue)
 		event->queue->refs--;
 	event->queue = queue;
@@ -290,22 +315,43 @@ CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned int flags)
 	return CUDA_SUCCESS;
 }
 
+/* HIP looks at the stream that recorded @event, as that stream is now (clr's hip_event.cpp). */
+static CUresult check_asking(CUevent event)
+{
+	if (event->capture)
+		return capture_check_event(event);
+	if (!under_hip || !event->queue)
+		return CUDA_SUCCESS;
+	if (event->queue->destroyed)
+		model_fault("HIP reads the destroyed stream of event %p", (void *)event);
+	if (event->queue->capture && capture_check_wait(event->queue))
+		return CUDA_ERROR_CAPTURED_EVENT;
+	return CUDA_SUCCESS;
+}
+
+static bool has_finished(CUevent event)
+{
+	if (!event->queue)
+		return true;
+	queue_pass_waits(event->queue);
+	return event->queue->done >= event->until;
+}
+
 CUresult cuEventQuery(CUevent event)
 {
 	CALL(UNSAFE);
 	CHECK_EVENT(event);
-	if (event->capture)
-		return capture_check_event(event);
-	return !event->queue || event->queue->done >= event->until ? CUDA_SUCCESS :
-								     CUDA_ERROR_NOT_READY;
+	return check_asking(event) ?: has_finished(event) ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
 }
 
 CUresult cuEventSynchronize(CUevent event)
 {
 	CALL(UNSAFE | WAITS);
 	CHECK_EVENT(event);
-	if (event->capture)
-		return capture_check_event(event);
+	CUresult result = check_asking(event);
+
+	if (result)
+		return result;
 	if (event->queue)
 		queue_run(event->queue, event->until);
 	return sticky_error ?: call.outcome;

@@ -52,11 +52,27 @@ static struct memory *memory_of(CUmemGenericAllocationHandle handle)
 	return NULL;
 }
 
+/* ROCm 6.4.0 and 6.4.1 never give a released buffer back (ROCm/hip#3781). */
+static bool driver_keeps_memory(void)
+{
+	return model_option("keep-released") || (under_hip && berth_model_hip_version() == 6040);
+}
+
+/*
+ * From ROCm 7.1, ROCr gives each mapping a CPU mapping with no access, which keeps the buffer until
+ * something replaces it. An unmap leaves that in place (rocm-systems#4363).
+ */
+static bool has_default_cpu_mapping(void)
+{
+	return under_hip && berth_model_hip_version() >= 7010;
+}
+
 static void memory_settle(struct memory *memory)
 {
 	if (memory->handles || memory->mapped)
 		return;
-	model_buffer_put(memory->buffer);
+	if (!driver_keeps_memory())
+		model_buffer_put(memory->buffer);
 	object_forget(memory);
 	free(memory);
 }
@@ -121,8 +137,11 @@ static CUresult check_properties(const CUmemAllocationProp *prop)
 
 	if (model_option("no-vmm"))
 		return CUDA_ERROR_NOT_SUPPORTED;
-	if (types & CU_MEM_HANDLE_TYPE_FABRIC && driver_version >= 12030)
-		return CUDA_ERROR_NOT_PERMITTED;
+	if (types & CU_MEM_HANDLE_TYPE_FABRIC && driver_version >= 12030) {
+		if (!model_option("imex"))
+			return CUDA_ERROR_NOT_PERMITTED;
+		types &= ~CU_MEM_HANDLE_TYPE_FABRIC;
+	}
 	if (prop->type != CU_MEM_ALLOCATION_TYPE_PINNED || prop->win32HandleMetaData ||
 	    types & ~CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR)
 		return CUDA_ERROR_INVALID_VALUE;
@@ -167,7 +186,7 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
 	on_device = prop->location.type == CU_MEM_LOCATION_TYPE_DEVICE;
 	if (model_buffer_create(on_device ? contexts[prop->location.id].gpu : MODEL_HOST, size,
 				size, &buffer))
-		return CUDA_ERROR_OUT_OF_MEMORY;
+		return model_option("wsl") ? CUDA_ERROR_NOT_READY : CUDA_ERROR_OUT_OF_MEMORY;
 	memcpy(buffer->tag,
 	       &(struct tags){ prop->location.type, prop->requestedHandleTypes,
 			       prop->allocFlags.gpuDirectRDMACapable, prop->location.id },
@@ -205,6 +224,9 @@ CUresult cuMemMap(CUdeviceptr ptr, size_t size, size_t offset, CUmemGenericAlloc
 		return CUDA_ERROR_INVALID_VALUE;
 	if (offset || size != memory->buffer->size)
 		return CUDA_ERROR_NOT_SUPPORTED;
+	if (has_default_cpu_mapping() && model_buffer_mmap(memory->buffer, (void *)ptr, size,
+							   PROT_NONE, MAP_FIXED, 0) == MAP_FAILED)
+		return CUDA_ERROR_OUT_OF_MEMORY;
 	mapping = must_calloc(sizeof(*mapping));
 	*mapping = (struct vmm_mapping){ { ptr, size }, memory->buffer, memory };
 	memory->mapped++;
@@ -236,7 +258,10 @@ static CUresult set_cpu_access(struct vmm_mapping *mapping, uint8_t flags)
 	if (flags == mapping->cpu_access)
 		return CUDA_SUCCESS;
 	if (flags)
-		got = model_buffer_mmap(mapping->buffer, addr, size, prot, MAP_FIXED, 0);
+		space_unscramble(mapping->buffer);
+	if (flags || has_default_cpu_mapping())
+		got = model_buffer_mmap(mapping->buffer, addr, size, flags ? prot : PROT_NONE,
+					MAP_FIXED, 0);
 	else
 		got = mmap(addr, size, PROT_NONE,
 			   MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0);
@@ -270,6 +295,9 @@ static CUresult check_location(const struct vmm_mapping *mapping, const CUmemLoc
 {
 	int home = mapping->buffer->gpu;
 
+	/* HIP 7.2 opens device memory to the CPU (rocm-systems#1606). */
+	if (location->type == CU_MEM_LOCATION_TYPE_HOST && under_hip && berth_model_hip_large_bar())
+		return CUDA_SUCCESS;
 	if (location->type != CU_MEM_LOCATION_TYPE_DEVICE)
 		return location->type == tags_of(mapping->buffer).location_type ?
 			       CUDA_SUCCESS :
@@ -287,6 +315,9 @@ static CUresult check_desc(struct vmm_mapping *mapping, const CUmemAccessDesc *d
 	if (desc->flags > CU_MEM_ACCESS_FLAGS_PROT_READ &&
 	    desc->flags != CU_MEM_ACCESS_FLAGS_PROT_READWRITE)
 		return CUDA_ERROR_INVALID_VALUE;
+	/* pytorch#192330. */
+	if (model_option("wsl") && tags_of(mapping->buffer).rdma)
+		return CUDA_ERROR_UNKNOWN;
 	return check_location(mapping, &desc->location);
 }
 

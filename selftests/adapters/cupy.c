@@ -32,6 +32,7 @@ FIXTURE_SETUP(cupy)
 
 FIXTURE_TEARDOWN(cupy)
 {
+	cuda_let_go();
 	ASSERT_OK(berth_pool_destroy(self->pool));
 	cuda_stream_destroy(self->stream);
 }
@@ -57,13 +58,15 @@ TEST_F(cupy, a_free_does_not_wait_and_its_block_is_not_reused_under_queued_work)
 {
 	void *busy = ALLOC(SIZE), *next;
 
+	cuda_hold();
 	ASSERT_EQ(0, cuda_write_later(self->stream, busy, 0xee, SIZE));
 	FREE(busy);
 	next = ALLOC(SIZE);
 	ASSERT_TRUE(cuda_stream_busy(self->stream));
-	ASSERT_OK(berth_fill(next, 1, SIZE));
+	cuda_let_go();
+	ASSERT_OK(pattern_write(next, SIZE, 1));
 	ASSERT_EQ(0, cuda_stream_wait(self->stream));
-	ASSERT_OK(bytes_check(next, SIZE, 1));
+	ASSERT_OK(pattern_check(next, SIZE, 1));
 }
 
 TEST_F(cupy, a_full_pool_drains_the_gpu_and_reuses_the_block)
@@ -81,7 +84,7 @@ TEST_F(cupy, a_full_pool_drains_the_gpu_and_reuses_the_block)
 
 TEST_F(cupy, temporaries_cost_bounded_memory_and_few_drains)
 {
-	const struct model_control *model = model_of(variant->node);
+	const struct model_control *model = model_cuda();
 	uint64_t drains = model ? model->calls_named("cuCtxSynchronize") : 0;
 
 	for (int i = 0; i < 1000; i++)

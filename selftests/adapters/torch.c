@@ -46,6 +46,7 @@ FIXTURE_SETUP(torch)
 
 FIXTURE_TEARDOWN(torch)
 {
+	cuda_let_go();
 	ASSERT_OK(berth_pool_destroy(self->pool));
 	cuda_stream_destroy(self->stream);
 	cuda_stream_destroy(self->other);
@@ -87,15 +88,17 @@ TEST_F(torch, a_freed_block_goes_to_its_own_stream_at_once_and_to_no_other)
 {
 	void *busy = self->alloc(LARGE, 0, self->stream), *elsewhere;
 
+	cuda_hold();
 	ASSERT_EQ(0, cuda_write_later(self->stream, busy, 0xee, LARGE));
 	self->free(busy, LARGE, 0, self->stream);
 	elsewhere = self->alloc(LARGE, 0, self->other);
 	ASSERT_EQ(busy, self->alloc(LARGE, 0, self->stream));
 	ASSERT_TRUE(cuda_stream_busy(self->stream));
 
-	ASSERT_OK(berth_fill(elsewhere, 1, LARGE));
+	cuda_let_go();
+	ASSERT_OK(pattern_write(elsewhere, LARGE, 1));
 	ASSERT_EQ(0, cuda_stream_wait(self->stream));
-	ASSERT_OK(bytes_check(elsewhere, LARGE, 1));
+	ASSERT_OK(pattern_check(elsewhere, LARGE, 1));
 }
 
 static void *free_as_autograd_does(void *data)
@@ -130,13 +133,16 @@ static int copy_later(void *stream, void *to, const void *from, size_t size)
 TEST_F(torch, a_graph_allocates_in_its_capture_and_replays_after_sleep)
 {
 	void *weights = self->alloc(SMALL, 0, NULL), *dropped = self->alloc(SMALL, 0, NULL);
-	void *output, *graph;
+	void *output, *graph, *host;
 
+	/* By way of the host, since HIP copies within a GPU by a kernel, which no model runs. */
+	ASSERT_EQ(0, cuda_push(0) ?: cuda_pop(cuda()->MemHostAlloc(&host, SMALL, 0)));
 	ASSERT_OK(pattern_write(weights, SMALL, 1));
 	ASSERT_EQ(0, cuda_capture_begin(self->stream));
 	output = self->alloc(LARGE, 0, self->stream);
 	ASSERT_NE(NULL, output) TH_LOG("%s", berth_last_error());
-	ASSERT_EQ(0, copy_later(self->stream, output, weights, SMALL));
+	ASSERT_EQ(0, copy_later(self->stream, host, weights, SMALL));
+	ASSERT_EQ(0, copy_later(self->stream, output, host, SMALL));
 	ASSERT_EQ(0, cuda_capture_end(self->stream, &graph));
 
 	ASSERT_OK(berth_pool_evict(self->pool, BERTH_TIER_HOST));
@@ -149,6 +155,7 @@ TEST_F(torch, a_graph_allocates_in_its_capture_and_replays_after_sleep)
 	ASSERT_EQ(0, cuda_stream_wait(self->stream));
 	ASSERT_OK(pattern_check(output, SMALL, 1));
 	cuda_graph_destroy(graph);
+	ASSERT_EQ(0, cuda_push(0) ?: cuda_pop(cuda()->MemFreeHost(host)));
 }
 
 /* On NULL, PyTorch frees its cached segments and asks again. */

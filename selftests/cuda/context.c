@@ -120,6 +120,7 @@ FIXTURE_SETUP(second_gpu)
 	ASSERT_OK(berth_pool_create(OPTS(.node = CUDA1), &self->pool));
 	ASSERT_OK(berth_alloc(self->pool, SIZE, 0, &self->ptr));
 	ASSERT_CU(cuda_stream_create(1, &self->stream));
+	cuda_hold();
 	ASSERT_CU(cuda_write_later(self->stream, self->ptr, 0x5a, SIZE));
 	ASSERT_CU(cuda_push(0));
 	self->context = current();
@@ -145,6 +146,7 @@ TEST_F(second_gpu, trim_waits_for_it)
 {
 	ASSERT_OK(berth_free_on(self->ptr, self->stream));
 	ASSERT_TRUE(cuda_stream_busy(self->stream));
+	cuda_let_go();
 	ASSERT_NE(NULL, trim(self->pool));
 	ASSERT_FALSE(cuda_stream_busy(self->stream));
 	ASSERT_EQ(0, pool_stats(self->pool).held_bytes);
@@ -156,6 +158,7 @@ TEST_F(second_gpu, trim_waits_for_it_on_a_thread_without_a_context)
 	void *result;
 
 	ASSERT_OK(berth_free_on(self->ptr, self->stream));
+	cuda_let_go();
 	ASSERT_EQ(0, pthread_create(&thread, NULL, trim, self->pool));
 	ASSERT_EQ(0, pthread_join(thread, &result));
 	ASSERT_NE(NULL, result);
@@ -165,10 +168,94 @@ TEST_F(second_gpu, trim_waits_for_it_on_a_thread_without_a_context)
 
 TEST_F(second_gpu, evict_waits_for_it)
 {
+	cuda_let_go();
 	ASSERT_OK(berth_pool_evict(self->pool, BERTH_TIER_HOST));
 	ASSERT_FALSE(cuda_stream_busy(self->stream));
 	ASSERT_OK(berth_pool_restore(self->pool));
 	ASSERT_OK(bytes_check(self->ptr, SIZE, 0x5a));
+}
+
+/* A block, and a current context that the program created for itself, with a stream in it. */
+FIXTURE(own_context)
+{
+	struct berth_pool *pool;
+	CUcontext context;
+	CUstream stream;
+	void *ptr;
+};
+
+FIXTURE_VARIANT(own_context)
+{
+	bool null_stream;
+};
+
+FIXTURE_VARIANT_ADD(own_context, created_stream){ false };
+FIXTURE_VARIANT_ADD(own_context, null_stream){ true };
+
+FIXTURE_SETUP(own_context)
+{
+	REQUIRE_GPUS(1);
+	ASSERT_OK(berth_pool_create(OPTS(.node = CUDA0), &self->pool));
+	ASSERT_OK(berth_alloc(self->pool, SIZE, 0, &self->ptr));
+	ASSERT_CU(cuda()->CtxCreate(&self->context, 0, 0));
+	if (!variant->null_stream)
+		ASSERT_CU(cuda()->StreamCreate(&self->stream, CU_STREAM_NON_BLOCKING));
+}
+
+FIXTURE_TEARDOWN(own_context)
+{
+	EXPECT_OK(berth_pool_destroy(self->pool));
+	if (model_cuda())
+		EXPECT_EQ(0, model_cuda()->faults());
+}
+
+TEST_F(own_context, evict_waits_for_it)
+{
+	ASSERT_CU(cuda_write_later(self->stream, self->ptr, 0x5a, SIZE));
+	ASSERT_OK(berth_pool_evict(self->pool, BERTH_TIER_HOST));
+	ASSERT_FALSE(cuda_stream_busy(self->stream));
+	ASSERT_OK(berth_pool_restore(self->pool));
+	ASSERT_OK(bytes_check(self->ptr, SIZE, 0x5a));
+	ASSERT_EQ(self->context, current());
+}
+
+/* A block that goes back and forth on a stream of the primary context gets no fence. */
+TEST_F(own_context, each_free_is_fenced_so_any_thread_may_trim)
+{
+	pthread_t thread;
+	void *result, *again;
+
+	for (int round = 0; round < 3; round++) {
+		ASSERT_OK(berth_free_on(self->ptr, self->stream));
+		ASSERT_OK(berth_alloc_on(self->pool, SIZE, 0, self->stream, &again));
+		ASSERT_EQ(self->ptr, again);
+	}
+	ASSERT_CU(cuda_write_later(self->stream, self->ptr, 0x5a, SIZE));
+	ASSERT_OK(berth_free_on(self->ptr, self->stream));
+	ASSERT_EQ(0, pthread_create(&thread, NULL, trim, self->pool));
+	ASSERT_EQ(0, pthread_join(thread, &result));
+	ASSERT_NE(NULL, result);
+	ASSERT_FALSE(cuda_stream_busy(self->stream));
+	ASSERT_EQ(0, pool_stats(self->pool).held_bytes);
+}
+
+TEST_F(own_context, a_fence_outlives_it)
+{
+	ASSERT_OK(berth_free_on(self->ptr, self->stream));
+	ASSERT_CU(cuda()->CtxDestroy(self->context));
+	ASSERT_OK(berth_pool_trim(self->pool));
+	ASSERT_EQ(0, pool_stats(self->pool).held_bytes);
+}
+
+TEST_F(own_context, a_capture_in_it_refuses_an_eviction_and_stays_valid)
+{
+	void *stream = variant->null_stream ? CU_STREAM_PER_THREAD : self->stream, *block;
+
+	ASSERT_CU(cuda_capture_begin(stream));
+	ASSERT_OK(berth_alloc_on(self->pool, SIZE, 0, stream, &block));
+	ASSERT_FAILS(-EBUSY, berth_pool_evict(self->pool, BERTH_TIER_HOST), "captur");
+	ASSERT_CU(cuda_capture_end(stream, NULL));
+	ASSERT_OK(berth_pool_evict(self->pool, BERTH_TIER_HOST));
 }
 
 TEST_HARNESS_MAIN

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * Streams, queued work and graph capture for tests, through the CUDA driver's
- * own API, on a model or on hardware. There is nothing to link.
+ * own API, on a model or on hardware. There is nothing to link. Where AMD's real
+ * HIP runtime is preloaded, the same helpers go through that.
  *
  * The helpers return the driver's result, 0 for success, and leave the thread's
  * current context alone. cuda() gives every call: cuda()->StreamQuery(stream).
@@ -28,7 +29,9 @@ static struct cuda_api cuda_calls;
 #define CUDA_FIND(name, version, ...) \
 	cuda_calls.GetProcAddress("cu" #name, (void **)&cuda_calls.name, version, 0);
 
-static inline void cuda_load(void)
+#include "selftests/cuda/over-hip.h"
+
+static inline void cuda_find_calls(void)
 {
 	void *library = dlopen("libcuda.so.1", RTLD_NOW);
 
@@ -38,6 +41,14 @@ static inline void cuda_load(void)
 	DRIVER_CALLS(CUDA_FIND)
 	MORE_CALLS(CUDA_FIND)
 	KERNEL_CALLS(CUDA_FIND)
+}
+
+static inline void cuda_load(void)
+{
+	if (over_hip_wanted())
+		over_hip_load();
+	else
+		cuda_find_calls();
 	if (cuda_calls.Init && !cuda_calls.Init(0))
 		cuda_calls.DriverGetVersion(&cuda_calls.version);
 }
@@ -100,8 +111,36 @@ static inline int cuda_stream_destroy(void *stream)
 	return cuda()->StreamDestroy((CUstream)stream);
 }
 
+/*
+ * From cuda_hold() until cuda_let_go(), the work of cuda_write_later() does not start. So a test
+ * can assert that a call did not wait for it, however slowly the test itself runs. If the call does
+ * wait, the hold ends by itself after ten seconds, and the assertion fails.
+ */
+static bool cuda_holding;
+
+static inline void cuda_hold(void)
+{
+	__atomic_store_n(&cuda_holding, true, __ATOMIC_RELAXED);
+}
+
+static inline void cuda_let_go(void)
+{
+	__atomic_store_n(&cuda_holding, false, __ATOMIC_RELAXED);
+}
+
+/* A host function. Its last pause only makes a missing wait show; no right result depends on it. */
+static inline void cuda_dawdle(void *data)
+{
+	(void)data;
+	for (int ms = 0; ms < 10000 && __atomic_load_n(&cuda_holding, __ATOMIC_RELAXED); ms++)
+		usleep(1000);
+	usleep(50000);
+}
+
+/* Also ends a hold. */
 static inline int cuda_stream_wait(void *stream)
 {
+	cuda_let_go();
 	return cuda_push_stream(stream) ?: cuda_pop(cuda()->StreamSynchronize((CUstream)stream));
 }
 
@@ -112,13 +151,7 @@ static inline bool cuda_stream_busy(void *stream)
 	       cuda_pop(cuda()->StreamQuery((CUstream)stream)) == CUDA_ERROR_NOT_READY;
 }
 
-static inline void cuda_dawdle(void *data)
-{
-	(void)data;
-	usleep(200000);
-}
-
-/* Queues a fill that runs late: on the model when waited for, on hardware after 0.2 s. */
+/* Queues a fill that runs late: on the model when waited for, elsewhere behind cuda_dawdle(). */
 static inline int cuda_write_later(void *stream, void *ptr, unsigned char byte, size_t size)
 {
 	int result = cuda_push_stream(stream);

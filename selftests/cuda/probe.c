@@ -228,6 +228,7 @@ TEST_F(range, a_pinned_copy_is_done_only_after_a_wait)
 
 	ASSERT_CU(cuda()->MemHostAlloc((void **)&host, G, 0));
 	*host = 0;
+	cuda_hold();
 	ASSERT_CU(cuda_write_later(self->stream, (void *)(uintptr_t)self->start, 7, G));
 	ASSERT_CU(cuda()->MemcpyAsync((uintptr_t)host, self->start, G, self->stream));
 	REFUSED("finding a pinned copy done at once", CUDA_ERROR_NOT_READY,

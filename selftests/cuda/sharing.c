@@ -87,23 +87,101 @@ TEST(a_peer_process_needs_neither_fabric_nor_pidfd_getfd)
 	ASSERT_OK(berth_pool_destroy(pool));
 }
 
-TEST(the_rdma_flag_reaches_the_driver_again_after_restore)
+/* What the driver says of the buffer at @ptr; all zeros if it fails. */
+static CUmemAllocationProp properties_at(void *ptr)
 {
 	CUmemGenericAllocationHandle handle;
-	struct berth_pool *pool;
-	CUmemAllocationProp prop;
-	void *ptr;
-	int ret = berth_pool_create(OPTS(.node = CUDA0, .flags = BERTH_POOL_RDMA), &pool);
+	CUmemAllocationProp prop = { 0 };
 
-	if (ret == -EOPNOTSUPP)
-		SKIP(return, "%s", berth_last_error());
-	ASSERT_OK(ret);
+	if (cuda() && !cuda()->MemRetainAllocationHandle(&handle, ptr)) {
+		cuda()->MemGetAllocationPropertiesFromHandle(&prop, handle);
+		cuda()->MemRelease(handle);
+	}
+	return prop;
+}
+
+/* Skips unless @pool can be made with BERTH_POOL_RDMA, and gives a first block. */
+#define REQUIRE_RDMA_POOL(pool, ptr)                                                                                     \
+	do {                                                                                                             \
+		int ret_ =                                                                                               \
+			berth_pool_create(OPTS(.node = CUDA0, .flags = BERTH_POOL_RDMA, .chunk_size = 2 * MiB), pool) ?: \
+				berth_alloc(*(pool), SIZE, 0, ptr);                                                      \
+		if (ret_ == -EOPNOTSUPP)                                                                                 \
+			SKIP(return, "%s", berth_last_error());                                                          \
+		ASSERT_OK(ret_);                                                                                         \
+	} while (0)
+
+TEST(a_plain_pool_is_fit_for_rdma_where_the_flag_works)
+{
+	struct berth_pool *pool;
+	void *ptr;
+
+	REQUIRE_RDMA_POOL(&pool, &ptr);
+	ASSERT_OK(berth_pool_destroy(pool));
+	ASSERT_OK(berth_pool_create(OPTS(.node = CUDA0), &pool));
 	ASSERT_OK(berth_alloc(pool, SIZE, 0, &ptr));
+	ASSERT_EQ(1, properties_at(ptr).allocFlags.gpuDirectRDMACapable);
+	ASSERT_OK(berth_pool_destroy(pool));
+}
+
+TEST(an_rdma_pool_keeps_a_block_in_one_mapping)
+{
+	struct berth_pool *pool;
+	CUdeviceptr base;
+	size_t size;
+	void *ptr;
+
+	REQUIRE_RDMA_POOL(&pool, &ptr);
+	ASSERT_OK(berth_alloc(pool, 20 * SIZE, 0, &ptr));
+	ASSERT_CU(cuda_push(0));
+	ASSERT_CU(cuda()->MemGetAddressRange(&base, &size, (uintptr_t)ptr));
+	ASSERT_GE(base + size, (uintptr_t)ptr + 20 * SIZE);
+	ASSERT_OK(berth_pool_destroy(pool));
+}
+
+TEST(a_driver_whose_rdma_flag_is_broken_serves_plain_pools)
+{
+	struct berth_pool *pool;
+	void *ptr;
+
+	REQUIRE_MODEL();
+	SET_ON_MODEL("wsl", "1");
+	ASSERT_OK(berth_pool_create(OPTS(.node = CUDA0), &pool));
+	ASSERT_OK(berth_alloc(pool, SIZE, 0, &ptr));
+	ASSERT_OK(pattern_write(ptr, SIZE, 1));
+	ASSERT_OK(berth_pool_destroy(pool));
+	ASSERT_OK(berth_pool_create(OPTS(.node = CUDA0, .flags = BERTH_POOL_RDMA), &pool));
+	ASSERT_FAILS(-EOPNOTSUPP, berth_alloc(pool, SIZE, 0, &ptr), "BERTH_POOL_RDMA");
+	ASSERT_OK(berth_pool_destroy(pool));
+}
+
+TEST(a_pool_for_sharing_has_fabric_handles_where_they_work)
+{
+	static const uint64_t flags[] = { BERTH_POOL_EXPORTABLE, BERTH_POOL_RDMA };
+	struct berth_pool *pool;
+	void *ptr;
+
+	REQUIRE_MODEL();
+	SET_ON_MODEL("imex", "1");
+	for (size_t i = 0; i < ARRAY_SIZE(flags); i++) {
+		ASSERT_OK(berth_pool_create(OPTS(.node = CUDA0, .flags = flags[i]), &pool));
+		ASSERT_OK(berth_alloc(pool, SIZE, 0, &ptr));
+		ASSERT_OK(berth_pool_evict(pool, BERTH_TIER_DISCARD));
+		ASSERT_OK(berth_pool_restore(pool));
+		ASSERT_EQ(cuda()->version >= FABRIC_VERSION,
+			  !!(properties_at(ptr).requestedHandleTypes & CU_MEM_HANDLE_TYPE_FABRIC));
+		ASSERT_OK(berth_pool_destroy(pool));
+	}
+}
+
+TEST(the_rdma_flag_reaches_the_driver_again_after_restore)
+{
+	struct berth_pool *pool;
+	void *ptr;
+
+	REQUIRE_RDMA_POOL(&pool, &ptr);
 	for (int round = 0; round < 2; round++) {
-		ASSERT_CU(cuda()->MemRetainAllocationHandle(&handle, ptr));
-		ASSERT_CU(cuda()->MemGetAllocationPropertiesFromHandle(&prop, handle));
-		ASSERT_CU(cuda()->MemRelease(handle));
-		ASSERT_EQ(1, prop.allocFlags.gpuDirectRDMACapable);
+		ASSERT_EQ(1, properties_at(ptr).allocFlags.gpuDirectRDMACapable);
 		ASSERT_OK(berth_pool_evict(pool, BERTH_TIER_DISCARD));
 		ASSERT_OK(berth_pool_restore(pool));
 	}

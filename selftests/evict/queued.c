@@ -12,8 +12,10 @@ TEST_F(evict, the_backup_holds_a_write_that_was_still_queued)
 	ASSERT_OK(tenant_add(&self->weights, 1, SIZE));
 	ASSERT_EQ(0, cuda_stream_create(0, &stream));
 	for (int tier = BERTH_TIER_HOST; tier <= BERTH_TIER_DISCARD; tier++) {
+		cuda_hold();
 		ASSERT_EQ(0, cuda_write_later(stream, self->weights.blocks[0], tier, SIZE));
 		ASSERT_TRUE(cuda_stream_busy(stream));
+		cuda_let_go();
 		ASSERT_OK(berth_pool_evict(self->pool, tier));
 		ASSERT_FALSE(cuda_stream_busy(stream));
 		ASSERT_OK(berth_pool_restore(self->pool));
@@ -120,7 +122,7 @@ TEST_F(evict, a_capture_refuses_and_its_graph_replays_after_restore)
 
 TEST_F(evict, a_driver_that_pins_little_at_a_time_gets_small_pieces)
 {
-	if (!self->model)
+	if (!model_cuda())
 		SKIP(return, "there is no modelled driver to fail");
 	ASSERT_OK(tenant_add(&self->weights, 1, 5 * MiB));
 	ASSERT_EQ(0, self->model->set("register-max", self->on_device ? "2M" : NULL));

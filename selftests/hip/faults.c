@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* Berth on a HIP runtime that has the faults reported of HIP's virtual memory calls. */
+#include <sys/mman.h>
+
 #include "selftests/hip/hip.h"
 
 #define RANGES 3
@@ -151,6 +153,77 @@ TEST_F(runtime, the_callers_device_and_last_error_are_kept)
 	ASSERT_CU(hip.CtxGetDevice(&device));
 	ASSERT_EQ(1, device);
 	ASSERT_EQ(CUDA_ERROR_INVALID_DEVICE, hip.GetLastError());
+}
+
+static bool version_is_at_least(int major, int minor)
+{
+	int version;
+
+	return !hip.DriverGetVersion(&version) && version >= major * 10000000 + minor * 100000;
+}
+
+TEST_F(runtime, from_7_1_the_model_keeps_memory_until_its_addresses_are_freed)
+{
+	CUmemGenericAllocationHandle handle;
+	CUdeviceptr start;
+
+	ASSERT_CU(hip.MemAddressReserve(&start, 2 * MiB, 0, 0, 0));
+	ASSERT_CU(hip.MemCreate(&handle, 2 * MiB, MEMORY_ON(0), 0));
+	ASSERT_CU(hip.MemMap(start, 2 * MiB, 0, handle, 0));
+	ASSERT_CU(hip.MemUnmap(start, 2 * MiB));
+	ASSERT_CU(hip.MemRelease(handle));
+	ASSERT_EQ(version_is_at_least(7, 1) ? 2 * MiB : 0, self->model->held(0));
+	ASSERT_CU(hip.MemAddressFree(start, 2 * MiB));
+	check_nothing_is_left(_metadata);
+}
+
+/* A forked child lives through it, since that would inherit a CPU mapping of the memory. */
+TEST_F(runtime, an_eviction_frees_what_it_reports_and_keeps_the_addresses)
+{
+	struct berth_pool *pool;
+	int ends[2];
+	pid_t child;
+	void *ptr;
+
+	ASSERT_OK(berth_pool_create(OPTS(.node = HIP0), &pool));
+	ASSERT_OK(berth_alloc(pool, 6 * MiB, 0, &ptr));
+	ASSERT_OK(pattern_write(ptr, 6 * MiB, 1));
+	ASSERT_EQ(0, pipe(ends));
+	child = fork();
+	if (!child)
+		_exit(close(ends[1]) || read(ends[0], ends, 1));
+	ASSERT_OK(berth_pool_evict(pool, BERTH_TIER_HOST));
+	ASSERT_EQ(6 * MiB, evict_info(pool).returned_bytes);
+	ASSERT_EQ(0, self->model->held(0));
+	ASSERT_EQ(MAP_FAILED, mmap(ptr, 6 * MiB, PROT_NONE,
+				   MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0));
+	ASSERT_OK(berth_pool_restore(pool));
+	ASSERT_OK(pattern_check(ptr, 6 * MiB, 1));
+	ASSERT_OK(berth_pool_destroy(pool));
+	close(ends[1]);
+	ASSERT_TRUE(ends_well(child));
+}
+
+/* real.c has the same for version 6, whose way there takes a real dma-buf. */
+TEST_F(runtime, the_cpu_reads_a_block_behind_a_large_bar)
+{
+	struct berth_pool *pool;
+	char *ptr;
+
+	ASSERT_EQ(0, self->model->set("large-bar", "1"));
+	ASSERT_OK(berth_pool_create(OPTS(.node = HIP0), &pool));
+	ASSERT_OK(berth_alloc(pool, 4, 0, (void **)&ptr));
+	ASSERT_OK(berth_fill(ptr, 42, 4));
+	for (int round = 0; round < 2; round++) {
+		ASSERT_EQ(!version_is_at_least(7, 2), cpu_faults(ptr, false));
+		if (version_is_at_least(7, 2))
+			ASSERT_EQ(42, *ptr);
+		ASSERT_OK(berth_pool_evict(pool, BERTH_TIER_HOST));
+		ASSERT_EQ(0, self->model->held(0));
+		ASSERT_TRUE(cpu_faults(ptr, false));
+		ASSERT_OK(berth_pool_restore(pool));
+	}
+	ASSERT_OK(berth_pool_destroy(pool));
 }
 
 TEST_HARNESS_MAIN

@@ -24,6 +24,7 @@ struct hip_pointer {
 static struct {
 	DRIVER_CALLS(CALL_MEMBER)
 	int (*SetDevice)(int);
+	int (*Malloc)(void **, size_t);
 	int (*GetLastError)(void);
 	int (*PointerGetAttributes)(struct hip_pointer *, const void *);
 	int (*MemcpyDtoH)(void *, const void *, size_t);
@@ -39,6 +40,7 @@ static inline bool hip_open(const char *path)
 		return false;
 	DRIVER_CALLS(HIP_FIND)
 	HIP_FIND(SetDevice, , , "SetDevice", )
+	HIP_FIND(Malloc, , , "Malloc", )
 	HIP_FIND(GetLastError, , , "GetLastError", )
 	HIP_FIND(PointerGetAttributes, , , "PointerGetAttributes", )
 	HIP_FIND(MemcpyDtoH, , , "MemcpyDtoH", )

@@ -79,6 +79,25 @@ TEST_F(real, hip_knows_a_block_before_eviction_and_after_restore)
 	ASSERT_EQ(0, hip.GetLastError());
 }
 
+/* PyTorch's item() reads so. */
+TEST_F(real, the_cpu_reads_a_block_as_it_does_hipmallocs)
+{
+	static char bytes[MiB];
+	char *theirs, *ours;
+
+	memset(bytes, 42, sizeof(bytes));
+	ASSERT_CU(hip.Malloc((void **)&theirs, MiB));
+	ASSERT_OK(berth_alloc(self->pool, MiB, 0, (void **)&ours));
+	ASSERT_EQ(0, model_kfd()->write(0, theirs, bytes, MiB));
+	ASSERT_EQ(0, model_kfd()->write(0, ours, bytes, MiB));
+	ASSERT_EQ(42, theirs[MiB - 1]);
+	ASSERT_EQ(42, ours[MiB - 1]);
+	ASSERT_OK(berth_pool_evict(self->pool, BERTH_TIER_HOST));
+	ASSERT_TRUE(cpu_faults(ours, false));
+	ASSERT_OK(berth_pool_restore(self->pool));
+	ASSERT_EQ(42, ours[MiB - 1]);
+}
+
 TEST_F(real, a_peer_gains_access_and_has_it_after_restore)
 {
 	int peer = HIP1;
@@ -93,6 +112,22 @@ TEST_F(real, a_peer_gains_access_and_has_it_after_restore)
 	ASSERT_EQ(0, gpu_reads(1, ptr));
 	ASSERT_OK(berth_make_unresident(ptr, &peer, 1));
 	ASSERT_EQ(0, gpu_reads(0, ptr));
+}
+
+TEST_F(real, bytes_cross_between_gpus)
+{
+	struct berth_pool *pool;
+	void *here, *there;
+
+	ASSERT_OK(berth_pool_create(OPTS(.node = HIP1), &pool));
+	ASSERT_OK(berth_alloc(self->pool, 5 * MiB, 0, &here));
+	ASSERT_OK(berth_alloc(pool, 5 * MiB, 0, &there));
+	ASSERT_OK(pattern_write(there, 5 * MiB, 1));
+	ASSERT_OK(berth_copy(here, there, 5 * MiB));
+	check_block(_metadata, here, 5 * MiB, 1);
+	ASSERT_OK(berth_pool_migrate(pool, HIP0));
+	check_block(_metadata, there, 5 * MiB, 1);
+	ASSERT_OK(berth_pool_destroy(pool));
 }
 
 /* Should this fail with a later HIP, Berth can offer read-only access there. */

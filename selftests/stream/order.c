@@ -19,7 +19,7 @@ FIXTURE_SETUP(order)
 	REQUIRE_NODE(variant->node);
 	REQUIRE_CAP(caps_of(POOL_OPTS()), BERTH_CAP_STREAMS);
 	if (!cuda_gpu_count())
-		SKIP(return, "the test queues its work through the CUDA driver");
+		SKIP(return, "the test queues its work through the CUDA driver or HIP");
 	ASSERT_OK(berth_pool_create(POOL_OPTS(), &self->pool));
 	ASSERT_EQ(0, cuda_stream_create(0, &self->stream));
 	ASSERT_EQ(0, cuda_stream_create(0, &self->other));
@@ -30,6 +30,7 @@ FIXTURE_TEARDOWN(order)
 {
 	if (!self->pool)
 		return;
+	cuda_let_go();
 	EXPECT_OK(berth_pool_validate(self->pool));
 	EXPECT_OK(berth_pool_destroy(self->pool));
 	EXPECT_OK(berth_node_drain(variant->node));
@@ -51,6 +52,7 @@ TEST_F(order, its_own_stream_reuses_a_block_at_once)
 	static const size_t sizes[] = { 1, 1000, 40 * KiB + 1, SIZE, 5 * MiB + 3 };
 	void *block, *again;
 
+	cuda_hold();
 	for (size_t i = 0; i < ARRAY_SIZE(sizes); i++) {
 		ASSERT_OK(free_while_busy(self->pool, self->stream, sizes[i], &block));
 		ASSERT_OK(berth_alloc_on(self->pool, sizes[i], 0, self->stream, &again));
@@ -64,6 +66,7 @@ TEST_F(order, others_reuse_it_only_after_the_work)
 {
 	void *block, *elsewhere, *plain;
 
+	cuda_hold();
 	ASSERT_OK(free_while_busy(self->pool, self->stream, SIZE, &block));
 	ASSERT_OK(berth_alloc_on(self->pool, SIZE, 0, self->other, &elsewhere));
 	ASSERT_OK(berth_alloc(self->pool, SIZE, 0, &plain));
@@ -71,6 +74,9 @@ TEST_F(order, others_reuse_it_only_after_the_work)
 	ASSERT_NE(block, plain);
 	ASSERT_TRUE(cuda_stream_busy(self->stream));
 	ASSERT_EQ(0, cuda_stream_wait(self->stream));
+	/* A fence may end a moment after its work, as it does behind a relay stream. */
+	if (!model_cuda())
+		ASSERT_OK(berth_node_drain(variant->node));
 	ASSERT_OK(berth_alloc_on(self->pool, SIZE, 0, self->other, &elsewhere));
 	ASSERT_EQ(block, elsewhere);
 }
@@ -95,7 +101,7 @@ TEST_F(order, at_the_limit_it_waits_for_that_stream_alone)
 	ASSERT_EQ(0, cuda_write_later(self->other, busy, 1, SIZE));
 	ASSERT_OK(berth_alloc(self->pool, SIZE, 0, &again));
 	ASSERT_FALSE(cuda_stream_busy(self->stream));
-	if (model_of(variant->node))
+	if (model_cuda())
 		ASSERT_TRUE(cuda_stream_busy(self->other));
 	ASSERT_EQ(0, cuda_stream_wait(self->other));
 }
@@ -137,6 +143,9 @@ TEST_F(order, a_stream_that_only_frees_does_not_hoard)
 	for (int i = 0; i < 600; i++) {
 		ASSERT_OK(berth_alloc(self->pool, 64 * KiB, 0, &block));
 		ASSERT_OK(berth_free_on(block, self->stream));
+		/* A real stream's fences end in their own time, and the loop could outrun them. */
+		if (!model_cuda() && i % 16 == 0)
+			ASSERT_OK(berth_node_drain(variant->node));
 	}
 	ASSERT_LE(pool_stats(self->pool).peak_held, 4 * MiB);
 }
@@ -212,10 +221,10 @@ TEST_F(order, a_capture_stays_valid_and_keeps_its_addresses)
 	ASSERT_OK(berth_pool_evict(self->pool, BERTH_TIER_HOST));
 	ASSERT_OK(berth_pool_restore(self->pool));
 	ASSERT_OK(berth_alloc_on(self->pool, SIZE, 0, self->stream, &block));
-	ASSERT_OK(berth_fill(block, 0x44, SIZE));
+	ASSERT_OK(pattern_write(block, SIZE, 1));
 	ASSERT_EQ(0, cuda_graph_launch(graph, self->stream));
 	ASSERT_EQ(0, cuda_stream_wait(self->stream));
-	ASSERT_OK(bytes_check(block, SIZE, 0x44));
+	ASSERT_OK(pattern_check(block, SIZE, 1));
 	ASSERT_EQ(0, cuda_graph_destroy(graph));
 
 	ASSERT_OK(berth_free(block));

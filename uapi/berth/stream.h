@@ -9,7 +9,10 @@
 extern "C" {
 #endif
 
-/* Work that will finish: a KFD signal, an OpenCL or SYCL event. Called with no lock held. */
+/*
+ * Work that will finish, such as a KFD signal or an OpenCL or SYCL event. Berth
+ * holds no lock while it calls these functions.
+ */
 struct berth_fence {
 	size_t sz;
 	void *data;
@@ -27,13 +30,15 @@ struct berth_fence {
 BERTH_API int berth_free_after(void *ptr, const struct berth_fence *fence);
 
 /*
- * These two need BERTH_CAP_STREAMS. @stream is a CUstream or hipStream_t; NULL
- * is the legacy stream of the pool's GPU. A block freed on a stream is reused at
- * once on that stream, and elsewhere after the work queued before the free.
+ * These two need BERTH_CAP_STREAMS. @stream is a CUstream or hipStream_t. NULL is
+ * the legacy stream of the pool's GPU, in the caller's current context if that is
+ * on this GPU. A block freed on a stream is reused at once on that stream, and
+ * elsewhere after the work queued before the free.
  *
- * So a new block is for work queued on @stream, and any other use must be
- * ordered behind that. Both are safe during graph capture, and a block allocated
- * or freed in a capture is not reused before berth_pool_release_captured().
+ * A new block may therefore still have work queued on @stream, and any other use
+ * of the block must be ordered behind that stream. Both calls are safe during
+ * graph capture, and a block allocated or freed in a capture is not reused before
+ * berth_pool_release_captured().
  */
 BERTH_API int berth_alloc_on(struct berth_pool *pool, size_t size, size_t align, void *stream,
 			     void **ptr);
@@ -43,9 +48,13 @@ BERTH_API int berth_free_on(void *ptr, void *stream);
 BERTH_API int berth_pool_release_captured(struct berth_pool *pool);
 
 /*
- * Waits for all work queued on a cuda or hip node. A CPU has none. -EOPNOTSUPP on
- * an amd node, whose queues only their owner knows. -EBUSY during a capture; one on
- * a non-blocking stream that no call above was given is invalidated as well.
+ * Waits for the work queued on a cuda or hip node. On cuda that is the work of the
+ * primary context and of the caller's current one. A CPU node has no work. An amd
+ * node gives -EOPNOTSUPP, since only their owner knows its queues.
+ *
+ * During a graph capture it gives -EBUSY. The capture stays valid if Berth knows of
+ * it: if it is on a blocking stream, or berth_alloc_on() or berth_free_on() was
+ * called in it. Any other capture is invalidated.
  */
 BERTH_API int berth_node_drain(int node);
 

@@ -1,0 +1,44 @@
+/* SPDX-License-Identifier: MIT */
+/* What stream.c, fence.c and capture.c share. */
+#ifndef CUDA_STREAM_H
+#define CUDA_STREAM_H
+
+#include "cuda/memory.h"
+
+/* An event of Berth's own, in the primary context. */
+struct own_event {
+	struct list link;
+	struct gpu_device *gpu;
+	CUevent event;
+};
+
+static inline bool stream_is_legacy(CUstream stream)
+{
+	return !stream || stream == CU_STREAM_LEGACY;
+}
+
+/* Whether @stream is a constant, which names another stream in each context. */
+static inline bool stream_is_special(CUstream stream)
+{
+	return stream_is_legacy(stream) || stream == CU_STREAM_PER_THREAD;
+}
+
+/* stream.c */
+
+/* Takes an idle event, or creates one. own_event_put() makes it idle again. */
+int own_event_get(const struct scope *scope, struct own_event **event);
+void own_event_put(struct own_event *event);
+/* Enters the GPU of @stream, which may be a peer of @node, and sets scope->foreign. */
+int stream_enter(struct scope *scope, int node, CUstream stream);
+/* Makes @follower wait for the work now queued on the program's @stream. It may record @spare. */
+CUresult stream_follow(const struct scope *scope, CUstream stream, CUstream follower,
+		       CUevent spare);
+
+/* capture.c */
+
+/* Asks whether @stream is capturing. If it is, Berth keeps track of that capture. */
+int capture_notice(const struct scope *scope, CUstream stream, bool *capturing);
+/* -EBUSY if Berth knows of a capture that a wait for the scope's context would invalidate. */
+int capture_refuse(const struct scope *scope);
+
+#endif

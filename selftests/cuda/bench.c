@@ -3,56 +3,18 @@
  * bench [MIB]: Berth on cuda0 beside the driver's own allocators and a plain pinned copy.
  * Each figure is the median of several rounds, in which the rivals take turns.
  */
-#include <stdio.h>
-#include <string.h>
-#include <time.h>
+#include "selftests/cuda/measure.h"
 
-#include "selftests/cuda/gpu.h"
-#include "selftests/lib/test.h"
-
-#define ROUNDS 7
 #define PAIR_TARGET 10.0
 #define COPY_TARGET 0.9
 
 static struct berth_pool *pool;
 static void *stream;
-static bool on_model, missed;
-
-static void check(int result, const char *call)
-{
-	if (!result)
-		return;
-	fprintf(stderr, "bench: %s gives %d. %s\n", call, result,
-		result < 0 ? berth_last_error() : "");
-	exit(1);
-}
-
-#define MUST(call) check(call, #call)
-
-static double now(void)
-{
-	struct timespec time;
-
-	clock_gettime(CLOCK_MONOTONIC, &time);
-	return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
-}
-
-static int compare(const void *left, const void *right)
-{
-	const double *a = left, *b = right;
-
-	return (*a > *b) - (*a < *b);
-}
-
-static double median(double *samples)
-{
-	qsort(samples, ROUNDS, sizeof(*samples), compare);
-	return samples[ROUNDS / 2];
-}
+static bool missed;
 
 static const char *verdict(double ratio, double target)
 {
-	if (on_model)
+	if (on_a_model())
 		return "not judged on a model";
 	missed |= ratio < target;
 	return ratio < target ? "MISSED" : "met";
@@ -93,7 +55,7 @@ static void pair_plain(size_t size)
 /* In nanoseconds. The first pair warms a pool that the last wait may have emptied. */
 static double time_pairs(void (*pair)(size_t), size_t size)
 {
-	double start, took;
+	double start, took, span = on_a_model() ? 0.001 : 0.05;
 	size_t count = 0;
 
 	pair(size);
@@ -102,7 +64,7 @@ static double time_pairs(void (*pair)(size_t), size_t size)
 		for (int i = 0; i < 64; i++, count++)
 			pair(size);
 		took = now() - start;
-	} while (took < (on_model ? 0.001 : 0.05));
+	} while (took < span);
 	MUST(cuda_stream_wait(stream));
 	return took * 1e9 / (double)count;
 }
@@ -179,20 +141,17 @@ static void bench_sleep(size_t size, bool keep)
 int main(int argc, char **argv)
 {
 	struct berth_pool_opts opts = { .sz = sizeof(opts), .node = BERTH_CUDA(0) };
-	size_t mib = argc > 1 ? strtoul(argv[1], NULL, 10) : 4096;
+	size_t mib = mib_argument(argc, argv);
 	char name[256];
 
-	if (argc > 2 || !mib || mib > MiB) {
-		fputs("usage: bench [MIB to evict]\n", stderr);
-		return 2;
-	}
+	/* So that a run that is stopped has shown its rows so far. */
+	setlinebuf(stdout);
 	MUST(berth_pool_create(&opts, &pool));
 	MUST(cuda_push(0));
 	MUST(cuda_stream_create(0, &stream));
 	MUST(cuda()->DeviceGetName(name, sizeof(name), 0));
-	on_model = getenv("BERTH_MODEL_CUDA");
 	printf("%s, CUDA %d.%d%s\n", name, cuda()->version / 1000, cuda()->version % 1000 / 10,
-	       on_model ? ": times on a model say nothing of a GPU" : "");
+	       on_a_model() ? ": times on a model say nothing of a GPU" : "");
 
 	printf("\nA warm allocation and free in ns. Target: %.0f times as fast as cuMemAllocAsync.\n",
 	       PAIR_TARGET);

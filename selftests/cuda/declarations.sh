@@ -99,6 +99,14 @@ slips_are_noticed() {
 	notices signatures cuda/calls.h 's/MemAdvise, 8000/MemAdvise, 12020/' MemAdvise
 }
 
+kernels_assemble() {
+	local file
+
+	for file in selftests/cuda/*.ptx; do
+		"$toolkit/bin/ptxas" -arch sm_90 -o "$scratch/kernel" "$file"
+	done
+}
+
 cd "$BERTH_SRC" || exit
 if ! grep -qsE '^#define CUDA_VERSION (1[3-9]|[2-9][0-9])[0-9]{3}' "$toolkit/include/cuda.h"; then
 	skip declarations "no CUDA toolkit of version 13 or later; set CUDA_HOME"
@@ -114,9 +122,8 @@ else
 	skip "the model's exported names" "no CUDA toolkit stub library"
 fi
 if [ -x "$toolkit/bin/ptxas" ]; then
-	check "the test kernel assembles" \
-		"$toolkit/bin/ptxas" -arch sm_90 -o "$scratch/kernel" selftests/cuda/increment.ptx
+	check "the test kernels assemble" kernels_assemble
 else
-	skip "the test kernel assembles" "no CUDA toolkit assembler"
+	skip "the test kernels assemble" "no CUDA toolkit assembler"
 fi
 finish

@@ -11,9 +11,12 @@ export PYTHON=${PYTHON:-/usr/bin/python3}
 rehearse() {
 	"$BERTH_SRC/scripts/gpu-check" --pack "$scratch/pack"
 	JOBS=2 "$BERTH_BUILD/berth-model" h100x1 -- env LD_LIBRARY_PATH="$BERTH_BUILD/selftests/cuda/plain" \
-		"$scratch/pack/gpu-check" --mib 16 --log "$scratch/log" | tee "$scratch/said" |
-		grep -vE '^ +(ok|rule) '
+		"$scratch/pack/gpu-check" --mib 16 --deadline 1400 --log "$scratch/log" | tee "$scratch/said" |
+		grep -vE '^ +(ok|rule|skipped) '
 	grep 'ok  *core/alloc@cuda: [1-9]' "$scratch/said"
+	grep 'result: migrate to the host: the driver gained' "$scratch/said"
+	grep 'ok  *migrate/migrate@cuda: [1-9]' "$scratch/said"
+	same "" "$(grep 'not checked' "$scratch/log")"
 	grep 'rule holds: mapping from an offset' "$scratch/said"
 	grep 'SKIP needs the CUDA model' "$scratch/log"
 	! "$PYTHON" -c 'import numpy' || grep 'ok  *python/numpy' "$scratch/said"

@@ -13,7 +13,7 @@ FIXTURE(move)
 	struct berth_pool *pools[2];
 	void *blocks[2][NR_BLOCKS];
 	uint64_t caps;
-	int next; /* another GPU; a CPU's pool moves to its own node */
+	int next; /* another GPU if there is one; else the pool moves to its own node */
 };
 
 BACKEND_VARIANTS(move);
@@ -33,9 +33,10 @@ static int make_pool(FIXTURE_DATA(move) * self, const FIXTURE_VARIANT(move) * va
 
 FIXTURE_SETUP(move)
 {
-	self->next = variant->node + !is_cpu(variant->node);
 	REQUIRE_NODE(variant->node);
-	REQUIRE_NODE(self->next);
+	self->next = variant->node + !is_cpu(variant->node);
+	if (node_usable(self->next) == -ENODEV)
+		self->next = variant->node;
 	self->caps = caps_of(POOL_OPTS());
 	ASSERT_OK(make_pool(self, variant, 0));
 	ASSERT_OK(make_pool(self, variant, 1));
@@ -48,6 +49,9 @@ FIXTURE_TEARDOWN(move)
 		EXPECT_OK(berth_pool_destroy(self->pools[p]));
 	}
 }
+
+/* For the tests that mean nothing when a GPU's pool moves to its own node. */
+#define REQUIRE_NEXT_GPU() REQUIRE_NODE(variant->node + !is_cpu(variant->node))
 
 static struct berth_ptr_info info_of(const void *ptr)
 {
@@ -220,6 +224,7 @@ TEST_F(move, a_full_node_changes_nothing)
 	uint64_t held = pool_stats(self->pools[0]).held_bytes;
 	bool stays = self->next == variant->node;
 
+	REQUIRE_NEXT_GPU();
 	REQUIRE_CAP(self->caps, BERTH_CAP_MIGRATE);
 	ASSERT_OK(berth_node_set_limit(self->next, variant->memory, 2 * MiB));
 	ASSERT_EQ(stays ? 0 : -ENOMEM, berth_pool_migrate(self->pools[0], self->next));
@@ -236,6 +241,7 @@ TEST_F(move, no_byte_is_lost_to_a_failing_driver)
 	const struct model_control *model = model_of(variant->node);
 	int stranded = 0, ret = -1;
 
+	REQUIRE_NEXT_GPU();
 	REQUIRE_CAP(self->caps, BERTH_CAP_MIGRATE);
 	for (uint64_t nth = 1; ret; nth += 1 + nth / 16) {
 		ASSERT_LT(nth, 1000);
@@ -299,6 +305,7 @@ TEST_F(move, pins_and_callbacks_work_as_for_eviction)
 	struct berth_evict_info info = { .sz = sizeof(info) };
 	struct berth_pool *pool = self->pools[1];
 
+	REQUIRE_NEXT_GPU();
 	REQUIRE_CAP(self->caps, BERTH_CAP_MIGRATE);
 	ASSERT_OK(berth_pool_set_evict_opts(pool, &opts));
 	ASSERT_OK(berth_pool_pin(pool));

@@ -171,18 +171,23 @@ static int copy_batch(struct route route, const struct transfer *transfers, size
 	return ret;
 }
 
+static bool has_owner(const struct span *span)
+{
+	return span->mapping || span->registration;
+}
+
 static const struct gpu_device *owner_of(const struct span *span)
 {
-	if (span->mapping)
-		return to_gpu_buffer(span->mapping->buffer)->gpu;
-	return span->registration ? registrar(span->registration) : NULL;
+	return span->mapping ? to_gpu_buffer(span->mapping->buffer)->gpu :
+			       registrar(span->registration);
 }
 
 static bool would_run_on_wrong_gpu(const struct transfer *transfer)
 {
-	const struct gpu_device *dst = owner_of(&transfer->dst), *src = owner_of(&transfer->src);
+	const struct span *dst = &transfer->dst, *src = &transfer->src;
 
-	return dst && src && dst != src && dst->driver->copies_on_wrong_gpu;
+	return has_owner(dst) && has_owner(src) && owner_of(dst)->driver->copies_on_wrong_gpu &&
+	       owner_of(dst) != owner_of(src);
 }
 
 /* The driver copies between cuMemMap ranges only if one GPU has access to both. */

@@ -46,8 +46,8 @@ struct gpu_device {
 	bool has_large_bar;	/* the CPU can read what hipMalloc gives */
 	bool uses_host_pointer; /* for registered memory, whatever its device address */
 
-	/* Atomic. Threads that race to try a feature reach the same result. */
-	enum trial rdma, fabric;
+	/* Each is an enum trial, and atomic. Threads that race to try one reach the same result. */
+	int rdma, fabric;
 
 	struct list idle_streams, idle_events; /* under stream.c's idle_lock */
 	struct list witnesses;		       /* under capture.c's witness_lock */

@@ -73,6 +73,7 @@ driver_calls_are_timed_and_probed() {
 
 # A Python whose scripts say one line and then hang. It leaves its process id in $scratch/pid.
 hanging_python() {
+	# shellcheck disable=SC2016 # for that script
 	printf '%s\n' '#!/bin/sh' '[ "$1" = -c ] && exit' "echo \$\$ >'$scratch/pid'" 'echo halfway there' \
 		'exec sleep 200' >"$scratch/python"
 	chmod +x "$scratch/python"

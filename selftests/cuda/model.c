@@ -72,10 +72,13 @@ TEST_F(mapped, a_fill_with_zeros_spares_its_neighbours)
 /* The bytes of RAM that the models' GPU memory takes in this run. */
 static size_t backing_bytes(void)
 {
-	const char *folder = strstr(getenv("BERTH_MODEL_CUDA"), "folder=") + strlen("folder=");
+	const char *folder = strstr(getenv("BERTH_MODEL_CUDA") ?: "", "folder=");
 	char path[PATH_MAX];
 	struct stat status;
 
+	if (!folder)
+		return SIZE_MAX;
+	folder += strlen("folder=");
 	snprintf(path, sizeof(path), "%.*s/memory", (int)strcspn(folder, "\n"), folder);
 	return stat(path, &status) ? SIZE_MAX : (size_t)status.st_blocks * 512;
 }

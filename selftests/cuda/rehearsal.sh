@@ -23,5 +23,18 @@ rehearse() {
 	grep '^PASSED.* on a MODEL' "$scratch/said"
 }
 
+# The other PyTorch steps need kernels to run.
+captures_with_pytorch() {
+	PYTHON=$1 "$BERTH_BUILD/berth-model" --vram 2G h100x1 -- "$scratch/pack/gpu-check" \
+		--log "$scratch/log" torch_capture | tee "$scratch/said"
+	grep 'ok  *python/torch_capture: disk: the driver gained' "$scratch/said"
+}
+
 check "gpu-check on a model without controls" rehearse
+pytorch=$BERTH_CLIENTS/pytorch-cuda/bin/python
+if [ -x "$pytorch" ]; then
+	check "its graphs in a PyTorch pool" captures_with_pytorch "$pytorch"
+else
+	skip "its graphs in a PyTorch pool" "no PyTorch; scripts/check --full installs it with micromamba"
+fi
 finish

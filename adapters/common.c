@@ -6,19 +6,15 @@
 
 uint64_t pool_ticket(const struct berth_pool *pool)
 {
-	return load_acquire(&pool->id);
+	return (uintptr_t)pool;
 }
 
 struct berth_pool *ticket_pool(uint64_t ticket)
 {
-	/* Spares the search and its lock. A pool's handle stays readable after its death. */
-	static __thread struct berth_pool *last;
+	struct berth_pool *handle = (struct berth_pool *)(uintptr_t)ticket;
+	struct pool *pool = handle_find(&pool_handles, handle);
 
-	if (!ticket)
-		return NULL;
-	if (!last || pool_ticket(last) != ticket)
-		last = pool_find(ticket);
-	return last;
+	return pool && load_relaxed(&pool->handle) == handle ? handle : NULL;
 }
 
 int pool_serves(struct berth_pool *pool, int node)

@@ -94,6 +94,7 @@ static int kfd_import_fd(int node, int fd, size_t size, struct buffer **buffer)
 
 const struct backend kfd_backend = {
 	.name = "kfd",
+	.registrations_stall = true,
 	.open = kfd_open,
 	.scan = kfd_scan,
 	.near = kfd_near,

@@ -36,6 +36,8 @@ int placement_node(const struct placement *placement);
 size_t placement_huge_size(const struct placement *placement);
 /* Whether @placement only names one node, so that a driver could do the placing. */
 bool placement_is_plain(const struct placement *placement);
+/* The most that touching one byte of its pages faults in. 0: mapping them faults them all in. */
+size_t placement_fault_size(const struct placement *placement);
 
 /*
  * Turns a reserved range into private, zeroed, writable pages placed so. For

@@ -274,6 +274,13 @@ void pages_advise(const struct placement *placement, const struct pages *pages)
 			placement->pages == BERTH_PAGES_BASE ? MADV_NOHUGEPAGE : MADV_HUGEPAGE);
 }
 
+size_t placement_fault_size(const struct placement *placement)
+{
+	if (placement_eager(placement))
+		return 0;
+	return placement->pages == BERTH_PAGES_BASE ? page_size() : CHUNK_STEP;
+}
+
 int pages_lock(const struct pages *pages)
 {
 	/* Explicit huge pages are never swapped. */

@@ -4,7 +4,8 @@
  *
  * Calls are thread-safe. Unless its comment says otherwise, a call returns 0 or
  * a negative errno, and if it fails changes nothing; berth_last_error() then
- * explains. The library never prints, exits or aborts.
+ * explains. The library never prints, exits or aborts unless it is asked to. No
+ * call is a cancellation point. A handle that has been destroyed gives -EINVAL.
  *
  * A struct that the caller passes begins with @sz, its size as the caller
  * compiled it. Fields are only ever appended, and zero means the default.
@@ -22,6 +23,13 @@
 
 #define BERTH_API __attribute__((visibility("default")))
 
+/*
+ * Declares a struct with its size set, the given fields filled in and the rest zero:
+ *
+ *	BERTH_OPTS(berth_pool_opts, opts, .node = BERTH_CPU(0), .name = "weights");
+ */
+#define BERTH_OPTS(type, name, ...) struct type name = { .sz = sizeof(struct type), __VA_ARGS__ }
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -31,7 +39,7 @@ BERTH_API const char *berth_version(void);
 
 /*
  * This thread's last failure: what, which numbers, what to do. "" before the
- * first. The text stays until the thread's next call into the library.
+ * first. A call that succeeds leaves it alone.
  */
 BERTH_API const char *berth_last_error(void);
 
@@ -126,6 +134,7 @@ struct berth_pool_opts {
 #define BERTH_CAP_PREFETCH (1ULL << 8)	  /* prefetch and advice */
 #define BERTH_CAP_VM (1ULL << 9)	  /* explicit virtual memory of this kind */
 #define BERTH_CAP_VM_PARTIAL (1ULL << 10) /* ... with maps of part of a buffer */
+#define BERTH_CAP_SPARSE (1ULL << 11)	  /* berth_alloc_sparse() */
 
 /* NULL @opts: host memory on the nearest NUMA node. */
 BERTH_API int berth_pool_create(const struct berth_pool_opts *opts, struct berth_pool **pool);
@@ -142,6 +151,13 @@ BERTH_API int berth_pool_trim(struct berth_pool *pool);
 /* 0: none. -EBUSY if the pool's blocks need more than @limit now. */
 BERTH_API int berth_pool_set_limit(struct berth_pool *pool, size_t limit);
 
+/* After -EIO, this tells whether the call is worth repeating. */
+enum berth_health {
+	BERTH_HEALTH_SOUND,    /* nothing is lost; the call can be repeated */
+	BERTH_HEALTH_STRANDED, /* a migration was cut short; repeat that migration */
+	BERTH_HEALTH_LOST,     /* a device failed and may still write to it; restart the process */
+};
+
 struct berth_pool_info {
 	size_t sz;
 	const char *name; /* lives as long as the pool */
@@ -154,13 +170,15 @@ struct berth_pool_info {
 	size_t granule;	  /* of a dedicated block */
 	enum berth_grain grain;
 	uint32_t reserved;
+	enum berth_health health;
+	uint32_t reserved2;
 };
 
 BERTH_API int berth_pool_info(struct berth_pool *pool, struct berth_pool_info *info);
 
 struct berth_pool_stats {
 	size_t sz;
-	uint64_t live_bytes; /* as requested */
+	uint64_t live_bytes; /* as requested; of a sparse block, as committed */
 	uint64_t live_blocks;
 	uint64_t peak_live;  /* exact with one thread; else off by at most what threads cache */
 	uint64_t held_bytes; /* taken from the driver */
@@ -195,6 +213,20 @@ BERTH_API int berth_realloc(struct berth_pool *pool, size_t size, size_t align, 
 /* Queued work on the block must have finished. -EINVAL: foreign, interior or freed. NULL is fine. */
 BERTH_API int berth_free(void *ptr);
 
+/*
+ * A block with addresses and no backing. Its size is rounded up to the step of berth_commit().
+ * It needs BERTH_CAP_SPARSE, and cannot be resized, sealed or exported.
+ */
+BERTH_API int berth_alloc_sparse(struct berth_pool *pool, size_t size, size_t align, void **ptr);
+
+/*
+ * Back part of a sparse block with zeros, or give that backing up. @addr and @size are multiples
+ * of 2 MiB, or of the pool's granule if that is larger. What is so already stays as it is.
+ * Queued work on a part must have finished before it is decommitted.
+ */
+BERTH_API int berth_commit(void *addr, size_t size);
+BERTH_API int berth_decommit(void *addr, size_t size);
+
 struct berth_ptr_info {
 	size_t sz;
 	void *base;
@@ -220,7 +252,7 @@ BERTH_API int berth_make_resident(void *ptr, const int *nodes, size_t count,
  */
 BERTH_API int berth_make_unresident(void *ptr, const int *nodes, size_t count);
 
-/* What @node may rely on for the block that holds @ptr. */
+/* What @node may rely on for the block that holds @ptr: nothing while that byte is absent. */
 BERTH_API int berth_get_residency(const void *ptr, int node, enum berth_access *access);
 
 /*
@@ -239,6 +271,7 @@ BERTH_API int berth_fill(void *dst, int byte, size_t size);
 #include <berth/placement.h>
 #include <berth/topology.h>
 #include <berth/evict.h>
+#include <berth/seal.h>
 #include <berth/migrate.h>
 #include <berth/vm.h>
 #include <berth/share.h>

@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: MIT
+#include <string.h>
 #include <sys/mman.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
 #include "lib/base/addresses.h"
@@ -63,4 +65,38 @@ int addresses_reset(void *addr, size_t size)
 	if (mmap(addr, size, PROT_NONE, RESERVE_FLAGS | MAP_FIXED, -1, 0) == MAP_FAILED)
 		return fail_mmap("unmap", size);
 	return 0;
+}
+
+int addresses_move(void *from, void *to, size_t size, size_t page)
+{
+	size_t done = 0, step = size;
+	int ret;
+
+	while (done < size) {
+		step = min_size(step, size - done);
+		if (mremap((char *)from + done, step, step, MREMAP_MAYMOVE | MREMAP_FIXED,
+			   (char *)to + done) != MAP_FAILED) {
+			done += step;
+			continue;
+		}
+		/* Before Linux 6.17 one call cannot span mappings, which NUMA policies may split. */
+		if (errno != EFAULT || step == page)
+			goto out_drop;
+		step = align_up(step / 2, page);
+	}
+	return 0;
+
+out_drop:
+	ret = fail_mmap("move", size);
+	munmap((char *)from + done, size - done);
+	/* A failed mremap() may have unmapped its target. */
+	addresses_reset(to, size);
+	return ret;
+}
+
+bool addresses_move_huge_pages(void)
+{
+	struct utsname system;
+
+	return !uname(&system) && strverscmp(system.release, "5.16") >= 0;
 }

@@ -13,4 +13,12 @@ int addresses_free(void *addr, size_t size);
 /* Drops whatever is mapped in the range, with no moment at which it is unreserved. */
 int addresses_reset(void *addr, size_t size);
 
+/*
+ * Moves the pages at @from onto the reserved range at @to, where each appears with its contents
+ * in one step, and frees @from. After a failure @to is reserved and empty, and the pages are gone.
+ */
+int addresses_move(void *from, void *to, size_t size, size_t page);
+/* Whether this kernel can do that with explicit huge pages, which came in Linux 5.16. */
+bool addresses_move_huge_pages(void);
+
 #endif

@@ -17,11 +17,13 @@
 /* What a frame has to undo when its call returns. */
 #define CALL_HOLDS_CANCEL (1U << 0)
 #define CALL_SAVED_ERROR (1U << 1)
+#define CALL_HAS_CHORE (1U << 2)
 
 struct call {
 	struct call *outer; /* Calls nest, since a callback may call the library. */
 	unsigned int undo;
 	int cancel_state;
+	void (*chore)(void);
 	struct saved_error earlier; /* The last error when the call began, once that is replaced. */
 };
 
@@ -49,14 +51,20 @@ static inline void call_enter(struct call *call)
 	call_hold_cancel();
 }
 
+/*
+ * Has @chore run when the innermost frame ends, by which time no lock is held. This is for slow
+ * work that comes up under a lock. A frame has one chore, however often it is given.
+ */
+void call_defer(void (*chore)(void));
+
 void call_undo(struct call *call, bool failed);
 
 /* Closes the frame and yields @ret, which is negative if the call failed. */
 static inline int call_leave(struct call *call, int ret)
 {
-	current_call = call->outer;
 	if (unlikely(call->undo))
 		call_undo(call, ret < 0);
+	current_call = call->outer;
 	return ret;
 }
 

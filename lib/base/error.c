@@ -9,6 +9,7 @@
 
 #include <berth.h>
 
+#include "lib/base/assert.h"
 #include "lib/base/call.h"
 
 /*
@@ -99,8 +100,20 @@ void call_hold_cancel(void)
 	call->undo |= CALL_HOLDS_CANCEL;
 }
 
+void call_defer(void (*chore)(void))
+{
+	struct call *call = current_call;
+
+	debug_assert(call && (!(call->undo & CALL_HAS_CHORE) || call->chore == chore));
+	call_hold_cancel();
+	call->chore = chore;
+	call->undo |= CALL_HAS_CHORE;
+}
+
 void call_undo(struct call *call, bool failed)
 {
+	if (call->undo & CALL_HAS_CHORE)
+		call->chore();
 	if (call->undo & CALL_SAVED_ERROR && !failed)
 		error_restore(&call->earlier);
 	if (call->undo & CALL_HOLDS_CANCEL)

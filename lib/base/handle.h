@@ -55,6 +55,13 @@ static inline void *handle_find(struct handle_table *table, const void *handle)
 
 /* Returns a new handle for @object, or NULL without memory. */
 void *handle_add(struct handle_table *table, void *object);
+/* For an object that could be chosen only once its handle was known. */
+static inline void handle_set(struct handle_table *table, const void *handle, void *object)
+{
+	struct handle_entry *page = table->pages[handle_index(handle) >> HANDLE_PAGE_SHIFT];
+
+	store_relaxed(&page[handle_index(handle) % HANDLES_PER_PAGE].object, object);
+}
 /* Makes @handle stale and returns its object. Of threads that race to do so, the rest get NULL. */
 void *handle_remove(struct handle_table *table, const void *handle);
 

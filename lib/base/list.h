@@ -59,4 +59,20 @@ static inline void list_del(struct list *item)
 	list_init(item);
 }
 
+/* Moves @item from its list to just before @pos: to the back, if @pos is a head. */
+static inline void list_move_tail(struct list *item, struct list *pos)
+{
+	list_del(item);
+	list_add_tail(item, pos);
+}
+
+/* Appends all of @from to @to. */
+static inline void list_splice_tail(struct list *from, struct list *to)
+{
+	while (!list_empty(from))
+		list_move_tail(from->next, to);
+}
+
+void list_sort(struct list *head, bool (*before)(const struct list *a, const struct list *b));
+
 #endif

@@ -1,23 +1,23 @@
 // SPDX-License-Identifier: MIT
-#include <stdio.h>
 #include <stdlib.h>
 
-#include "lib/budget/budget.h"
+#include "lib/base/assert.h"
+#include "lib/base/call.h"
 #include "lib/base/fork.h"
-#include "lib/pool/hooks.h"
-#include "lib/driver/node.h"
 #include "lib/base/sized.h"
+#include "lib/budget/budget.h"
 
 /* The largest holders, which a refusal names. */
 #define HOLDERS_NAMED 5
 
-/* What one pool holds of a budget, as backing or as backups. It goes when that is nothing. */
+/* What one payer holds of a budget for one use. It goes when that is nothing. */
 struct account {
-	struct list link;
-	const struct berth_pool *pool;
-	bool backup;
+	struct list link;	/* In budget->accounts. */
+	struct list payer_link; /* In payer->accounts. */
+	const struct payer *payer;
+	struct budget *budget;
+	enum budget_use use;
 	uint64_t held;
-	char name[48]; /* a copy, since a driver's refusal can make it outlive the pool */
 };
 
 /* Never freed: there are at most two for each node. */
@@ -25,7 +25,7 @@ struct budget {
 	struct list link;
 	struct budget_key key;
 	struct berth_usage_info usage;
-	struct list accounts; /* the latest to be used comes first */
+	struct list accounts;
 };
 
 DEFINE_GLOBAL_LOCK(budget_lock, RANK_LEAF);
@@ -56,34 +56,35 @@ static struct budget *budget_get(struct budget_key key)
 	return budget;
 }
 
-static struct account *account_find(struct budget *budget, const struct berth_pool *pool,
-				    bool backup)
+void payer_init(struct payer *payer, const char *name)
+{
+	payer->name = name;
+	list_init(&payer->accounts);
+}
+
+static struct account *account_find(const struct payer *payer, struct budget_key key,
+				    enum budget_use use)
 {
 	struct account *account;
 
-	if (!budget)
-		return NULL;
-	list_for_each_entry(account, &budget->accounts, link)
-		if (account->pool == pool && account->backup == backup)
+	list_for_each_entry(account, &payer->accounts, payer_link)
+		if (budget_key_equal(account->budget->key, key) && account->use == use)
 			return account;
 	return NULL;
 }
 
-static struct account *account_get(struct budget *budget, const struct berth_pool *pool,
-				   bool backup)
+static struct account *account_get(struct payer *payer, struct budget *budget, enum budget_use use)
 {
-	struct account *account = account_find(budget, pool, backup);
+	struct account *account = account_find(payer, budget->key, use);
 
-	if (account) {
-		list_del(&account->link);
-	} else {
-		account = malloc(sizeof(*account));
-		if (!account)
-			return NULL;
-		*account = (struct account){ .pool = pool, .backup = backup };
-		snprintf(account->name, sizeof(account->name), "%.47s", pool->name);
-	}
+	if (account)
+		return account;
+	account = malloc(sizeof(*account));
+	if (!account)
+		return NULL;
+	*account = (struct account){ .payer = payer, .budget = budget, .use = use };
 	list_add(&account->link, &budget->accounts);
+	list_add(&account->payer_link, &payer->accounts);
 	return account;
 }
 
@@ -117,9 +118,10 @@ static int refuse(struct budget *budget, size_t size)
 		  budget->key.host ? "host" : "device", size_text(budget->usage.limit).s,
 		  size_text(budget->usage.held_bytes).s);
 	for (int i = 0; i < HOLDERS_NAMED && (account = next_largest(budget, pos)); i++) {
-		error_set("%s%s %s by %s\"%s\"", berth_last_error(), lead,
-			  size_text(account->held).s, account->backup ? "the backup of " : "",
-			  account->name);
+		error_set("%s%s %s by %s\"%.47s\"", berth_last_error(), lead,
+			  size_text(account->held).s,
+			  account->use == BUDGET_BACKUP ? "the backup of " : "",
+			  account->payer->name);
 		others -= account->held;
 		pos = &account->link;
 		lead = ",";
@@ -139,7 +141,7 @@ static uint64_t room_in(const struct budget *budget, uint64_t returned)
 	return budget->usage.limit - min_size(held, budget->usage.limit);
 }
 
-static int charge_locked(struct berth_pool *pool, struct budget_key key, bool backup, size_t size)
+static int charge(struct payer *payer, struct budget_key key, enum budget_use use, size_t size)
 {
 	struct budget *budget = budget_get(key);
 	struct account *account;
@@ -148,54 +150,42 @@ static int charge_locked(struct berth_pool *pool, struct budget_key key, bool ba
 		return fail_no_metadata();
 	if (size > room_in(budget, 0))
 		return refuse(budget, size);
-	account = account_get(budget, pool, backup);
+	account = account_get(payer, budget, use);
 	if (!account)
 		return fail_no_metadata();
 	account->held += size;
 	budget->usage.held_bytes += size;
-	budget->usage.backup_bytes += backup ? size : 0;
+	budget->usage.backup_bytes += use == BUDGET_BACKUP ? size : 0;
 	budget->usage.peak_held = max_size(budget->usage.peak_held, budget->usage.held_bytes);
 	return 0;
 }
 
-static int charge(struct berth_pool *pool, struct budget_key key, bool backup, size_t size)
+int budget_charge(struct payer *payer, struct budget_key key, enum budget_use use, size_t size)
 {
 	int ret;
 
 	pthread_mutex_lock(&budget_lock);
-	ret = charge_locked(pool, key, backup, size);
+	ret = charge(payer, key, use, size);
 	pthread_mutex_unlock(&budget_lock);
 	return ret;
 }
 
-static void uncharge(struct berth_pool *pool, struct budget_key key, bool backup, size_t size)
+void budget_uncharge(struct payer *payer, struct budget_key key, enum budget_use use, size_t size)
 {
 	struct account *account;
-	struct budget *budget;
 
 	pthread_mutex_lock(&budget_lock);
-	budget = budget_find(key);
-	account = account_find(budget, pool, backup);
-	if (account) {
-		budget->usage.held_bytes -= size;
-		budget->usage.backup_bytes -= backup ? size : 0;
-		account->held -= size;
-		if (!account->held) {
-			list_del(&account->link);
-			free(account);
-		}
+	account = account_find(payer, key, use);
+	debug_assert(account && account->held >= size);
+	account->budget->usage.held_bytes -= size;
+	account->budget->usage.backup_bytes -= use == BUDGET_BACKUP ? size : 0;
+	account->held -= size;
+	if (!account->held) {
+		list_del(&account->link);
+		list_del(&account->payer_link);
+		free(account);
 	}
 	pthread_mutex_unlock(&budget_lock);
-}
-
-int budget_charge(struct berth_pool *pool, const struct home *home, size_t size)
-{
-	return charge(pool, budget_key_of(home), false, size);
-}
-
-void budget_uncharge(struct berth_pool *pool, const struct home *home, size_t size)
-{
-	uncharge(pool, budget_key_of(home), false, size);
 }
 
 int budget_check(struct budget_key key, size_t size)
@@ -210,23 +200,25 @@ int budget_check(struct budget_key key, size_t size)
 	return ret;
 }
 
-int budget_charge_backup(struct berth_pool *pool, int node, size_t size)
+int budget_count_buffer(struct budget_key key, int64_t bytes)
 {
-	return charge(pool, (struct budget_key){ node, true }, true, size);
+	struct budget *budget;
+
+	pthread_mutex_lock(&budget_lock);
+	budget = budget_get(key);
+	if (budget)
+		budget->usage.buffer_bytes += bytes;
+	pthread_mutex_unlock(&budget_lock);
+	return budget ? 0 : fail_no_metadata();
 }
 
-void budget_uncharge_backup(struct berth_pool *pool, int node, size_t size)
-{
-	uncharge(pool, (struct budget_key){ node, true }, true, size);
-}
-
-uint64_t budget_held_by(const struct berth_pool *pool, struct budget_key key)
+uint64_t budget_held_by(const struct payer *payer, struct budget_key key)
 {
 	const struct account *account;
 	uint64_t held;
 
 	pthread_mutex_lock(&budget_lock);
-	account = account_find(budget_find(key), pool, false);
+	account = account_find(payer, key, BUDGET_BACKING);
 	held = account ? account->held : 0;
 	pthread_mutex_unlock(&budget_lock);
 	return held;
@@ -253,7 +245,7 @@ static int parse_key(int node, enum berth_memory memory, struct budget_key *key)
 	return node_open(node, &backend);
 }
 
-int berth_node_set_limit(int node, enum berth_memory memory, size_t limit)
+DEFINE_CALL(berth_node_set_limit, int, node, enum berth_memory, memory, size_t, limit)
 {
 	struct budget_key key;
 	struct budget *budget;
@@ -269,7 +261,7 @@ int berth_node_set_limit(int node, enum berth_memory memory, size_t limit)
 	return budget ? 0 : fail_no_metadata();
 }
 
-int berth_node_usage(int node, enum berth_memory memory, struct berth_usage_info *info)
+DEFINE_CALL(berth_node_usage, int, node, enum berth_memory, memory, struct berth_usage_info *, info)
 {
 	struct berth_usage_info usage = { 0 };
 	const struct budget *budget;

@@ -1,11 +1,12 @@
 /* SPDX-License-Identifier: MIT */
-/* What this process holds on each node, by pool, against the node's limit. */
+/* The ledger of what this process holds on each node, against that node's limit. */
 #ifndef LIB_BUDGET_BUDGET_H
 #define LIB_BUDGET_BUDGET_H
 
+#include "lib/base/list.h"
 #include "lib/driver/node.h"
-#include "lib/pool/pool.h"
 
+/* One budget: a node's device memory, or its host memory. */
 struct budget_key {
 	int node;
 	bool host;
@@ -17,26 +18,36 @@ static inline struct budget_key budget_key_for(int node, enum berth_memory memor
 	return (struct budget_key){ node, node_is_cpu(node) || memory != BERTH_MEMORY_DEVICE };
 }
 
-static inline struct budget_key budget_key_of(const struct home *home)
-{
-	return budget_key_for(home->spec.node, home->spec.memory);
-}
-
 static inline bool budget_key_equal(struct budget_key a, struct budget_key b)
 {
 	return a.node == b.node && a.host == b.host;
 }
 
-/* The backing that @pool has under @key. */
-uint64_t budget_held_by(const struct berth_pool *pool, struct budget_key key);
-/* How much more the limit allows once @returned bytes are back. UINT64_MAX: there is none. */
-uint64_t budget_room(struct budget_key key, uint64_t returned);
+enum budget_use {
+	BUDGET_BACKING,
+	BUDGET_BACKUP,
+};
 
+/* Whoever is charged. It must hold nothing by the time that it or its name goes. */
+struct payer {
+	const char *name;
+	struct list accounts; /* Under the ledger's lock. */
+};
+
+void payer_init(struct payer *payer, const char *name);
+
+/* Fails with -ENOMEM, naming the largest holders, if the limit does not allow @size more. */
+int budget_charge(struct payer *payer, struct budget_key key, enum budget_use use, size_t size);
+void budget_uncharge(struct payer *payer, struct budget_key key, enum budget_use use, size_t size);
 /* The refusal that a charge of @size would get now, if any. */
 int budget_check(struct budget_key key, size_t size);
 
-/* For backups of @pool on NUMA node @node. */
-int budget_charge_backup(struct berth_pool *pool, int node, size_t size);
-void budget_uncharge_backup(struct berth_pool *pool, int node, size_t size);
+/* The backing that @payer holds under @key. */
+uint64_t budget_held_by(const struct payer *payer, struct budget_key key);
+/* How much more the limit allows once @returned bytes are back. UINT64_MAX: there is no limit. */
+uint64_t budget_room(struct budget_key key, uint64_t returned);
+
+/* Explicit buffers are reported, but count against no limit. Only adding can fail. */
+int budget_count_buffer(struct budget_key key, int64_t bytes);
 
 #endif

@@ -93,6 +93,11 @@ struct transfer {
 
 struct backend {
 	const char *name;
+	/*
+	 * Its registrations do not lock their pages, and the driver stops the process's queues
+	 * whenever the kernel moves one. So lib/ keeps little memory registered while it is idle.
+	 */
+	bool registrations_stall;
 
 	/* Starts the driver if need be, and checks that @node is there. Cheap after the first. */
 	int (*open)(int node);

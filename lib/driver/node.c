@@ -77,9 +77,10 @@ DEFINE_CALL(berth_node_parse, const char *, name, int *, node)
 		*node = BERTH_NODE(kind, index);
 		return 0;
 	}
-	return fail(-EINVAL,
-		    "\"%.64s\" is not a node name; write one like %s (\"berth topo\" lists them)",
-		    name, KIND_LIST(KIND_EXAMPLE));
+	return fail(
+		-EINVAL,
+		"\"%.64s\" is not a node name; write %s or the like (\"berth topo\" lists them)",
+		name, KIND_LIST(KIND_EXAMPLE));
 }
 
 DEFINE_CALL(berth_node_name, int, node, char *, buf, size_t, size)

@@ -1,200 +1,377 @@
 // SPDX-License-Identifier: MIT
-/* Eviction: wait for the pool's users, save what is live, and only then give the backing up. */
-#include "lib/store/backup.h"
-#include "lib/evict/remap.h"
-#include "lib/evict/state.h"
-#include "lib/driver/node.h"
+/* Eviction: wait for the pool's users, save what is not yet safe, and then give the backing up. */
+#include <stdlib.h>
 
-int evict_check_caps(struct berth_pool *pool)
+#include "lib/base/thread.h"
+#include "lib/evict/operation.h"
+#include "lib/evict/room.h"
+#include "lib/pool/remap.h"
+
+/* The caller's ranges, sorted and merged. */
+struct coverage {
+	struct interval *items;
+	size_t count;
+	const struct chunk *chunk; /* The one that is being compared with them. */
+};
+
+static int compare_intervals(const void *a, const void *b)
 {
-	const struct home *home = &pool->home;
-	const struct chunk *chunk;
+	const struct interval *x = a, *y = b;
 
-	list_for_each_entry(chunk, &pool->chunks, link)
-		if (!(chunk->home.traits.caps & BERTH_CAP_EVICT))
-			home = &chunk->home;
-	if (home->traits.caps & BERTH_CAP_EVICT)
+	return (x->start > y->start) - (x->start < y->start);
+}
+
+static int coverage_init(struct coverage *coverage, const struct operation *op)
+{
+	struct interval *items = calloc(op->range_count + 1, sizeof(*items));
+	size_t count = 0;
+
+	if (!items)
+		return fail_no_metadata();
+	for (size_t i = 0; i < op->range_count; i++) {
+		items[i].start = (uintptr_t)op->ranges[i].addr;
+		items[i].end = items[i].start + op->ranges[i].size;
+	}
+	qsort(items, op->range_count, sizeof(*items), compare_intervals);
+	for (size_t i = 0; i < op->range_count; i++) {
+		if (count && items[i].start <= items[count - 1].end)
+			items[count - 1].end = max_size(items[count - 1].end, items[i].end);
+		else
+			items[count++] = items[i];
+	}
+	*coverage = (struct coverage){ items, count };
+	return 0;
+}
+
+static int compare_address(const void *address, const void *item)
+{
+	const struct interval *interval = item;
+	uintptr_t addr = *(const uintptr_t *)address;
+
+	return (addr >= interval->end) - (addr < interval->start);
+}
+
+/* A freed block that a graph or a fence still holds is a neighbour like any other. */
+static int lies_outside(void *data, const struct heap_block *block)
+{
+	const struct coverage *coverage = data;
+	uintptr_t start = max_size(block->addr, chunk_start(coverage->chunk));
+	uintptr_t end = min_size(block->addr + (block->size ?: block->capacity),
+				 chunk_end(coverage->chunk));
+	const struct interval *interval;
+
+	if (start >= end)
 		return 0;
-	return fail(
-		-EOPNOTSUPP,
-		"%s's driver cannot give this kind of memory its addresses back, so it cannot be evicted; use device memory",
-		node_text(home->spec.node).s);
+	interval = bsearch(&start, coverage->items, coverage->count, sizeof(*interval),
+			   compare_address);
+	return !interval || interval->end < end;
 }
 
-static int check_unused(struct berth_pool *pool)
+/* Leaves out the chunks that hold a byte of some block outside the ranges. */
+static int spare_neighbours(struct operation *op)
 {
-	if (evict_pinned(pool))
-		return -EBUSY;
-	if (pool->exports)
-		return fail(-EBUSY, "it has live exports (%zu); berth_unexport() them first",
-			    pool->exports);
+	struct heap *heap = &operation_pool(op)->heap;
+	struct coverage coverage;
+	struct chunk *chunk, *next;
+	int ret = op->ranges ? coverage_init(&coverage, op) : 0;
+
+	if (ret || !op->ranges)
+		return ret;
+	list_for_each_entry_safe(chunk, next, &op->change.chunks, change_link) {
+		coverage.chunk = chunk;
+		if (heap_walk_part(heap, chunk_start(chunk), chunk_end(chunk), lies_outside,
+				   &coverage))
+			change_leave_out(chunk);
+	}
+	free(coverage.items);
 	return 0;
 }
 
-void evict_unback(struct berth_pool *pool)
+/* Of a chunk that is evicted already, two tiers say where its bytes must end. */
+static bool has_work_for(const struct operation *op, const struct chunk *chunk)
 {
-	struct saved_error cause;
+	return chunk->state == CHUNK_PRESENT ||
+	       (chunk->state == CHUNK_SAVED && !op->spares_evicted &&
+		(op->tier == BERTH_TIER_HOST || op->tier == BERTH_TIER_DISCARD));
+}
+
+static int choose_chunk(struct operation *op, struct chunk *chunk)
+{
+	if (has_work_for(op, chunk))
+		change_add(&op->change, chunk);
+	return 0;
+}
+
+/* From here on the pool's users see these chunks as evicted. */
+static int take_chunks(struct operation *op)
+{
+	struct pool *pool = operation_pool(op);
 	struct chunk *chunk;
-
-	/* A refusal is often a passing one, so each gets a second try. */
-	error_save(&cause);
-	list_for_each_entry(chunk, &pool->chunks, link)
-		if (chunk_unback(chunk))
-			chunk_unback(chunk);
-	backing_retry(pool);
-	error_restore(&cause);
-}
-
-static int add_size(void *total, uintptr_t addr __maybe_unused, size_t size)
-{
-	*(uint64_t *)total += size;
-	return 0;
-}
-
-/* Drops the lock while it copies. */
-static int save(struct turn *turn, struct backup **result)
-{
-	struct evict_state *state = turn->state;
-	struct backup *backup;
-	DEFINE_LIST(kept);
-	int ret = backup_create(turn->pool, &backup);
-
-	if (ret)
-		return ret;
-	segments_move(&kept, &state->kept);
-	pool_unlock(turn->pool);
-	ret = backup_save(backup, turn, &kept);
-	if (ret) {
-		DEFINE_LIST(used);
-
-		if (state->opts.flags & BERTH_EVICT_KEEP_BACKUP)
-			backup_take_segments(backup, &used);
-		segments_move(&used, &kept);
-		segments_move(&kept, &used);
-		backup_free(backup);
-	} else {
-		*result = backup;
-	}
-	pool_lock(turn->pool);
-	segments_move(&state->kept, &kept);
-	return ret;
-}
-
-/* From here on nothing can fail. */
-static void commit(struct turn *turn, struct backup *backup, size_t held)
-{
-	struct berth_evict_info *info = &turn->state->info;
-	struct berth_pool *pool = turn->pool;
-
-	info->discarded_bytes = 0;
-	if (backup) {
-		backup_attach(backup, pool);
-		info->backup_node = backup->node;
-		info->io = backup->file.io;
-		info->staging_bytes = backup->staging_bytes;
-	} else {
-		pool_walk_live(pool, add_size, &info->discarded_bytes);
-	}
-	turn->state->backup = backup;
-	segments_release(&turn->state->kept);
-	room_note_eviction();
-	heap_release_idle(pool, SIZE_MAX);
-	evict_unback(pool);
-	info->returned_bytes = held - pool->held;
-	info->generation++;
-	info->evictions++;
-}
-
-static void trim_drivers(struct berth_pool *pool)
-{
-	const struct backend *backend = backend_of_node(pool->home.spec.node);
-
-	/* The queue and staging that the copy used are the GPU's memory too. */
-	if (backend->trim)
-		backend->trim();
-}
-
-static int evict_changing(struct turn *turn)
-{
-	struct berth_pool *pool = turn->pool;
-	struct backup *backup = NULL;
-	size_t held = pool->held;
-	int ret = check_unused(pool);
-
-	if (!ret)
-		ret = remap_drain(turn);
-	/* A block freed behind a fence since the notice is not live, but is still in use. */
-	if (!ret && pool->stream) {
-		pool_unlock(pool);
-		ret = stream_settle(pool);
-		pool_lock(pool);
-	}
-	if (!ret)
-		ret = turn_advance(turn, 0);
-	if (!ret && turn->tier != BERTH_TIER_DISCARD)
-		ret = save(turn, &backup);
-	if (turn->device_lost)
-		pool_break(pool);
-	if (ret)
-		return ret;
-	commit(turn, backup, held);
-	trim_drivers(pool);
-	return 0;
-}
-
-static int evict_resident(struct turn *turn)
-{
-	struct berth_pool *pool = turn->pool;
-	bool warned = false;
-	int ret = remap_give_notice(turn, &warned);
-
-	if (!ret)
-		ret = pool_begin_change(pool, POOL_EVICTING);
-	if (ret > 0) {
-		ret = evict_changing(turn);
-		pool_end_change(pool, ret ? POOL_RESIDENT : POOL_EVICTED);
-	}
-	if (ret && warned && !turn->state->orphaned) {
-		pool_unlock(pool);
-		turn_after_remap(turn);
-		pool_lock(pool);
-	}
-	return ret;
-}
-
-int evict_in_turn(struct turn *turn)
-{
-	struct berth_pool *pool = turn->pool;
-	size_t held = pool->held;
 	int ret;
 
-	if (pool->state == POOL_EVICTED) {
-		evict_unback(pool);
-		turn->state->info.returned_bytes += held - pool->held;
-		return 0;
-	}
-	ret = pool_check_resident(pool);
-	if (!ret)
-		ret = evict_check_caps(pool);
-	if (!ret)
-		ret = check_unused(pool);
-	if (!ret)
-		ret = evict_resident(turn);
-	segments_retry();
-	return ret ? fail_in(ret, "cannot evict pool \"%s\"", pool->name) : 0;
-}
-
-int berth_pool_evict(struct berth_pool *pool, enum berth_tier tier)
-{
-	struct turn turn = { .kind = TURN_EVICT, .tier = tier };
-	int ret = evict_check_tier(tier);
-
-	if (!ret)
-		ret = turn_take(pool, &turn);
+	/* A callback may have pinned the pool. */
+	if (!pool->asleep && remap_check(pool, pool->exports))
+		return -EBUSY;
+	ret = operation_visit(op, choose_chunk) ?: spare_neighbours(op);
 	if (ret)
 		return ret;
-	ret = evict_in_turn(&turn);
-	turn_end(&turn);
+	for_each_changing(chunk, &op->change) {
+		ret = backup_get(chunk);
+		if (ret)
+			return ret;
+		image_set_only_copy(&chunk->backup->image, true);
+		if (chunk->state == CHUNK_PRESENT)
+			chunk_set_state(chunk, CHUNK_SAVING);
+	}
+	ret = change_isolate(&op->change);
+	/* A block that was freed behind a fence since the notice is not live, but is still in use. */
+	return ret || pool->asleep ? ret : remap_wait_for_work(pool, false);
+}
+
+static int start_saving(struct operation *op)
+{
+	struct chunk *chunk;
+
+	for_each_changing(chunk, &op->change) {
+		int ret = 0;
+
+		if (chunk->state == CHUNK_SAVING)
+			ret = chunk_freeze(chunk) ?: backup_list_blocks(chunk, BACKUP_ALL);
+		if (ret)
+			return ret;
+	}
+	return operation_start_saving(op);
+}
+
+static int discard_block(void *data, const struct heap_block *listed)
+{
+	struct chunk *chunk = data;
+	uintptr_t start = max_size(listed->addr, chunk_start(chunk));
+	uintptr_t end = min_size(listed->addr + listed->size, chunk_end(chunk));
+	struct block block;
+
+	if (start >= end)
+		return 0;
+	chunk->pool->evict->info.discarded_bytes += end - start;
+	/* If its pages in another chunk stay read-only, the next allocation there opens them. */
+	if (listed->noted && block_find((void *)listed->addr, &block) && block_unseal(&block)) {
+		block_forget_seal(&block);
+		note_tidy(&block);
+	}
+	return 0;
+}
+
+/* The chunk's bytes are safe, or unwanted. Its buffer has gone, unless the driver kept it. */
+static void commit_chunk(struct operation *op, struct chunk *chunk)
+{
+	if (op->tier == BERTH_TIER_DISCARD) {
+		heap_walk_part(&chunk->pool->heap, chunk_start(chunk), chunk_end(chunk),
+			       discard_block, chunk);
+		chunk_set_state(chunk, CHUNK_EMPTY);
+	} else if (chunk->state == CHUNK_SAVING) {
+		chunk_set_state(chunk, CHUNK_SAVED);
+	}
+	backup_settle(chunk, true);
+	change_remove(chunk);
+}
+
+/* A refusal is often transient, so each gets a second try. */
+static int give_up_buffer(struct chunk *chunk)
+{
+	return chunk_unback(chunk) ? chunk_unback(chunk) : 0;
+}
+
+int evict_retry_refused(struct pool *pool)
+{
+	struct chunk *chunk;
+	int error = 0;
+
+	list_for_each_entry(chunk, &pool->chunks, link)
+		if (chunk->state != CHUNK_PRESENT && !chunk->change)
+			error = give_up_buffer(chunk) ?: error;
+	return backing_retry(pool) ?: error;
+}
+
+/* It fails only if the driver takes nothing back, which leaves every byte where it was. */
+static int give_up_buffers(struct operation *op)
+{
+	bool any = operation_pool(op)->held < op->held_before;
+	struct chunk *chunk;
+	int error = 0;
+
+	for_each_changing(chunk, &op->change) {
+		int ret;
+
+		if (chunk->state != CHUNK_SAVING)
+			continue;
+		ret = give_up_buffer(chunk);
+		any |= !ret;
+		error = ret ?: error;
+	}
+	return any || !error ? 0 : fail_in(error, "the driver would take none of it back");
+}
+
+static void roll_back(struct operation *op)
+{
+	struct chunk *chunk;
+
+	for_each_changing(chunk, &op->change) {
+		if (chunk->state == CHUNK_SAVING)
+			chunk_set_state(chunk, CHUNK_PRESENT);
+		backup_settle(chunk, false);
+	}
+}
+
+static void commit(struct operation *op)
+{
+	struct pool *pool = operation_pool(op);
+	struct berth_evict_info *info = &pool->evict->info;
+	struct chunk *chunk, *next;
+
+	if (!pool->asleep)
+		info->discarded_bytes = 0;
+	list_for_each_entry_safe(chunk, next, &op->change.chunks, change_link)
+		commit_chunk(op, chunk);
+	if (op->change.whole)
+		ram_drop_spare(&pool->evict->store);
+	if (pool->asleep)
+		return;
+	pool->asleep = op->change.whole;
+	pool_release_idle(pool, SIZE_MAX);
+	backing_retry(pool);
+	room_note_eviction();
+	pool->remaps++;
+	info->returned_bytes = op->held_before - pool->held;
+	info->evictions++;
+	info->evict_ns += clock_ns() - op->started_ns;
+}
+
+static int name_failure(const struct pool *pool, int ret)
+{
+	return ret < 0 ? fail_in(ret, "cannot evict pool \"%s\"", pool->name) : ret;
+}
+
+/* Ends the change, whose result so far is @ret. */
+static int conclude(struct operation *op, int ret)
+{
+	struct pool *pool = operation_pool(op);
+
+	ret = operation_stop(op, ret) ?: give_up_buffers(op);
+	if (ret)
+		roll_back(op);
+	else
+		commit(op);
+	change_end(&op->change);
+	remap_finish(pool);
+	return name_failure(pool, ret);
+}
+
+/* Evicting again is how a caller retries the driver, and so learns why that still refuses. */
+static int evict_again(struct pool *pool)
+{
+	size_t held = pool->held;
+	int ret = evict_retry_refused(pool);
+
+	pool->evict->info.returned_bytes += held - pool->held;
+	return held == pool->held ? ret : 0;
+}
+
+static int give_notice(struct pool *pool)
+{
+	int ret = evict_check_caps(pool) ?: remap_check(pool, pool->exports);
+
+	ret = ret ?: remap_give_notice(pool, false);
+	return ret ? ret : seals_verify(pool);
+}
+
+int evict_start(struct operation *op)
+{
+	struct pool *pool = operation_pool(op);
+	int ret = pool_check_at_rest(pool) ?: evict_state_get(pool);
+
+	if (ret)
+		goto out;
+	ret = pool->asleep ? evict_again(pool) : give_notice(pool);
+	if (ret || (pool->asleep && op->spares_evicted))
+		goto out;
+	ret = change_begin(&op->change);
+	if (ret)
+		goto out;
+	op->held_before = pool->held;
+	ret = take_chunks(op) ?: turn_check(&op->change.turn);
+	if (!ret && op->tier != BERTH_TIER_DISCARD)
+		ret = operation_prepare(op) ?: start_saving(op);
+	else
+		op->started_ns = clock_ns();
+	return ret || op->tier == BERTH_TIER_DISCARD ? conclude(op, ret) : 1;
+
+out:
+	remap_finish(pool);
+	return name_failure(pool, ret);
+}
+
+bool evict_step(struct operation *op)
+{
+	struct pool *pool = operation_pool(op);
+	struct image *image;
+	struct chunk *chunk;
+
 	pool_unlock(pool);
-	return ret;
+	image = pipeline_next(&op->pipeline, true);
+	pool_lock(pool);
+	if (!image || !op->releases_early)
+		return image;
+	/* The pool's own user could now only be given half a pool, so it must wait. */
+	op->change.turn.automatic = false;
+	chunk = backup_of(image)->chunk;
+	give_up_buffer(chunk);
+	commit_chunk(op, chunk);
+	pool->remaps++;
+	return true;
+}
+
+int evict_finish(struct operation *op)
+{
+	while (evict_step(op))
+		;
+	return conclude(op, 0);
+}
+
+int evict_run(struct operation *op)
+{
+	int ret = evict_start(op);
+
+	return ret > 0 ? evict_finish(op) : ret;
+}
+
+static int evict(struct berth_pool *pool, const struct berth_request *request, bool spares_evicted,
+		 struct berth_job **job)
+{
+	struct operation op = { .change = { .turn.frees_room = true, .kind = CHANGE_EVICT },
+				.run = evict_run,
+				.spares_evicted = spares_evicted };
+
+	return operation_request(pool, &op, request, job);
+}
+
+DEFINE_CALL(berth_evict, struct berth_pool *, pool, const struct berth_request *, request,
+	    struct berth_job **, job)
+{
+	return evict(pool, request, false, job);
+}
+
+DEFINE_CALL(berth_pool_evict, struct berth_pool *, pool, enum berth_tier, tier)
+{
+	BERTH_OPTS(berth_request, request, .tier = tier);
+
+	return evict(pool, &request, true, NULL);
+}
+
+DEFINE_CALL(berth_pool_evict_start, struct berth_pool *, pool, enum berth_tier, tier,
+	    struct berth_job **, job)
+{
+	BERTH_OPTS(berth_request, request, .tier = tier);
+
+	return job ? evict(pool, &request, true, job) :
+		     fail(-EINVAL, "the place for the job is NULL");
 }

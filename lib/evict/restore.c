@@ -1,250 +1,349 @@
 // SPDX-License-Identifier: MIT
-/* Restore: back every chunk or none, fill them, and only then give the backup up. */
-#include <sys/sysinfo.h>
-
-#include "lib/base/error.h"
-#include "lib/store/backup.h"
-#include "lib/evict/state.h"
-#include "lib/base/fork.h"
-#include "numa/numa.h"
-
-/* Others may take the room that was made, but not for ever. */
-#define TRIES_MAX 64
-
 /*
- * Pools that take turns get their buffers one pool at a time. Else two could
- * each take half of the room that one of them needs, and both fail.
+ * Restore. This thread gives the chunks their buffers one after another, while the pipeline
+ * fills those that have one. A filled chunk stays in CHUNK_LOADING, so that it can go back if the
+ * restore fails, until all have arrived or berth_await() has promised it to a caller.
  */
-DEFINE_GLOBAL_LOCK(contest_lock, RANK_OUTER);
+#include "lib/base/thread.h"
+#include "lib/evict/operation.h"
+#include "lib/evict/room.h"
+#include "lib/pool/remap.h"
 
-/* What the chunks under @key, or all of them if it is NULL, lack. */
-static size_t unbacked_bytes(struct berth_pool *pool, const struct budget_key *key)
+struct restore {
+	struct operation *op;
+	struct room_search search;
+	struct room_claim claim; /* Of the host pages that it will touch. */
+};
+
+static int choose_chunk(struct operation *op, struct chunk *chunk)
 {
-	const struct chunk *chunk;
+	bool empty = chunk->state == CHUNK_EMPTY;
+	struct backup *backup;
+	int ret;
+
+	if (chunk->state == CHUNK_PRESENT || chunk->change)
+		return 0;
+	ret = backup_get(chunk);
+	if (ret)
+		return ret;
+	backup = chunk->backup;
+	backup->was_empty = empty;
+	change_add(&op->change, chunk);
+	chunk_set_state(chunk, CHUNK_LOADING);
+	ret = empty ? image_lay_out_zeros(&backup->image, chunk->map.size) : 0;
+	image_want_load(&backup->image);
+	return ret;
+}
+
+/* What the chunks under @key, or all of them if it is NULL, still lack. */
+static size_t unbacked_bytes(struct operation *op, const struct budget_key *key)
+{
+	const struct backup *backup;
 	size_t bytes = 0;
 
-	list_for_each_entry(chunk, &pool->chunks, link)
+	list_for_each_entry(backup, &op->unbacked, link) {
+		const struct chunk *chunk = backup->chunk;
+
 		if (!chunk->map.buffer &&
-		    (!key || budget_key_equal(*key, budget_key_of(&chunk->home))))
+		    (!key || budget_key_equal(*key, home_budget(&chunk->home))))
 			bytes += chunk->map.size;
+	}
 	return bytes;
 }
 
-static uint64_t saved_bytes(const struct backup *backup)
+/* How much ordinary RAM a chunk takes once it is filled. */
+static size_t ram_needed(const struct chunk *chunk)
 {
-	struct berth_evict_info info = { 0 };
+	const struct home *home = &chunk->home;
+	size_t unit;
 
-	if (backup)
-		backup_count(backup, &info);
-	return info.ram_bytes + info.disk_bytes;
-}
-
-/* Explicit huge pages come from the kernel's reserve, and what replaces them is checked then. */
-static uint64_t ordinary_host_bytes(struct berth_pool *pool)
-{
-	const struct chunk *chunk;
-	uint64_t bytes = 0;
-
-	list_for_each_entry(chunk, &pool->chunks, link)
-		if (chunk->home.traits.counts_as_host &&
-		    !placement_huge_size(chunk->home.spec.placement))
-			bytes += chunk->map.size;
-	return bytes;
+	/* Explicit huge pages come from the kernel's reserve, and what replaces them is checked then. */
+	if (!home->traits.counts_as_host || placement_huge_size(home->spec.placement))
+		return 0;
+	/* A driver takes every page of what it allocates or registers. */
+	if (!node_is_cpu(home->spec.node) || !backend_is_host(home->traits.backend))
+		return chunk->map.size;
+	for (const struct claim *claim = chunk->claims; claim < chunk->claims + chunk->nr_claims;
+	     claim++)
+		if (claim->blocks || (claim->standing && !node_is_cpu(claim->node)))
+			return chunk->map.size;
+	unit = placement_fault_size(home->spec.placement);
+	return unit ? image_touched_bytes(&chunk->backup->image, chunk->map.size, unit) :
+		      chunk->map.size;
 }
 
 /* Host pages are never refused: the kernel kills whoever touches too many. */
-static int check_host_room(struct turn *turn)
+static int claim_ram(struct restore *restore)
 {
-	uint64_t needed =
-		min_size(saved_bytes(turn->state->backup), ordinary_host_bytes(turn->pool));
-	uint64_t room;
-	struct sysinfo system;
+	struct pool *pool = operation_pool(restore->op);
+	struct budget_key key = { pool->home.spec.node, true };
+	const struct chunk *chunk;
+	uint64_t bytes = 0;
+	int ret;
 
-	if (needed < CHUNK_STEP)
+	for_each_changing(chunk, &restore->op->change) {
+		chunk->backup->ram_needed = ram_needed(chunk);
+		bytes += chunk->backup->ram_needed;
+	}
+	if (!bytes)
 		return 0;
-	room = host_room();
-	if (needed <= room || sysinfo(&system) ||
-	    needed - room <= (uint64_t)system.freeswap * system.mem_unit)
-		return 0;
-	return fail(
-		-ENOMEM,
-		"it needs %s of RAM, but the machine and the cgroup have %s free; free some and retry",
-		size_text(needed).s, size_text(room).s);
-}
-
-/* On failure @key is the memory that was short. */
-static int try_backing(struct turn *turn, struct budget_key *key)
-{
-	struct berth_pool *pool = turn->pool;
-	struct chunk *chunk;
-	int ret;
-
-	/* A refusal of the whole costs no driver call, and tells the whole size. */
-	*key = budget_key_of(&pool->home);
-	ret = budget_check(*key, unbacked_bytes(pool, key));
-	if (!ret)
-		ret = check_host_room(turn);
-	list_for_each_entry(chunk, &pool->chunks, link) {
-		if (ret)
-			break;
-		*key = budget_key_of(&chunk->home);
-		ret = chunk_back(chunk);
-		/* Frees need the lock, and leave the chunks alone. */
-		pool_unlock(pool);
-		ret = ret ? ret : turn_advance(turn, 0);
-		pool_lock(pool);
-	}
-	if (ret)
-		evict_unback(pool);
-	return ret;
-}
-
-static int try_backing_alone(struct turn *turn, struct budget_key *key)
-{
-	int ret;
-
-	if (!(turn->state->opts.flags & BERTH_EVICT_AUTO))
-		return try_backing(turn, key);
-	pool_unlock(turn->pool);
-	pthread_mutex_lock(&contest_lock);
-	pool_lock(turn->pool);
-	ret = try_backing(turn, key);
-	pthread_mutex_unlock(&contest_lock);
-	return ret;
-}
-
-static int back_chunks(struct turn *turn)
-{
-	struct berth_pool *pool = turn->pool;
-	int ret = backing_check_limit(pool, unbacked_bytes(pool, NULL));
-	bool again = !ret;
-
-	for (int tries = 0; again && tries < TRIES_MAX; tries++) {
-		struct saved_error cause;
-		struct budget_key key;
-		size_t needed;
-
-		ret = try_backing_alone(turn, &key);
-		if (ret != -ENOMEM)
-			break;
-		needed = unbacked_bytes(pool, &key);
-		pool_unlock(pool);
-		error_save(&cause);
-		again = evict_find_room(pool, key, needed);
-		error_restore(&cause);
-		pool_lock(pool);
-	}
-	return ret;
-}
-
-/* @stale: a chunk may have kept its old buffer. */
-static int zero_chunks(struct turn *turn, bool stale)
-{
-	struct chunk *chunk;
-	int ret = 0;
-
-	pool_unlock(turn->pool);
-	list_for_each_entry(chunk, &turn->pool->chunks, link) {
-		struct endpoint place;
-
-		if (ret || (chunk->home.traits.zeroed && !stale))
-			continue;
-		place_in_chunk(&place, chunk_start(chunk), chunk->map.size);
-		ret = endpoint_fill(&place, 0);
-		turn->device_lost = ret == -EIO;
-		ret = ret ? ret : turn_advance(turn, place.size);
-	}
-	pool_lock(turn->pool);
-	return ret;
-}
-
-static int load(struct turn *turn)
-{
-	struct backup *backup = turn->state->backup;
-	struct runs live;
-	int ret = runs_still_live(turn->pool, &backup->runs, &live);
-
-	if (ret)
-		return ret;
-	pool_unlock(turn->pool);
-	ret = backup_load(backup, turn, &live);
-	runs_free(&live);
-	pool_lock(turn->pool);
-	if (backup->file.fd >= 0) {
-		turn->state->info.io = backup->file.io;
-		turn->state->info.staging_bytes = backup->staging_bytes;
-	}
-	return ret;
-}
-
-static int restore_changing(struct turn *turn)
-{
-	struct backup *backup = turn->state->backup;
-	struct berth_pool *pool = turn->pool;
-	bool stale;
-	int ret;
-
-	/* Chunks whose blocks were freed meanwhile are not needed again. */
-	heap_release_idle(pool, SIZE_MAX);
-	evict_unback(pool);
-	stale = pool->held;
-	store_relaxed(&turn->total, backup ? saved_bytes(backup) : unbacked_bytes(pool, NULL));
-	ret = back_chunks(turn);
-	if (!ret)
-		ret = backup ? load(turn) : zero_chunks(turn, stale);
-	if (turn->device_lost) {
-		pool_break(pool);
-	} else if (ret) {
-		evict_unback(pool);
-		if (backup)
-			backup_sweep(backup);
-	}
-	return ret;
-}
-
-static int restore_evicted(struct turn *turn)
-{
-	struct evict_state *state = turn->state;
-	struct berth_pool *pool = turn->pool;
-	struct backup *backup;
-	int ret = pool_begin_change(pool, POOL_RESTORING);
-
-	if (ret < 0)
-		return ret;
-	ret = restore_changing(turn);
-	pool_end_change(pool, ret ? POOL_EVICTED : POOL_RESIDENT);
-	if (ret)
-		return ret;
-	backup = state->backup;
-	state->backup = NULL;
-	state->info.generation++;
-	if (backup && state->opts.flags & BERTH_EVICT_KEEP_BACKUP)
-		backup_take_segments(backup, &state->kept);
-
+	if (pool->home.traits.counts_as_host)
+		key = home_budget(&pool->home);
 	pool_unlock(pool);
-	backup_free(backup);
-	segments_retry();
-	turn_after_remap(turn);
-	return turn_relock(turn);
+	do
+		ret = store_claim_room(&restore->claim, bytes, 0);
+	while (ret == -ENOMEM && room_search_now(&restore->search, key, bytes));
+	pool_lock(pool);
+	return ret;
 }
 
-int restore_in_turn(struct turn *turn)
+/* A refusal of the whole costs no driver call, and tells the whole size. */
+static int check_budget(struct restore *restore)
 {
-	struct berth_pool *pool = turn->pool;
-	int ret = pool->state == POOL_EVICTED ? restore_evicted(turn) : pool_check_resident(pool);
+	struct pool *pool = operation_pool(restore->op);
+	struct budget_key key = home_budget(&pool->home);
+	size_t needed = unbacked_bytes(restore->op, &key);
+	bool again;
+	int ret;
 
+	do {
+		ret = budget_check(key, needed);
+		if (!ret)
+			return 0;
+		pool_unlock(pool);
+		again = room_search_start(&restore->search, key, needed);
+		pool_lock(pool);
+	} while (again && !restore->search.evicting);
+	return again ? 0 : ret;
+}
+
+static int promise(struct chunk *chunk)
+{
+	/* A block may have been freed, and so have given up some access, since the chunk arrived. */
+	int ret = chunk_reveal(chunk);
+
+	if (ret)
+		return ret;
+	chunk_set_state(chunk, CHUNK_PRESENT);
+	chunk->pool->asleep = false;
+	return 0;
+}
+
+void restore_want(struct operation *op, struct chunk *chunk)
+{
+	struct backup *backup = chunk->backup;
+
+	if (backup->wanted)
+		return;
+	backup->wanted = true;
+	if (backup->arrived) {
+		promise(chunk);
+	} else if (list_empty(&backup->link)) {
+		pipeline_hurry(&op->pipeline, &backup->image);
+	} else {
+		list_del(&backup->link);
+		list_add(&backup->link, &op->unbacked);
+	}
+}
+
+/* Takes the chunks that the pipeline has filled. It drops the lock to @wait for all of them. */
+static int take_arrivals(struct restore *restore, bool wait)
+{
+	struct operation *op = restore->op;
+	struct pool *pool = operation_pool(op);
+
+	for (;;) {
+		struct backup *backup;
+		struct image *image;
+		int ret;
+
+		/* Frees and awaits need the lock, so it is dropped even if there is no wait. */
+		pool_unlock(pool);
+		image = pipeline_next(&op->pipeline, wait);
+		if (image)
+			host_room_touched(&restore->claim, backup_of(image)->ram_needed);
+		pool_lock(pool);
+		if (!image)
+			return 0;
+		backup = backup_of(image);
+		ret = backup->wanted ? promise(backup->chunk) : chunk_reveal(backup->chunk);
+		if (ret)
+			return ret;
+		backup->arrived = true;
+	}
+}
+
+static int back_next(struct restore *restore)
+{
+	struct operation *op = restore->op;
+	struct backup *backup = list_first_entry(&op->unbacked, struct backup, link);
+	struct chunk *chunk = backup->chunk;
+	struct budget_key key = home_budget(&chunk->home);
+	struct pool *pool = chunk->pool;
+	struct endpoint memory;
+	size_t needed;
+	bool again;
+	int ret = chunk_back(chunk);
+
+	if (!ret) {
+		list_del(&backup->link);
+		memory = chunk_endpoint(chunk_start(chunk), chunk->map.size);
+		pipeline_add(&op->pipeline, &backup->image, &memory, chunk->fresh);
+		if (backup->wanted)
+			pipeline_hurry(&op->pipeline, &backup->image);
+		return 0;
+	}
+	if (ret != -ENOMEM)
+		return ret;
+	needed = restore->search.evicting ? 0 : unbacked_bytes(op, &key);
+	pool_unlock(pool);
+	again = room_search_start(&restore->search, key, needed);
+	pool_lock(pool);
+	return again ? 0 : ret;
+}
+
+static int fill_chunks(struct restore *restore)
+{
+	struct operation *op = restore->op;
+
+	while (!list_empty(&op->unbacked) && !pipeline_failed(&op->pipeline)) {
+		int ret = back_next(restore) ?: take_arrivals(restore, false);
+
+		if (ret)
+			return ret;
+	}
+	room_search_give_way(&restore->search);
+	return take_arrivals(restore, true);
+}
+
+static int start_pipeline(struct operation *op)
+{
+	struct pool *pool = operation_pool(op);
+	const struct chunk *chunk;
+	int ret;
+
+	for_each_changing(chunk, &op->change)
+		pipeline_expect(&op->pipeline, &chunk->backup->image, !chunk_on_host(chunk));
+	store_relaxed(&op->change.turn.total, op->pipeline.total);
+	pool_unlock(pool);
+	ret = pipeline_start(&op->pipeline);
+	pool_lock(pool);
+	return ret;
+}
+
+static int bring_chunks(struct restore *restore)
+{
+	struct operation *op = restore->op;
+	struct pool *pool = operation_pool(op);
+	struct chunk *chunk;
+	int ret;
+
+	for_each_changing(chunk, &op->change)
+		list_add_tail(&chunk->backup->link, &op->unbacked);
+	pool->evict->restoring = op;
+	/* Those who await bytes can now say which they want first. */
+	pthread_cond_broadcast(&pool->changed);
+	ret = backing_check_limit(pool, unbacked_bytes(op, NULL)) ?: operation_prepare(op);
+	if (ret)
+		goto out;
+	pool_unlock(pool);
+	room_search_queue(&restore->search);
+	pool_lock(pool);
+	ret = claim_ram(restore) ?: check_budget(restore);
+	if (ret)
+		goto out;
+	ret = start_pipeline(op) ?: fill_chunks(restore);
+out:
+	pool->evict->restoring = NULL;
+	return operation_stop(op, ret);
+}
+
+static void roll_back(struct chunk *chunk)
+{
+	if (chunk_unback(chunk))
+		chunk_unback(chunk);
+	chunk_set_state(chunk, chunk->backup->was_empty ? CHUNK_EMPTY : CHUNK_SAVED);
+}
+
+/* Returns whether any chunk has come back. */
+static bool settle_chunks(struct operation *op, int ret)
+{
+	struct saved_error cause;
+	struct chunk *chunk;
+	bool any = false;
+
+	error_save(&cause);
+	for_each_changing(chunk, &op->change) {
+		if (chunk->state == CHUNK_LOADING && ret)
+			roll_back(chunk);
+		else if (chunk->state == CHUNK_LOADING)
+			chunk_set_state(chunk, CHUNK_PRESENT);
+		any |= chunk->state == CHUNK_PRESENT;
+		backup_settle(chunk, chunk->state == CHUNK_PRESENT);
+	}
+	backing_retry(operation_pool(op));
+	error_restore(&cause);
+	return any;
+}
+
+static int restore_absent(struct operation *op)
+{
+	struct pool *pool = operation_pool(op);
+	struct restore restore = { op, .search.needy = pool };
+	int ret = evict_state_get(pool) ?: change_begin(&op->change);
+
+	if (ret)
+		return ret;
+	/* A chunk whose blocks were all freed meanwhile is not needed again. */
+	pool_release_idle(pool, SIZE_MAX);
+	evict_retry_refused(pool);
+	list_init(&op->unbacked);
+	ret = operation_visit(op, choose_chunk);
+	if (!ret && !list_empty(&op->change.chunks))
+		ret = bring_chunks(&restore);
+	host_room_release(&restore.claim);
+	if (settle_chunks(op, ret) || (!ret && op->change.whole)) {
+		pool->asleep = false;
+		pool->remaps++;
+		pool->evict->info.restores += !ret;
+		pool->evict->info.restore_ns += op->started_ns ? clock_ns() - op->started_ns : 0;
+	}
+	change_end(&op->change);
+	pool_unlock(pool);
+	room_search_end(&restore.search);
+	pool_lock(pool);
+	if (!ret)
+		seals_record(pool, 0);
+	return ret;
+}
+
+int restore_run(struct operation *op)
+{
+	struct pool *pool = operation_pool(op);
+	int ret = pool_check_at_rest(pool);
+
+	if (!ret && (pool->nr_absent || pool->asleep))
+		ret = restore_absent(op);
+	ret = ret ?: pool_mend_access(pool);
+	remap_finish(pool);
 	return ret ? fail_in(ret, "cannot restore pool \"%s\"", pool->name) : 0;
+}
+
+DEFINE_CALL(berth_restore, struct berth_pool *, pool, const struct berth_request *, request,
+	    struct berth_job **, job)
+{
+	struct operation op = { .change.kind = CHANGE_RESTORE, .run = restore_run };
+
+	return operation_request(pool, &op, request, job);
 }
 
 int berth_pool_restore(struct berth_pool *pool)
 {
-	struct turn turn = { .kind = TURN_RESTORE };
-	int ret = turn_take(pool, &turn);
+	return berth_restore(pool, NULL, NULL);
+}
 
-	if (ret)
-		return ret;
-	ret = restore_in_turn(&turn);
-	turn_end(&turn);
-	pool_unlock(pool);
-	return ret;
+int berth_pool_restore_start(struct berth_pool *pool, struct berth_job **job)
+{
+	return job ? berth_restore(pool, NULL, job) :
+		     fail(-EINVAL, "the place for the job is NULL");
 }

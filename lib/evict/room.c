@@ -1,44 +1,110 @@
 // SPDX-License-Identifier: MIT
-/* Finding room for one pool in the others: first what they do not use, then those that opted in. */
+#include "lib/base/fork.h"
+#include "lib/evict/room.h"
 #include "lib/pool/cache.h"
-#include "lib/evict/state.h"
-#include "lib/driver/node.h"
-#include "numa/numa.h"
 
 /* How often to look again while other threads keep changing which pools are pinned. */
 #define LOOKS_MAX 32
+/* Others may take the room that was made, but not for ever. */
+#define TRIES_MAX 64
 
 /* A pool's place in the order of automatic eviction. */
 struct rank {
 	int priority;
-	uint64_t unpinned; /* 0: before all pools */
+	uint64_t unpinned; /* 0 comes before all pools. */
 };
 
+/* One look at the other pools. */
 struct survey {
-	struct berth_pool *needy;
+	struct room_search *search;
 	struct budget_key key;
-	size_t huge_size;  /* if only pages of this size will do */
-	struct rank after; /* those up to here have been tried */
+	size_t huge_size;  /* If only pages of this size will do. */
+	struct rank after; /* The pools up to here have been tried. */
+	bool cannot_wait;  /* Waiting for another thread's eviction would deadlock. */
 
-	uint64_t evictable; /* bytes, over all candidates and those that are leaving */
-	uint64_t best_id;
-	struct rank best;
-	uint64_t leaving_id; /* a pool that another thread is evicting */
+	uint64_t evictable; /* The bytes of all candidates, and of the pools that are leaving. */
+	struct berth_pool *best;
+	struct rank best_rank;
+	struct berth_pool *leaving; /* A pool that another thread is evicting. */
 };
 
-static uint64_t unpins;
+static uint64_t unpins, searches;
 /* Evictions so far, and how many of them this thread has taken into account. */
 static uint64_t evictions;
 static __thread uint64_t evictions_seen;
 
-void room_note_unpin(struct evict_state *state)
+/* The searches that are at the front of the queue for some budget. */
+static DEFINE_LIST(fronts);
+static pthread_cond_t front_freed = PTHREAD_COND_INITIALIZER;
+
+static void in_child(void)
 {
-	state->unpinned = __atomic_add_fetch(&unpins, 1, __ATOMIC_RELAXED);
+	list_init(&fronts);
+	pthread_cond_init(&front_freed, NULL);
+}
+
+/* It nests inside a pool's lock, and the graph of waits inside it. */
+DEFINE_GLOBAL_LOCK(fronts_lock, RANK_BACKEND, .child = in_child);
+
+void room_note_unpin(struct pool *pool)
+{
+	if (pool->evict)
+		pool->evict->unpinned = __atomic_add_fetch(&unpins, 1, __ATOMIC_RELAXED);
 }
 
 void room_note_eviction(void)
 {
 	__atomic_add_fetch(&evictions, 1, __ATOMIC_RELAXED);
+}
+
+static bool opted_in(const struct pool *pool)
+{
+	return pool->evict_opts.flags & BERTH_EVICT_AUTO;
+}
+
+static struct room_search *front_of(struct budget_key key)
+{
+	struct room_search *search;
+
+	list_for_each_entry(search, &fronts, link)
+		if (budget_key_equal(search->key, key))
+			return search;
+	return NULL;
+}
+
+/* The needy pool is in its own turn, so its options and its home do not change. */
+void room_search_queue(struct room_search *search)
+{
+	struct room_search *front;
+
+	if (!search->serial)
+		search->serial = __atomic_add_fetch(&searches, 1, __ATOMIC_RELAXED);
+	if (!opted_in(search->needy))
+		return;
+	search->key = home_budget(&search->needy->home);
+	pthread_mutex_lock(&fronts_lock);
+	while ((front = front_of(search->key)) && wait_begin(waiter_self(), &front->front)) {
+		pthread_cond_wait(&front_freed, &fronts_lock);
+		wait_end(waiter_self());
+	}
+	/* A search for which the one at the front is waiting goes on out of turn. */
+	if (!front) {
+		holding_init(&search->front);
+		holding_take(&search->front, waiter_self());
+		list_add(&search->link, &fronts);
+	}
+	pthread_mutex_unlock(&fronts_lock);
+}
+
+void room_search_give_way(struct room_search *search)
+{
+	if (!holding_is_ours(&search->front))
+		return;
+	pthread_mutex_lock(&fronts_lock);
+	list_del(&search->link);
+	holding_drop(&search->front);
+	pthread_cond_broadcast(&front_freed);
+	pthread_mutex_unlock(&fronts_lock);
 }
 
 static bool ranks_before(struct rank a, struct rank b)
@@ -48,68 +114,54 @@ static bool ranks_before(struct rank a, struct rank b)
 	return a.priority < b.priority;
 }
 
-/* Calls @visit, with its lock, for each other pool that holds such memory. */
+/* Calls @visit, with its lock, for each other sound pool that holds such memory. */
 static bool visit_others(struct survey *survey,
-			 bool (*visit)(struct survey *survey, struct berth_pool *pool, uint64_t id))
+			 bool (*visit)(struct survey *survey, struct pool *pool))
 {
-	struct berth_pool *pool;
 	bool any = false;
 
-	for (uint64_t id = 0; (pool = pool_get_after(id)); pool_put(pool)) {
-		/* One that was destroyed just now has lost its id, and is not listed again. */
-		uint64_t own_id = load_acquire(&pool->id);
-
-		id = max_size(id, own_id);
-		if (pool == survey->needy || !budget_held_by(pool, survey->key))
+	for (struct pool *pool = pool_next(NULL); pool; pool = pool_next(pool)) {
+		if (pool == survey->search->needy)
 			continue;
 		pool_lock(pool);
-		any |= visit(survey, pool, own_id);
+		if (pool->health == POOL_SOUND && budget_held_by(&pool->payer, survey->key))
+			any |= visit(survey, pool);
 		pool_unlock(pool);
 	}
 	return any;
 }
 
-static bool trim_pool(struct survey *survey, struct berth_pool *pool, uint64_t id __maybe_unused)
+static bool trim_pool(struct survey *survey, struct pool *pool)
 {
-	uint64_t held = budget_held_by(pool, survey->key);
+	uint64_t held = budget_held_by(&pool->payer, survey->key);
 
-	if (pool->state == POOL_RESIDENT && pool->stream) {
+	if (!pool->change && pool->stream) {
 		pool_unlock(pool);
-		stream_reclaim(pool, false);
+		events_reclaim(pool, false);
 		pool_lock(pool);
 	}
-	if (pool->state == POOL_EVICTED)
-		evict_unback(pool);
-	if (pool->state == POOL_RESIDENT) {
-		caches_stop(pool);
-		caches_drain(pool);
-		caches_resume(pool);
-		heap_release_idle(pool, SIZE_MAX);
-		backing_retry(pool);
+	if (!pool->change && pool->health == POOL_SOUND) {
+		caches_empty(pool);
+		pool_release_idle(pool, SIZE_MAX);
+		evict_retry_refused(pool);
 	}
-	return budget_held_by(pool, survey->key) < held;
+	return budget_held_by(&pool->payer, survey->key) < held;
 }
 
-static bool opted_in(struct berth_pool *pool)
+static bool is_candidate(struct pool *pool)
 {
-	return pool->evict && pool->evict->opts.flags & BERTH_EVICT_AUTO && !pool->evict->dying;
-}
-
-static bool is_candidate(struct berth_pool *pool)
-{
-	return pool->state == POOL_RESIDENT && opted_in(pool) && !pool->evict->info.pins &&
+	return pool->health == POOL_SOUND && opted_in(pool) && !pool->asleep && !pool->pins &&
 	       !pool->exports && !turn_current(pool);
 }
 
-static bool is_leaving(struct berth_pool *pool)
+static bool is_leaving(struct pool *pool)
 {
 	const struct turn *turn = turn_current(pool);
 
-	return turn && turn->kind == TURN_EVICT && opted_in(pool) && pool->state != POOL_EVICTED &&
-	       pool->state != POOL_FORKED;
+	return turn && turn->frees_room && opted_in(pool) && !pool->asleep;
 }
 
-static bool has_pages_of(struct berth_pool *pool, size_t huge_size)
+static bool has_pages_of(struct pool *pool, size_t huge_size)
 {
 	const struct chunk *chunk;
 
@@ -119,82 +171,108 @@ static bool has_pages_of(struct berth_pool *pool, size_t huge_size)
 	return false;
 }
 
-static bool consider(struct survey *survey, struct berth_pool *pool, uint64_t id)
+static bool consider(struct survey *survey, struct pool *pool)
 {
 	struct rank rank;
 
 	if (survey->huge_size && !has_pages_of(pool, survey->huge_size))
 		return false;
-	/* From a callback, waiting could be for a thread that waits for this one. */
-	if (is_leaving(pool) && !in_evict_callback()) {
-		survey->leaving_id = id;
-		survey->evictable += budget_held_by(pool, survey->key);
+	if (is_leaving(pool) && !survey->cannot_wait) {
+		survey->leaving = pool->handle;
+		survey->evictable += budget_held_by(&pool->payer, survey->key);
 	}
-	if (!is_candidate(pool))
+	if (!is_candidate(pool) ||
+	    (survey->search->serial && pool->evict->failed_for == survey->search->serial))
 		return false;
-	rank = (struct rank){ pool->evict->opts.priority, pool->evict->unpinned };
+	rank = (struct rank){ pool->evict_opts.priority, pool->evict->unpinned };
 	if (!ranks_before(survey->after, rank))
 		return false;
-	survey->evictable += budget_held_by(pool, survey->key);
-	if (!survey->best_id || ranks_before(rank, survey->best)) {
-		survey->best_id = id;
-		survey->best = rank;
+	survey->evictable += budget_held_by(&pool->payer, survey->key);
+	if (!survey->best || ranks_before(rank, survey->best_rank)) {
+		survey->best = pool->handle;
+		survey->best_rank = rank;
 	}
 	return true;
 }
 
-/* The pool with @id, locked and referenced, or NULL. */
-static struct berth_pool *get_locked(uint64_t id)
+/* False if that would deadlock. */
+static bool wait_until_left(struct berth_pool *handle)
 {
-	struct berth_pool *pool = pool_get_after(id - 1);
+	struct pool *pool;
+	int ret = 0;
 
-	if (pool && load_acquire(&pool->id) != id) {
-		pool_put(pool);
-		return NULL;
-	}
-	if (pool)
-		pool_lock(pool);
-	return pool;
-}
-
-static void put_locked(struct berth_pool *pool)
-{
+	if (pool_enter(handle, &pool))
+		return true;
+	while (!ret && pool->handle == handle && is_leaving(pool))
+		ret = pool_wait_for_turn(pool);
 	pool_unlock(pool);
-	pool_put(pool);
+	return !ret;
 }
 
-static void wait_until_left(uint64_t id)
+/* Locked, in the turn of the victim. */
+static int start_eviction(struct room_search *search, struct pool *pool)
 {
-	struct berth_pool *pool = get_locked(id);
+	const struct berth_evict_opts *opts = &pool->evict_opts;
+	struct operation *op = &search->eviction;
+	bool at_front = holding_is_ours(&search->front);
+	int ret;
 
-	if (!pool)
-		return;
-	while (is_leaving(pool))
-		pthread_cond_wait(&pool->changed, &pool->lock);
-	put_locked(pool);
+	op->tier = opts->auto_tier;
+	/* A backup in RAM would take the very room that is wanted. */
+	if (pool->home.traits.counts_as_host && op->tier == BERTH_TIER_AUTO)
+		op->tier = BERTH_TIER_DISK;
+	/* A callback may wait, in ways that Berth cannot see, for a restore that is queued behind. */
+	if (!at_front || (!opts->quiesce && !opts->before_remap))
+		return evict_start(op);
+	room_search_give_way(search);
+	ret = evict_start(op);
+	pool_unlock(pool);
+	room_search_queue(search);
+	pool_lock(pool);
+	return ret;
 }
 
 /* False if it tried and failed. If the pool has changed meanwhile, the caller should look again. */
-static bool evict_candidate(const struct survey *survey)
+static bool evict_candidate(struct room_search *search, struct berth_pool *handle, bool overlap)
 {
-	struct turn turn = { .kind = TURN_EVICT, .automatic = true };
-	struct berth_pool *pool = get_locked(survey->best_id);
+	struct operation *op = &search->eviction;
+	struct pool *pool;
 	int ret = 0;
 
-	if (!pool)
+	if (pool_enter(handle, &pool))
 		return true;
-	if (is_candidate(pool) && !turn_queue(pool, &turn)) {
-		turn.tier = pool->evict->opts.auto_tier;
-		/* A backup in RAM would take the very room that is wanted. */
-		if (pool->home.traits.counts_as_host && turn.tier == BERTH_TIER_AUTO)
-			turn.tier = BERTH_TIER_DISK;
-		ret = turn_wait(&turn);
-		if (!ret)
-			ret = evict_in_turn(&turn);
-		turn_end(&turn);
+	*op = (struct operation){ .change = { { .automatic = true, .frees_room = true },
+					      CHANGE_EVICT,
+					      .whole = true },
+				  .spares_evicted = true,
+				  .releases_early = overlap };
+	if (!is_candidate(pool) || turn_take(pool, &op->change.turn))
+		goto out;
+	ret = start_eviction(search, pool);
+	if (ret > 0 && !overlap)
+		ret = evict_finish(op);
+	search->evicting = ret > 0;
+	if (!search->evicting)
+		turn_end(&op->change.turn);
+out:
+	pool_unlock(pool);
+	return ret >= 0;
+}
+
+/* Waits for one more chunk of the running eviction, or for @all. It ends the eviction after the last. */
+static void advance_eviction(struct room_search *search, bool all)
+{
+	struct operation *op = &search->eviction;
+	struct pool *pool = operation_pool(op);
+
+	pool_lock(pool);
+	if (all || !evict_step(op)) {
+		if (evict_finish(op))
+			pool->evict->failed_for = search->serial;
+		turn_end(&op->change.turn);
+		search->evicting = false;
 	}
-	put_locked(pool);
-	return !ret;
+	pool_unlock(pool);
 }
 
 /* Whether @needed bytes can be had once @returned are back, as far as anyone can tell. */
@@ -224,29 +302,31 @@ static bool room_came_back(void)
 }
 
 /* Unless a limit may have refused it, a strict pool of huge pages is short of just those. */
-static size_t huge_size_needed(struct berth_pool *pool, struct budget_key key)
+static size_t huge_size_needed(struct pool *pool, struct budget_key key)
 {
 	size_t size = 0;
 
 	pool_lock(pool);
 	if (pool->home.spec.flags & BERTH_POOL_STRICT &&
-	    budget_key_equal(key, budget_key_of(&pool->home)) && budget_room(key, 0) == UINT64_MAX)
+	    budget_key_equal(key, home_budget(&pool->home)) && budget_room(key, 0) == UINT64_MAX)
 		size = placement_huge_size(pool->home.spec.placement);
 	pool_unlock(pool);
 	return size;
 }
 
-bool evict_find_room(struct berth_pool *pool, struct budget_key key, uint64_t needed)
+static bool find_room(struct room_search *search, struct budget_key key, uint64_t needed,
+		      bool overlap)
 {
-	struct survey survey = { pool, key, huge_size_needed(pool, key) };
+	struct survey survey = { search, key, huge_size_needed(search->needy, key) };
 	bool came_back = false;
 
-	if (visit_others(&survey, trim_pool))
+	if ((key.host && chores_finish()) || visit_others(&survey, trim_pool))
 		return true;
-	for (int looks = 0; looks < LOOKS_MAX;
-	     survey = (struct survey){ pool, key, survey.huge_size, survey.after }) {
+	for (int looks = 0; looks < LOOKS_MAX && !search->evicting;) {
 		uint64_t unpins_before = load_relaxed(&unpins);
 
+		survey.evictable = 0;
+		survey.best = survey.leaving = NULL;
 		visit_others(&survey, consider);
 		came_back |= room_came_back();
 		if (came_back && would_fit(key, needed, 0))
@@ -257,23 +337,58 @@ bool evict_find_room(struct berth_pool *pool, struct budget_key key, uint64_t ne
 			if (unpins_before == load_relaxed(&unpins))
 				break;
 			looks++;
-		} else if (survey.leaving_id) {
-			wait_until_left(survey.leaving_id);
-		} else if (!evict_candidate(&survey)) {
-			survey.after = survey.best;
+		} else if (survey.leaving) {
+			survey.cannot_wait = !wait_until_left(survey.leaving);
+		} else if (!evict_candidate(search, survey.best, overlap)) {
+			survey.after = survey.best_rank;
 		}
 	}
-	return came_back;
+	return came_back || search->evicting;
 }
 
-bool evict_make_room(struct berth_pool *pool, size_t size)
+static bool search_quietly(struct room_search *search, struct budget_key key, uint64_t needed,
+			   bool overlap)
 {
-	struct budget_key key;
-	size_t unused;
+	struct saved_error cause;
+	bool again = true;
 
-	pool_lock(pool);
-	key = budget_key_of(&pool->home);
-	unused = pool->held - min_size(pool->held, pool->live > 0 ? pool->live : 0);
-	pool_unlock(pool);
-	return evict_find_room(pool, key, size - min_size(size, unused));
+	error_save(&cause);
+	if (search->evicting) {
+		advance_eviction(search, !overlap);
+	} else {
+		again = search->tries < TRIES_MAX && find_room(search, key, needed, overlap);
+		/* A large pool may have to evict any number of small ones. */
+		search->tries += !search->evicting;
+	}
+	error_restore(&cause);
+	return again;
+}
+
+bool room_search_start(struct room_search *search, struct budget_key key, uint64_t needed)
+{
+	return search_quietly(search, key, needed, true);
+}
+
+bool room_search_now(struct room_search *search, struct budget_key key, uint64_t needed)
+{
+	return search_quietly(search, key, needed, false);
+}
+
+void room_search_end(struct room_search *search)
+{
+	struct saved_error cause;
+
+	room_search_give_way(search);
+	if (!search->evicting)
+		return;
+	error_save(&cause);
+	advance_eviction(search, true);
+	error_restore(&cause);
+}
+
+bool room_make(struct pool *pool, struct budget_key key, uint64_t needed)
+{
+	struct room_search search = { pool };
+
+	return find_room(&search, key, needed, false);
 }

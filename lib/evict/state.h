@@ -1,46 +1,32 @@
 /* SPDX-License-Identifier: MIT */
-/* What eviction keeps for each pool, and the two things that a turn can do. */
+/* What eviction keeps for each pool. Every call here needs the pool's lock. */
 #ifndef LIB_EVICT_STATE_H
 #define LIB_EVICT_STATE_H
 
-#include "lib/budget/budget.h"
-#include "lib/evict/turn.h"
-#include "lib/pool/hooks.h"
+#include "lib/pool/events.h"
+#include "lib/store/store.h"
 
-/* Under the pool's lock. */
 struct evict_state {
-	struct list turns;
-	unsigned int process; /* process_generation() of those */
-	bool dying;	      /* destroy has begun, so nothing evicts it unasked */
-	bool orphaned;	      /* the pool has gone, and the last turn frees this */
-
-	struct berth_evict_opts opts; /* changed only in a turn, which may read them unlocked */
-	struct berth_evict_info info; /* less what state and backup tell */
-	uint64_t unpinned;	      /* when, by a count over all pools */
-
-	struct backup *backup; /* NULL while the pool is resident, or discarded */
-	struct list kept;      /* segments of the last backup, in its order */
+	struct store store;
+	struct berth_evict_info info; /* Only the fields that tell of the past. */
+	uint64_t unpinned;	      /* When the last pin went, by a count over all pools. */
+	uint64_t failed_for;	      /* The last search for room that failed to evict the pool. */
+	struct operation *restoring;  /* The restore whose pipeline is running, or NULL. */
 };
 
-/* Locked. NULL if the pool has none yet, or if there is no memory to make one. */
-struct evict_state *evict_state_peek(struct berth_pool *pool);
-struct evict_state *evict_state_get(struct berth_pool *pool);
+/* Makes pool->evict if need be. */
+int evict_state_get(struct pool *pool);
+
+static inline bool keeps_backup(const struct pool *pool)
+{
+	return pool->evict_opts.flags & BERTH_EVICT_KEEP_BACKUP;
+}
 
 int evict_check_tier(enum berth_tier tier);
-/* Locked: -EOPNOTSUPP unless all of its memory can be evicted. */
-int evict_check_caps(struct berth_pool *pool);
+/* -EOPNOTSUPP unless all of the pool's memory can be evicted. */
+int evict_check_caps(struct pool *pool);
 
-/* Each is entered and left with the pool's lock, in a running turn. */
-int evict_in_turn(struct turn *turn);
-int restore_in_turn(struct turn *turn);
-
-/* Locked, in a turn. Gives back the chunks' buffers, except those that the driver refuses. */
-void evict_unback(struct berth_pool *pool);
-
-/* Locked, for those who look for room: the last pin has gone; backing is about to go. */
-void room_note_unpin(struct evict_state *state);
-void room_note_eviction(void);
-/* evict_make_room() for memory under @key, of which @pool needs at least @needed bytes. */
-bool evict_find_room(struct berth_pool *pool, struct budget_key key, uint64_t needed);
+/* Fills in all of @info but its size. */
+void evict_describe(struct pool *pool, struct berth_evict_info *info);
 
 #endif

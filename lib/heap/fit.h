@@ -16,11 +16,12 @@ enum extent_kind {
 	EXTENT_FREE,
 	EXTENT_BLOCK,
 	EXTENT_SLAB,
+	EXTENT_PARKED, /* It is free but in no bin, and does not merge. */
 };
 
 /*
- * A run of a pool's addresses. A stable record, under the pool's lock, except
- * that readers of the index load @addr, @pool, @asked and @seq without it.
+ * A run of a heap's addresses. It is a stable record, under the lock of the heap's
+ * owner, except that readers of the index load @addr, @heap, @asked and @seq without it.
  */
 struct extent {
 	struct extent *next, *prev; /* by address; NULL at the ends of a range */
@@ -28,11 +29,11 @@ struct extent {
 	size_t size;
 	size_t asked; /* the caller's size and BLOCK_NOTED; 0 unless the block is live */
 	union {
-		struct berth_pool *pool;  /* EXTENT_BLOCK */
+		struct heap *heap;	  /* EXTENT_BLOCK */
 		struct extent **bin_link; /* EXTENT_FREE: what points to it */
 	};
 	union {
-		struct extent *bin_next; /* EXTENT_FREE */
+		struct extent *bin_next; /* EXTENT_FREE and EXTENT_PARKED */
 		struct slab *slab;	 /* EXTENT_SLAB */
 	};
 	uint32_t seq; /* advanced when it leaves the index */

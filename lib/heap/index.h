@@ -3,7 +3,7 @@
  * The process-wide index from an address to its slab, block and chunk.
  *
  * A leaf covers 1 GiB in cells of 2 MiB, each of 64 pages. A cell belongs to
- * one pool and is written under that pool's lock. Readers take no lock, and
+ * one heap and is written under its owner's lock. Readers take no lock, and
  * what they find may be stale, so they check it against the record itself.
  *
  * A slab fills whole pages and is entered in each. A larger block is at least

@@ -2,8 +2,8 @@
 #include <string.h>
 
 #include "lib/base/error.h"
-#include "lib/pool/pool.h"
 #include "lib/base/stable.h"
+#include "lib/heap/slab.h"
 
 #define LINEAR_CLASSES 16
 #define CLASSES_PER_DOUBLING (1 << CLASS_SHIFT)
@@ -58,16 +58,17 @@ static struct slab *slab_record(unsigned int size_class)
 	return slab;
 }
 
-static int slab_create(struct berth_pool *pool, unsigned int size_class, struct slab **created)
+static int slab_create(struct heap *heap, struct heap_source *source, unsigned int size_class,
+		       struct slab **created)
 {
 	struct slab *slab = slab_record(size_class);
 	struct extent *extent;
-	struct zeroed unused;
+	struct interval unused;
 	int ret;
 
 	if (!slab)
 		return fail_no_metadata();
-	ret = heap_alloc(pool, slab_size(size_class), INDEX_PAGE, &extent, &unused);
+	ret = heap_alloc(heap, source, slab_size(size_class), INDEX_PAGE, &extent, &unused);
 	if (ret) {
 		stable_put(&unused_slabs[size_class], slab);
 		return ret;
@@ -76,8 +77,8 @@ static int slab_create(struct berth_pool *pool, unsigned int size_class, struct 
 	extent->slab = slab;
 
 	store_release(&slab->addr, extent->addr);
-	store_release(&slab->pool, pool);
-	store_release(&slab->pool_slot, pool->slot);
+	store_release(&slab->heap, heap);
+	store_release(&slab->heap_slot, heap->slot);
 	list_init(&slab->link);
 	slab->extent = extent;
 	slab->nr_free = slab->nr_slots;
@@ -90,61 +91,84 @@ static int slab_create(struct berth_pool *pool, unsigned int size_class, struct 
 	return 0;
 }
 
-void slab_destroy(struct berth_pool *pool, struct slab *slab)
+void slab_destroy(struct heap *heap, struct slab *slab)
 {
 	for (size_t i = 0; slab->nr_free < slab->nr_slots && i < slab->nr_slots; i++)
 		store_release(&slab->states[i], 0);
 	list_del(&slab->link);
 	index_set_slab(slab->addr, slab->extent->size, NULL);
-	heap_free(pool, slab->extent, false);
+	heap_free(heap, slab->extent, false);
 	stable_put(&unused_slabs[slab->size_class], slab);
 }
 
 /* Puts a slab that nobody owns where it belongs. */
-static void slab_settle(struct berth_pool *pool, struct slab *slab)
+static void slab_settle(struct heap *heap, struct slab *slab)
 {
 	if (slab->nr_free == slab->nr_slots)
-		slab_destroy(pool, slab);
+		slab_destroy(heap, slab);
 	else if (slab->nr_free && list_empty(&slab->link))
-		list_add(&slab->link, &pool->partial[slab->size_class]);
+		list_add(&slab->link, &heap->partial[slab->size_class]);
 }
 
-void slab_disown(struct berth_pool *pool, struct slab **owned)
+void slab_disown(struct heap *heap, struct slab **owned)
 {
 	if (!*owned)
 		return;
 	(*owned)->owned = false;
-	slab_settle(pool, *owned);
+	slab_settle(heap, *owned);
 	*owned = NULL;
 }
 
-static int slab_adopt(struct berth_pool *pool, unsigned int size_class, struct slab **owned)
+/* Takes a slab off the partial list, parking those that @source bars. NULL if none is left. */
+static int take_partial(struct heap *heap, struct heap_source *source, unsigned int size_class,
+			struct slab **taken)
+{
+	struct list *partial = &heap->partial[size_class];
+
+	*taken = NULL;
+	while (!*taken && !list_empty(partial)) {
+		struct slab *slab = list_first_entry(partial, struct slab, link);
+		struct interval barred;
+		int ret = 0;
+
+		if (unlikely(source->admit))
+			ret = source->admit(source, slab->addr, slab->extent->size, &barred);
+		if (ret < 0)
+			return ret;
+		list_del(&slab->link);
+		if (ret)
+			list_add(&slab->link, &heap->parked_slabs);
+		else
+			*taken = slab;
+	}
+	return 0;
+}
+
+static int slab_adopt(struct heap *heap, struct heap_source *source, unsigned int size_class,
+		      struct slab **owned)
 {
 	struct slab *slab;
 	int ret;
 
-	slab_disown(pool, owned);
-	if (list_empty(&pool->partial[size_class])) {
-		ret = slab_create(pool, size_class, &slab);
-		if (ret)
-			return ret;
-	} else {
-		slab = list_first_entry(&pool->partial[size_class], struct slab, link);
-		list_del(&slab->link);
-	}
+	slab_disown(heap, owned);
+	ret = take_partial(heap, source, size_class, &slab);
+	if (!ret && !slab)
+		ret = slab_create(heap, source, size_class, &slab);
+	if (ret)
+		return ret;
 	slab->owned = true;
 	*owned = slab;
 	return 0;
 }
 
-int slab_take(struct berth_pool *pool, unsigned int size_class, struct slab **owned,
-	      struct slot *slots, unsigned int count)
+int slab_take(struct heap *heap, struct heap_source *source, unsigned int size_class,
+	      struct slab **owned, struct slot *slots, unsigned int count)
 {
 	struct slab *slab;
 	uint64_t *word;
 
 	if (!*owned || !(*owned)->nr_free) {
-		int ret = slab_adopt(pool, size_class, owned);
+		int ret = slab_adopt(heap, source, size_class, owned);
 
 		if (ret)
 			return ret;
@@ -167,7 +191,7 @@ int slab_take(struct berth_pool *pool, unsigned int size_class, struct slab **ow
 	return count;
 }
 
-void slab_give(struct berth_pool *pool, void *ptr)
+void slab_give(struct heap *heap, void *ptr)
 {
 	struct slab *slab = entry_slab(index_entry((uintptr_t)ptr));
 	size_t index = slab_slot(slab, (uintptr_t)ptr - slab->addr);
@@ -175,5 +199,5 @@ void slab_give(struct berth_pool *pool, void *ptr)
 	slab->free_map[index / 64] |= 1ULL << index % 64;
 	slab->nr_free++;
 	if (!slab->owned)
-		slab_settle(pool, slab);
+		slab_settle(heap, slab);
 }

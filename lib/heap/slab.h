@@ -3,38 +3,37 @@
 #ifndef LIB_HEAP_SLAB_H
 #define LIB_HEAP_SLAB_H
 
+#include "lib/heap/heap.h"
 #include "lib/heap/index.h"
-#include "lib/base/list.h"
 
 #define SMALL_MAX INDEX_PAGE
 #define SMALL_STEP 64
-/* Every 64 bytes up to 1 KiB, then eight for each doubling. */
+/* Above 1 KiB there are eight classes for each doubling. */
 #define CLASS_SHIFT 3
-#define NR_CLASSES 56
 #define SLOTS_MAX 1024
 /* Above the slabs, extents are rounded up to such classes too, so that they can be cached. */
 #define MEDIUM_DOUBLINGS 3
 #define MEDIUM_MAX (SMALL_MAX << MEDIUM_DOUBLINGS)
 
-/* In a slot's state: the block has a struct note, so free takes the slow path. */
+/* In a slot's state: the same as BLOCK_NOTED. */
 #define SLOT_NOTED (1U << 31)
 #define RECIPROCAL_SHIFT 40
 
 /*
- * A stable record that keeps its class. Under the pool's lock, except that
+ * A stable record that keeps its class. Under the lock of the heap's owner, except that
  * readers of the index load the first line, and a slot's state is its holder's.
  */
 struct slab {
 	void *stable_link;
 	uintptr_t addr;
-	struct berth_pool *pool;
-	uint64_t reciprocal; /* of @size */
+	struct heap *heap;
+	uint64_t reciprocal; /* Dividing by @size is multiplying by this. */
 	uint32_t size;
 	uint32_t nr_slots;
 	uint32_t size_class;
-	uint32_t pool_slot; /* pool->slot, a load sooner */
+	uint32_t heap_slot; /* A copy of heap->slot saves free a load. */
 
-	/* In pool->partial if it has free slots and no thread's cache is filling from it. */
+	/* In heap->partial if it has free slots and no thread's cache is filling from it. */
 	struct list link __cacheline_aligned;
 	struct extent *extent;
 	uint32_t nr_free;
@@ -82,7 +81,7 @@ static inline size_t slab_slot(const struct slab *slab, size_t offset)
 	return offset * slab->reciprocal >> RECIPROCAL_SHIFT;
 }
 
-/* Under the pool's lock. A slot that is cached or behind a fence is not free. */
+/* Under the lock of the heap's owner. A slot that is cached or behind a fence is not free. */
 static inline bool slab_slot_is_free(const struct slab *slab, size_t index)
 {
 	return slab->free_map[index / 64] >> index % 64 & 1;
@@ -90,19 +89,19 @@ static inline bool slab_slot_is_free(const struct slab *slab, size_t index)
 
 size_t class_size(unsigned int size_class);
 
-/* The calls below need the pool's lock. */
+/* The calls below need the lock of the heap's owner. */
 
 /*
  * Takes 1 to @count slots and returns how many, or an errno. They come from
  * *@owned, which it replaces as needed: slots of one thread then lie together,
  * and threads do not share the cache lines of their states.
  */
-int slab_take(struct berth_pool *pool, unsigned int size_class, struct slab **owned,
-	      struct slot *slots, unsigned int count);
-void slab_disown(struct berth_pool *pool, struct slab **owned);
+int slab_take(struct heap *heap, struct heap_source *source, unsigned int size_class,
+	      struct slab **owned, struct slot *slots, unsigned int count);
+void slab_disown(struct heap *heap, struct slab **owned);
 /* Frees the slab too, if that empties it and nobody owns it. */
-void slab_give(struct berth_pool *pool, void *ptr);
+void slab_give(struct heap *heap, void *ptr);
 /* Whatever its slots hold. */
-void slab_destroy(struct berth_pool *pool, struct slab *slab);
+void slab_destroy(struct heap *heap, struct slab *slab);
 
 #endif

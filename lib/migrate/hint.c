@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: MIT
 /* Prefetch and advice for memory that the driver moves. */
 #include "lib/base/addresses.h"
-#include "lib/pool/block.h"
+#include "lib/base/call.h"
 #include "lib/driver/node.h"
+#include "lib/pool/block.h"
 
 struct hint {
 	bool prefetch;
@@ -63,28 +64,35 @@ static int give_hint(const void *ptr, size_t size, const struct hint *hint)
 
 	if (!size)
 		return 0;
-	if (!block_find(ptr, &block))
-		return fail(-EINVAL, "%p is in no live block; pass memory from berth_alloc()", ptr);
-	if (size > block.addr + block.size - addr)
-		return fail(-EINVAL,
-			    "%zu bytes at %p run past their block of %zu bytes at %p; shorten them",
-			    size, ptr, block.size, (void *)block.addr);
-	ret = pool_hold(block.pool);
+	ret = block_enter_within(ptr, &block);
 	if (ret)
 		return ret;
+	if (size > block.addr + block.size - addr)
+		ret = fail(-EINVAL,
+			   "%zu bytes at %p run past their block of %zu bytes at %p; shorten them",
+			   size, ptr, block.size, (void *)block.addr);
+	else
+		ret = pool_check_bytes(block.pool, addr, size, false);
+	if (ret)
+		goto out;
+	pool_hold(block.pool, addr, size);
+	pool_unlock(block.pool);
 	ret = hint_pages(align_down(addr, page_size()), align_up(addr + size, page_size()), hint);
-	pool_unhold(block.pool);
+	pool_lock(block.pool);
+	pool_unhold(block.pool, addr, size);
+out:
+	pool_unlock(block.pool);
 	return ret;
 }
 
-int berth_prefetch(const void *ptr, size_t size, int node)
+DEFINE_CALL(berth_prefetch, const void *, ptr, size_t, size, int, node)
 {
 	int ret = nodes_open(&node, 1);
 
 	return ret ? ret : give_hint(ptr, size, &(struct hint){ .prefetch = true, .node = node });
 }
 
-int berth_advise(const void *ptr, size_t size, enum berth_advice advice, int node)
+DEFINE_CALL(berth_advise, const void *, ptr, size_t, size, enum berth_advice, advice, int, node)
 {
 	bool names_node = advice == BERTH_ADVICE_PREFERRED || advice == BERTH_ADVICE_ACCESSED_BY;
 	struct hint hint = { .advice = advice, .node = names_node ? node : 0 };

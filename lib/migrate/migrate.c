@@ -1,76 +1,87 @@
 // SPDX-License-Identifier: MIT
 /* A migration's turn at the pool, from the callbacks before it to those after. */
-#include "lib/evict/remap.h"
-#include "lib/pool/hooks.h"
+#include "lib/base/call.h"
 #include "lib/migrate/migrate.h"
-#include "lib/driver/node.h"
 
-void migrate_destroy(struct berth_pool *pool)
+static void drop_stranded(struct pool *pool)
 {
-	migration_free(pool->stranded);
+	struct migration *migration = pool->stranded;
+
+	if (!migration)
+		return;
+	/* This is reached with a lifted chunk only once the pool has no block left. */
+	if (migration->lifted)
+		chunk_set_state(migration->lifted->chunk, CHUNK_EMPTY);
+	migration_free(migration);
 	pool->stranded = NULL;
 }
 
-static int rescue(struct berth_pool *pool, struct turn *turn)
+static bool is_stranded(struct pool *pool)
 {
+	return pool->stranded;
+}
+
+DEFINE_POOL_EVENTS(attach_migration, .destroy = drop_stranded, .lost_at_fork = is_stranded);
+
+/* Puts the chunks of a migration that was cut short back as they were. */
+static int rescue(struct change *change)
+{
+	struct pool *pool = change->turn.pool;
 	struct migration *migration = pool->stranded;
 	int ret;
 
-	migration->turn = turn;
-	ret = migration_undo(migration);
-	if (!ret)
-		migrate_destroy(pool);
-	return ret;
-}
-
-/* Drivers unmap without waiting for queued work, which includes that on deferred frees. */
-static int wait_for_work(const struct request *request, struct turn *turn)
-{
-	int ret = remap_drain(turn);
-
-	if (ret || request->block)
+	for (size_t i = 0; i < migration->count; i++)
+		change_add(change, migration->moves[i].chunk);
+	ret = remap_wait_for_work(pool, true) ?: migration_undo(migration);
+	if (ret)
 		return ret;
-	pool_unlock(request->pool);
-	ret = stream_settle(request->pool);
-	pool_lock(request->pool);
-	return ret;
+	drop_stranded(pool);
+	store_relaxed(&pool->health, POOL_SOUND);
+	return 0;
 }
 
 /* Keeps the first error. What cannot be undone is left in pool->stranded. */
 static void give_up(struct migration *migration)
 {
-	struct berth_pool *pool = migration->pool;
+	struct pool *pool = migration->pool;
 	struct saved_error cause;
 	bool undone;
 
 	error_save(&cause);
-	undone = !pool->broken && !migration_undo(migration);
+	undone = pool->health != POOL_LOST && !migration_undo(migration);
 	error_restore(&cause);
 	if (undone) {
 		migration_free(migration);
 		return;
 	}
 	pool->stranded = migration;
-	if (!pool->broken)
-		error_set(
-			"%s; going back failed too, so repeat the migration before using the pool",
-			berth_last_error());
+	if (pool->health == POOL_LOST)
+		return;
+	store_relaxed(&pool->health, POOL_STRANDED);
+	error_set("%s; going back failed too, so repeat the migration before using the pool",
+		  berth_last_error());
 }
 
-static int move_to(const struct request *request, const struct home *target, struct turn *turn,
-		   bool *remapped)
+static int move_to(const struct request *request, const struct home *target, struct change *change)
 {
-	struct berth_pool *pool = request->pool;
+	struct pool *pool = request->pool;
 	struct migration *migration;
+	struct chunk *chunk = NULL;
 	int ret;
 
+	/* Drivers unmap without waiting for queued work, which includes that on deferred frees. */
+	ret = remap_wait_for_work(pool, request->block);
+	if (ret)
+		return ret;
 	if (!request->block)
-		heap_release_idle(pool, SIZE_MAX);
-	ret = migration_create(request, target, turn, &migration);
+		pool_release_idle(pool, SIZE_MAX);
+	while ((chunk = migrate_next_chunk(request, chunk)))
+		change_add(change, chunk);
+	ret = change_isolate(change) ?: migration_create(request, target, &migration);
 	if (ret)
 		return ret;
 	ret = migration_run(migration);
-	*remapped |= migration->lifted || (migration->count && migration->moves[0].moved);
+	pool->remaps += migration->lifted || (migration->count && migration->moves[0].moved);
 	if (ret) {
 		give_up(migration);
 		return ret;
@@ -81,56 +92,44 @@ static int move_to(const struct request *request, const struct home *target, str
 	return 0;
 }
 
-static int migrate_changing(const struct request *request, struct turn *turn, bool *remapped)
+static int migrate_changing(const struct request *request, struct change *change)
 {
 	struct home target;
 	int ret = 0;
 
 	if (request->pool->stranded) {
-		*remapped = true;
-		ret = rescue(request->pool, turn);
+		request->pool->remaps++;
+		ret = rescue(change);
 	}
-	/* Again, since callbacks and other threads have run. */
-	if (!ret)
-		ret = migrate_find_target(request, &target);
+	/* It asks again, since callbacks and other threads have run. */
+	ret = ret ?: migrate_find_target(request, &target);
 	if (ret)
 		return ret;
-	ret = wait_for_work(request, turn);
-	if (!ret)
-		ret = move_to(request, &target, turn, remapped);
+	ret = move_to(request, &target, change);
 	home_exit(&target);
 	return ret;
 }
 
-/* The queue and staging that the copies used are a GPU's memory too. */
-static void trim_driver(int node)
+/* A stranded pool passes, since migrating is what mends it. */
+static int check_whole(struct pool *pool)
 {
-	const struct backend *backend = backend_of_node(node);
-	struct saved_error cause;
-
-	error_save(&cause);
-	if (backend->trim)
-		backend->trim();
-	error_restore(&cause);
+	return pool->health == POOL_STRANDED ? 0 : pool_check_present(pool);
 }
 
-static int migrate_in_turn(const struct request *request, struct turn *turn, bool *remapped)
+static int migrate_in_turn(const struct request *request, struct change *change)
 {
-	struct berth_pool *pool = request->pool;
-	int ret = turn_relock(turn), left = pool->home.spec.node;
+	struct pool *pool = request->pool;
+	int ret = check_whole(pool) ?: remap_check(pool, 0);
 
-	/* Only a migration may change a stranded pool. Nobody sees it resident. */
-	if (!ret && pool->state == POOL_STRANDED)
-		pool->state = POOL_RESIDENT;
-	if (!ret)
-		ret = pool_begin_change(pool, POOL_MOVING);
-	if (ret > 0) {
-		ret = migrate_changing(request, turn, remapped);
-		pool_end_change(pool, pool->stranded ? POOL_STRANDED : POOL_RESIDENT);
+	ret = ret ?: remap_give_notice(pool, request->block);
+	if (ret)
+		return ret;
+	ret = change_begin(change);
+	if (!ret) {
+		ret = migrate_changing(request, change);
+		change_end(change);
 	}
-	pool_unlock(pool);
-	if (*remapped && !request->block)
-		trim_driver(left);
+	remap_finish(pool);
 	return ret;
 }
 
@@ -142,90 +141,95 @@ static void name_subject(const struct request *request)
 		error_prefix("cannot migrate pool \"%s\"", request->pool->name);
 }
 
-/* Finds a block's pool. A stranded pool passes, since migrating is what mends it. */
-static int check(struct request *request, const char *call)
+/* Finds and locks the pool of @request, which is @handle unless it is about a block. */
+static int enter(struct request *request, struct berth_pool *handle, bool of_block,
+		 const char *call)
 {
 	struct block block;
-	struct home target;
 	int ret = request->placed ? 0 : nodes_open(&request->node, 1);
 
+	if (ret || !of_block)
+		return ret ?: pool_enter(handle, &request->pool);
+	ret = block_enter(request->block, call, &block);
 	if (!ret)
-		ret = request->pool ? pool_enter(request->pool) :
-				      block_enter(request->block, call, &block);
-	if (ret)
-		return ret;
-	if (!request->pool)
 		request->pool = block.pool;
-	if (request->pool->state != POOL_STRANDED)
-		ret = pool_check_resident(request->pool);
-	if (!ret)
-		ret = migrate_find_target(request, &target);
+	return ret;
+}
+
+static int check(const struct request *request)
+{
+	struct home target;
+	int ret = check_whole(request->pool) ?: migrate_find_target(request, &target);
+
 	if (!ret)
 		home_exit(&target);
-	else
+	return ret;
+}
+
+/* Checking first spares the callbacks a migration that cannot happen. */
+static int migrate(const struct request *request)
+{
+	struct change change = { .kind = CHANGE_MIGRATE };
+	int ret = check(request) ?: turn_take(request->pool, &change.turn);
+
+	if (ret)
+		return ret;
+	ret = migrate_in_turn(request, &change);
+	turn_end(&change.turn);
+	return ret;
+}
+
+static int run_locked(const struct request *request, int (*work)(const struct request *request))
+{
+	int ret = work(request);
+
+	if (ret)
 		name_subject(request);
 	pool_unlock(request->pool);
 	return ret;
 }
 
-/* Checking first spares the callbacks a migration that cannot happen. */
-static int migrate(struct request *request, const char *call)
+static int on_pool(struct berth_pool *handle, struct request *request,
+		   int (*work)(const struct request *request))
 {
-	bool remapped = false;
-	struct turn turn;
-	int ret = check(request, call);
-
-	if (!ret)
-		ret = remap_begin(request->pool, request->block, &turn);
-	if (ret)
-		return ret;
-	ret = migrate_in_turn(request, &turn, &remapped);
-	if (ret)
-		name_subject(request);
-	remap_end(&turn, remapped);
-	return ret;
+	return enter(request, handle, false, NULL) ?: run_locked(request, work);
 }
 
-/* Without this, a NULL pool would be taken for a request about a block. */
-static int fail_no_pool(void)
+static int on_block(const char *call, struct request *request,
+		    int (*work)(const struct request *request))
 {
-	return pool_enter(NULL);
+	return enter(request, NULL, true, call) ?: run_locked(request, work);
 }
 
-int berth_migrate(void *ptr, int node)
+DEFINE_CALL(berth_migrate, void *, ptr, int, node)
 {
-	return migrate(&(struct request){ .block = ptr, .node = node }, __func__);
+	return on_block("berth_migrate", &(struct request){ .block = ptr, .node = node }, migrate);
 }
 
-int berth_pool_migrate(struct berth_pool *pool, int node)
+DEFINE_CALL(berth_pool_migrate, struct berth_pool *, pool, int, node)
 {
-	struct request request = { .pool = pool, .node = node };
-
-	return pool ? migrate(&request, __func__) : fail_no_pool();
+	return on_pool(pool, &(struct request){ .node = node }, migrate);
 }
 
-int berth_place(void *ptr, const struct berth_placement *placement)
+DEFINE_CALL(berth_place, void *, ptr, const struct berth_placement *, placement)
 {
 	struct request request = { .block = ptr, .placement = placement, .placed = true };
 
-	return migrate(&request, __func__);
+	return on_block("berth_place", &request, migrate);
 }
 
-int berth_pool_place(struct berth_pool *pool, const struct berth_placement *placement)
+DEFINE_CALL(berth_pool_place, struct berth_pool *, pool, const struct berth_placement *, placement)
 {
-	struct request request = { .pool = pool, .placement = placement, .placed = true };
-
-	return pool ? migrate(&request, __func__) : fail_no_pool();
+	return on_pool(pool, &(struct request){ .placement = placement, .placed = true }, migrate);
 }
 
-int berth_can_migrate(const void *ptr, int node)
+DEFINE_CALL(berth_can_migrate, const void *, ptr, int, node)
 {
-	return check(&(struct request){ .block = ptr, .node = node }, __func__);
+	return on_block("berth_can_migrate", &(struct request){ .block = ptr, .node = node },
+			check);
 }
 
-int berth_pool_can_migrate(struct berth_pool *pool, int node)
+DEFINE_CALL(berth_pool_can_migrate, struct berth_pool *, pool, int, node)
 {
-	struct request request = { .pool = pool, .node = node };
-
-	return pool ? check(&request, __func__) : fail_no_pool();
+	return on_pool(pool, &(struct request){ .node = node }, check);
 }

@@ -2,12 +2,10 @@
 /* Taking chunks to their other home. Going back is the same step again. */
 #include <stdlib.h>
 
-#include "lib/budget/budget.h"
-#include "lib/store/ram.h"
-#include "lib/pool/hooks.h"
 #include "lib/migrate/migrate.h"
-#include "lib/driver/node.h"
-#include "numa/numa.h"
+#include "lib/store/layout.h"
+#include "lib/store/pipeline.h"
+#include "lib/store/plan.h"
 
 #define for_each_move(move, migration)               \
 	for (struct move *move = (migration)->moves; \
@@ -19,7 +17,7 @@ static bool is_there(const struct chunk *chunk, const struct home *target)
 	return !target->spec.placement && chunk->home.spec.node == target->spec.node;
 }
 
-int migration_create(const struct request *request, const struct home *target, struct turn *turn,
+int migration_create(const struct request *request, const struct home *target,
 		     struct migration **result)
 {
 	size_t most = request->block ? 1 : request->pool->nr_chunks;
@@ -29,8 +27,9 @@ int migration_create(const struct request *request, const struct home *target, s
 	if (!migration)
 		return fail_no_metadata();
 	migration->pool = request->pool;
-	migration->turn = turn;
-	list_init(&migration->staging);
+	/* The bytes are in RAM only for a moment, so no budget counts them. */
+	store_init(&migration->store, NULL);
+	image_init(&migration->image, &migration->store, 0);
 	while ((chunk = migrate_next_chunk(request, chunk))) {
 		struct move *move = &migration->moves[migration->count];
 
@@ -46,83 +45,67 @@ int migration_create(const struct request *request, const struct home *target, s
 
 void migration_free(struct migration *migration)
 {
-	struct segment *segment, *next;
-	struct saved_error cause;
-
-	error_save(&cause);
 	for_each_move(move, migration) {
 		if (move->spare)
 			backing_release(migration->pool, &move->home, move->spare);
 		home_exit(&move->home);
 	}
-	list_for_each_entry_safe(segment, next, &migration->staging, link)
-		(migration->pool->broken ? segment_abandon : segment_release)(segment);
-	segments_retry();
-	error_restore(&cause);
+	image_clear(&migration->image, false);
+	ram_drop_spare(&migration->store);
 	free(migration);
 }
 
-static int cut_staging(struct migration *migration, struct ram_source *source, size_t size)
+/* All of a chunk is copied, since freed blocks that queued work may use keep their bytes too. */
+static int place_image(struct migration *migration, const struct chunk *chunk, struct plan *plan)
 {
-	int ret = ram_map(source, size);
-
-	while (!ret && source->left) {
-		struct segment *segment;
-
-		ret = ram_cut(source, source->left, min_size(source->left, CHUNK_STEP), &segment);
-		if (!ret)
-			list_add_tail(&segment->link, &migration->staging);
-	}
-	if (ret)
-		segments_release(&migration->staging);
-	return ret;
-}
-
-static int get_staging(struct migration *migration)
-{
-	struct ram_source source;
-	size_t size = 0;
+	struct content whole = { .size = chunk->map.size, .large = true };
+	struct pagemap pagemap = { 0 };
 	int ret;
 
-	if (!list_empty(&migration->staging))
-		return 0;
-	for_each_move(move, migration)
-		size = max_size(size, move->chunk->map.size);
-	if (size > host_room())
-		return fail(
-			-ENOMEM,
-			"%s must wait in host memory on the way, and there is no room; free some",
-			size_text(size).s);
-	ret = ram_open(&source, migration->turn);
-	if (ret)
-		return ret;
-	ret = cut_staging(migration, &source, size);
-	ram_close(&source);
+	migration->image.addr = chunk_start(chunk);
+	ret = image_lay_out(&migration->image, &(struct contents){ &whole, 1 }, TASK_NEW,
+			    home_is_anonymous(&chunk->home) ? &pagemap : NULL);
+	pagemap_close(&pagemap);
+	ret = ret ?: plan_add(plan, &migration->image);
+	if (!ret && plan_place(plan))
+		return fail_in(-ENOMEM, "%s must wait in host memory on the way",
+			       size_text(whole.size).s);
 	return ret;
 }
 
-static int copy_staged(struct migration *migration, const struct chunk *chunk, bool out)
+/* Copies the chunk into the migration's image if @saving, or else out of it. */
+static int copy_chunk(struct migration *migration, struct chunk *chunk, bool saving)
 {
-	struct copy_batch batch = { 0 };
-	uintptr_t addr = chunk_start(chunk);
-	struct segment *segment;
-	int ret = 0;
+	struct endpoint memory = chunk_endpoint(chunk_start(chunk), chunk->map.size);
+	struct pool *pool = migration->pool;
+	struct turn *turn = &pool->change->turn;
+	struct image *image = &migration->image;
+	struct ram_source source;
+	struct plan plan = { &migration->store, &source, BERTH_TIER_HOST };
+	struct pipeline pipeline = { &source, &turn->cancelled, &turn->done };
+	bool fresh = chunk->fresh;
+	struct traffic traffic;
+	int ret = ram_open(&source, pool_backup_node(pool), pool_copying_gpu(pool));
 
-	pool_unlock(migration->pool);
-	list_for_each_entry(segment, &migration->staging, link) {
-		struct endpoint host = segment_place(segment, 0, segment->size), part;
-
-		if (ret || addr == chunk_end(chunk))
-			break;
-		place_in_chunk(&part, addr, segment->size);
-		ret = out ? copy_add(&batch, &host, &part) : copy_add(&batch, &part, &host);
-		addr += part.size;
+	if (ret)
+		return ret;
+	pool_unlock(pool);
+	if (saving)
+		ret = place_image(migration, chunk, &plan);
+	else
+		image_want_load(image);
+	pipeline_expect(&pipeline, image, memory.on_device);
+	ret = ret ?: pipeline_start(&pipeline);
+	if (!ret) {
+		pipeline_add(&pipeline, image, &memory, fresh);
+		pipeline_next(&pipeline, true);
 	}
-	if (!ret)
-		ret = copy_flush(&batch);
-	pool_lock(migration->pool);
-	if (ret == -EIO)
-		pool_break(migration->pool);
+	ret = plan_finish(&plan, pipeline_stop(&pipeline, ret, &traffic));
+	image_settle(image, !ret, false);
+	ram_close(&source);
+	pool_lock(pool);
+	if (traffic.device_lost)
+		pool_lose(pool);
 	return ret;
 }
 
@@ -134,27 +117,36 @@ static void exchange(struct move *move, bool buffers)
 
 static int lift(struct migration *migration, struct move *move)
 {
-	int ret = get_staging(migration);
+	struct chunk *chunk = move->chunk;
+	int ret;
 
-	if (!ret)
-		ret = copy_staged(migration, move->chunk, true);
-	if (!ret)
-		ret = chunk_unmap(move->chunk);
-	if (!ret)
-		migration->lifted = move;
-	return ret;
+	chunk_set_state(chunk, CHUNK_SAVING);
+	ret = chunk_freeze(chunk) ?: copy_chunk(migration, chunk, true);
+	ret = ret ?: chunk_unmap(chunk);
+	if (ret) {
+		image_clear(&migration->image, true);
+		chunk_set_state(chunk, CHUNK_PRESENT);
+		return ret;
+	}
+	chunk_set_state(chunk, CHUNK_SAVED);
+	migration->lifted = move;
+	return 0;
 }
 
 static int set_down(struct migration *migration)
 {
 	struct chunk *chunk = migration->lifted->chunk;
-	int ret = chunk_map(chunk);
+	int ret;
 
-	if (!ret)
-		ret = copy_staged(migration, chunk, false);
-	if (!ret)
-		migration->lifted = NULL;
-	return ret;
+	chunk_set_state(chunk, CHUNK_LOADING);
+	ret = chunk_map(chunk) ?: copy_chunk(migration, chunk, false);
+	ret = ret ?: chunk_reveal(chunk);
+	chunk_set_state(chunk, ret ? CHUNK_SAVED : CHUNK_PRESENT);
+	if (ret)
+		return ret;
+	image_clear(&migration->image, true);
+	migration->lifted = NULL;
+	return 0;
 }
 
 static int get_spare(struct migration *migration, struct move *move)
@@ -163,18 +155,19 @@ static int get_spare(struct migration *migration, struct move *move)
 
 	if (move->spare)
 		return 0;
+	move->spare_is_fresh = move->home.traits.zeroed;
 	return backing_create(migration->pool, &move->home, map->addr, map->size, &move->spare);
 }
 
 static int move_by_copy(struct migration *migration, struct move *move)
 {
-	int ret = get_spare(migration, move);
+	int ret = get_spare(migration, move) ?: lift(migration, move);
 
-	if (!ret)
-		ret = lift(migration, move);
 	if (ret)
 		return ret;
 	exchange(move, true);
+	move->chunk->fresh = move->spare_is_fresh;
+	move->spare_is_fresh = false;
 	return set_down(migration);
 }
 
@@ -186,30 +179,42 @@ static bool may_move_in_place(const struct move *move)
 	       from->caps & to->caps & BERTH_CAP_CPU_ACCESS && from->granule == to->granule;
 }
 
-static int move_in_place(struct berth_pool *pool, struct move *move)
+/* The kernel or the driver copies the pages, so the lock is dropped. */
+static int move_pages_to(struct chunk *chunk, const struct home *home)
+{
+	int ret;
+
+	pool_count_driver_call(chunk->pool);
+	pool_unlock(chunk->pool);
+	ret = home->traits.backend->move(&chunk->map, &home->spec);
+	pool_lock(chunk->pool);
+	return ret;
+}
+
+static int move_in_place(struct pool *pool, struct move *move)
 {
 	struct chunk *chunk = move->chunk;
 	size_t size = chunk->map.size;
-	bool recharge = !budget_key_equal(budget_key_of(&chunk->home), budget_key_of(&move->home));
-	int ret = recharge ? budget_charge(pool, &move->home, size) : 0;
+	bool recharge = !budget_key_equal(home_budget(&chunk->home), home_budget(&move->home));
+	int ret = 0;
 
+	if (recharge)
+		ret = budget_charge(&pool->payer, home_budget(&move->home), BUDGET_BACKING, size);
 	if (ret)
 		return ret;
-	/* The kernel cannot move pages that a driver has pinned. */
-	ret = chunk_unpin(chunk);
-	if (!ret) {
-		pool->driver_calls++;
-		ret = move->home.traits.backend->move(&chunk->map, &move->home.spec);
-	}
+	/* The kernel cannot move pages that a driver has registered. */
+	ret = chunk_unprotect(chunk, chunk_start(chunk), chunk_end(chunk)) ?:
+									     chunk_unregister(chunk);
+	ret = ret ?: move_pages_to(chunk, &move->home);
 	if (!ret)
 		exchange(move, false);
+	/* Whichever home the chunk does not have now is the one to stop paying for. */
 	if (recharge)
-		budget_uncharge(pool, &move->home, size);
-	if (!ret)
-		ret = chunk_sync_access(chunk);
+		budget_uncharge(&pool->payer, home_budget(&move->home), BUDGET_BACKING, size);
+	ret = ret ?: chunk_sync_access(chunk);
 	/* A driver leaves shared pages on the host while a GPU that cannot follow has access. */
 	if (!ret && chunk->home.traits.caps & BERTH_CAP_PREFETCH)
-		ret = chunk->map.buffer->backend->move(&chunk->map, &chunk->home.spec);
+		ret = move_pages_to(chunk, &chunk->home);
 	return ret;
 }
 
@@ -251,6 +256,8 @@ static int put_lifted_back(struct migration *migration)
 			return ret;
 		exchange(move, true);
 	}
+	/* A copy that failed may have written some of the buffer. */
+	move->chunk->fresh = false;
 	return set_down(migration);
 }
 

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT
 /* What kind of memory a migration ends in, and whether the drivers can get it there. */
-#include "lib/pool/hooks.h"
-#include "lib/migrate/migrate.h"
 #include "lib/driver/node.h"
+#include "lib/migrate/migrate.h"
+#include "lib/pool/events.h"
 #include "numa/numa.h"
 
 struct chunk *migrate_next_chunk(const struct request *request, const struct chunk *chunk)
@@ -17,7 +17,7 @@ struct chunk *migrate_next_chunk(const struct request *request, const struct chu
 
 static int check_unshared(const struct request *request)
 {
-	struct berth_pool *pool = request->pool;
+	struct pool *pool = request->pool;
 	size_t exports = pool->exports;
 	struct block block;
 
@@ -31,16 +31,13 @@ static int check_unshared(const struct request *request)
 				"it shares its pages with other blocks; use a BERTH_POOL_DEDICATED pool, or move the whole pool");
 		exports = block.noted ? note_find(&block)->exports : 0;
 	}
-	if (exports)
-		return fail(-EBUSY, "it has live exports (%zu); berth_unexport() them first",
-			    exports);
-	return evict_pinned(pool) ? -EBUSY : 0;
+	return remap_check(pool, exports);
 }
 
 /* On a GPU, what the pool was created with; a CPU's pool gets the GPU's own. */
-static enum berth_memory memory_on(const struct berth_pool *pool, int node)
+static enum berth_memory memory_on(const struct pool *pool, int node)
 {
-	const struct memory_spec *first = &pool->space.spec;
+	const struct memory_spec *first = &pool->first_home.spec;
 
 	if (node_is_cpu(first->node))
 		return node_is_cpu(node) ? first->memory : BERTH_MEMORY_DEVICE;
@@ -49,10 +46,10 @@ static enum berth_memory memory_on(const struct berth_pool *pool, int node)
 	return first->memory;
 }
 
-static int spec_on_node(const struct berth_pool *pool, const struct home *from, int node,
+static int spec_on_node(const struct pool *pool, const struct home *from, int node,
 			struct memory_spec *spec)
 {
-	const struct placement *old = from->spec.placement ?: pool->space.spec.placement;
+	const struct placement *old = from->spec.placement ?: pool->first_home.spec.placement;
 
 	spec->node = node;
 	spec->memory = memory_on(pool, node);
@@ -62,7 +59,7 @@ static int spec_on_node(const struct berth_pool *pool, const struct home *from, 
 }
 
 /* A GPU's host memory stays that GPU's. All else is at home where the placement puts it. */
-static int spec_placed(const struct berth_pool *pool, const struct home *from,
+static int spec_placed(const struct pool *pool, const struct home *from,
 		       const struct berth_placement *placement, struct memory_spec *spec)
 {
 	int ret = placement_create(placement, from->spec.node, spec->flags, &spec->placement);
@@ -74,20 +71,19 @@ static int spec_placed(const struct berth_pool *pool, const struct home *from,
 	return ret;
 }
 
-static int fail_addresses(const struct berth_pool *pool, int node)
+static int fail_addresses(const struct pool *pool, int node)
 {
 	return fail(
 		-EOPNOTSUPP,
 		"that memory of %s cannot be mapped at addresses that were reserved for %s; create the pool on %s, or use berth_copy()",
-		node_text(node).s, node_text(pool->space.spec.node).s, node_text(node).s);
+		node_text(node).s, node_text(pool->first_home.spec.node).s, node_text(node).s);
 }
 
 /* A driver that reserves addresses maps only its own memory there, and maps it nowhere else. */
-static int describe(const struct berth_pool *pool, const struct memory_spec *spec,
-		    struct home *target)
+static int describe(const struct pool *pool, const struct memory_spec *spec, struct home *target)
 {
 	const struct backend *backend = backend_of_node(spec->node);
-	const struct backend *owner = pool->space.traits.backend;
+	const struct backend *owner = pool->first_home.traits.backend;
 	int ret;
 
 	if (owner->reserve && !node_is_cpu(spec->node) && backend != owner)
@@ -119,12 +115,8 @@ static int check_caps(const struct home *from, int node)
 
 static int check_reach(const struct home *target, int node, enum berth_access access)
 {
-	const struct memory_traits *traits = &target->traits;
-	bool reaches = backend_is_host(traits->backend) || traits->backend == backend_of_node(node);
-
-	if (node_is_cpu(node))
-		reaches = traits->caps & (BERTH_CAP_CPU_ACCESS | BERTH_CAP_CPU_RESIDENT);
-	if (reaches && (access != BERTH_ACCESS_READ || traits->caps & BERTH_CAP_READ_ONLY))
+	if (home_reaches(target, node) &&
+	    (access != BERTH_ACCESS_READ || target->traits.caps & BERTH_CAP_READ_ONLY))
 		return 0;
 	return fail(-EOPNOTSUPP, "it is resident on %s, which could not map it so on %s",
 		    node_text(node).s, node_text(target->spec.node).s);
@@ -148,11 +140,12 @@ static int check_chunk(const struct chunk *chunk, const struct home *target)
 
 static int check_layout(const struct request *request, const struct home *target)
 {
-	const struct berth_pool *pool = request->pool;
+	const struct pool *pool = request->pool;
 	const struct chunk *chunk = NULL;
 	int ret = 0;
 
-	if (pool->step % target->traits.granule || (target->traits.whole_blocks && !pool->islands))
+	if (pool->heap.step % target->traits.granule ||
+	    (target->traits.whole_blocks && !pool->islands))
 		return fail(
 			-EOPNOTSUPP,
 			"the pool is not laid out for that memory of %s; create a pool of it, and use berth_copy()",

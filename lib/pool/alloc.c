@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /*
  * The fast paths: blocks to and from the calling thread's cache, with no lock
- * and no atomic instruction. Whatever is unusual, or wrong, goes to lib/pool/block.c.
+ * and no atomic instruction. Whatever is unusual, or wrong, goes to block.c.
  */
 #include "lib/pool/annotate.h"
 #include "lib/pool/block.h"
@@ -30,13 +30,16 @@ int berth_alloc(struct berth_pool *pool, size_t size, size_t align, void **ptr)
 	size_t mask = align - (align != 0), last;
 	struct cache *cache;
 
-	if (unlikely(!pool || !ptr || align & mask))
+	if (unlikely(!ptr || align & mask))
 		return alloc_slowly(pool, size, align, ptr);
-	cache = cache_at(pool->slot);
+	cache = cache_at(handle_index(pool));
 	if (unlikely(!cache || !cache_enter(cache)))
 		return alloc_slowly(pool, size, align, ptr);
+	/* A stale handle has the same index as the pool that came after it. */
+	if (unlikely(cache->handle != pool))
+		goto slowly;
 
-	last = (size - 1) | mask | pool->align_mask;
+	last = (size - 1) | mask | cache->align_mask;
 	if (likely(last < SMALL_MAX)) {
 		struct bin *bin = &cache->bins[class_of(last)];
 
@@ -58,6 +61,7 @@ int berth_alloc(struct berth_pool *pool, size_t size, size_t align, void **ptr)
 			return hand_out(cache, (void *)extent->addr, size, ptr);
 		}
 	}
+slowly:
 	cache_leave(cache);
 	return alloc_slowly(pool, size, align, ptr);
 }
@@ -74,7 +78,7 @@ static inline int free_slot(struct slab *slab, void *ptr)
 {
 	size_t offset = (uintptr_t)ptr - load_relaxed(&slab->addr);
 	size_t index = slab_slot(slab, offset);
-	struct cache *cache = cache_at(load_relaxed(&slab->pool_slot));
+	struct cache *cache = cache_at(load_relaxed(&slab->heap_slot));
 	struct bin *bin;
 	int32_t size;
 
@@ -101,11 +105,11 @@ static inline int free_extent(struct extent *extent, void *ptr)
 
 	if (size - 1 >= CACHED_MAX || load_relaxed(&extent->addr) != (uintptr_t)ptr)
 		return block_free(ptr);
-	cache = cache_at(extent->pool->slot);
+	cache = cache_at(extent->heap->slot);
 	if (unlikely(!cache || !cache_enter(cache)))
 		return block_free(ptr);
 	shelf = cache_shelf(cache, extent->size);
-	if (shelf->count == shelf->room) {
+	if (shelf->count == shelf->capacity) {
 		cache_leave(cache);
 		return block_free(ptr);
 	}

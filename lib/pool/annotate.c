@@ -1,64 +1,40 @@
 // SPDX-License-Identifier: MIT
-/* What a checker is told around a change of a pool. */
 #include "lib/pool/annotate.h"
-#include "lib/pool/block.h"
+#include "lib/pool/pool.h"
 
-void annotate_change_begins(struct berth_pool *pool)
+void annotate(uintptr_t start, uintptr_t end, bool usable)
 {
-	struct chunk *chunk;
+	for_each_chunk(chunk, start, end) {
+		uintptr_t from = max_size(start, chunk_start(chunk));
+		size_t size = min_size(end, chunk_end(chunk)) - from;
+
+		if (!chunk_on_host(chunk) || !chunk->mapped)
+			continue;
+		if (usable)
+			checker_open((void *)from, size);
+		else if (!chunk->change)
+			checker_close((void *)from, size);
+	}
+}
+
+/* @unvisited is what is left of the chunk. A block with no size waits for work that may use it. */
+static int close_before(void *data, const struct heap_block *block)
+{
+	struct interval *unvisited = data;
+
+	annotate(unvisited->start, block->addr, false);
+	unvisited->start =
+		max_size(unvisited->start, block->addr + (block->size ?: block->capacity));
+	return 0;
+}
+
+void annotate_chunk(struct chunk *chunk)
+{
+	struct interval unvisited = { chunk_start(chunk), chunk_end(chunk) };
 
 	if (!ANNOTATED)
 		return;
-	list_for_each_entry(chunk, &pool->chunks, link)
-		annotate_usable(chunk_start(chunk), chunk->map.size);
-}
-
-/* Only some of the addresses may have a chunk. */
-static void close_gap(uintptr_t start, uintptr_t end)
-{
-	while (start < end) {
-		uintptr_t next = min_size(align_up(start + 1, INDEX_CELL), end);
-
-		annotate_unusable(start, next - start);
-		start = next;
-	}
-}
-
-/* A block that is neither live nor free waits for queued work, which may use it. */
-static void close_padding(uintptr_t addr, size_t asked, size_t capacity)
-{
-	if (asked)
-		close_gap(addr + asked, addr + capacity);
-}
-
-static void close_in_slab(const struct slab *slab)
-{
-	uintptr_t addr = slab->addr;
-
-	for (size_t i = 0; i < slab->nr_slots; i++, addr += slab->size) {
-		if (slab_slot_is_free(slab, i))
-			close_gap(addr, addr + slab->size);
-		else
-			close_padding(addr, slab->states[i] & ~SLOT_NOTED, slab->size);
-	}
-	close_gap(addr, extent_end(slab->extent));
-}
-
-void annotate_change_ends(struct berth_pool *pool)
-{
-	struct range *range;
-
-	if (!ANNOTATED)
-		return;
-	list_for_each_entry(range, &pool->ranges, link) {
-		for (struct extent *extent = range->first; extent; extent = extent->next) {
-			if (extent->kind == EXTENT_FREE)
-				close_gap(extent->addr, extent_end(extent));
-			else if (extent->kind == EXTENT_SLAB)
-				close_in_slab(extent->slab);
-			else
-				close_padding(extent->addr, extent->asked & ~BLOCK_NOTED,
-					      extent->size);
-		}
-	}
+	heap_walk_part(&chunk->pool->heap, unvisited.start, unvisited.end, close_before,
+		       &unvisited);
+	annotate(unvisited.start, unvisited.end, false);
 }

@@ -6,8 +6,8 @@
 #ifndef LIB_POOL_ANNOTATE_H
 #define LIB_POOL_ANNOTATE_H
 
-#include "lib/pool/chunk.h"
 #include "lib/heap/index.h"
+#include "lib/pool/chunk.h"
 
 #if defined(__has_feature) && !defined(__SANITIZE_ADDRESS__)
 #if __has_feature(address_sanitizer)
@@ -32,31 +32,25 @@
 #define checker_open(ptr, size) ((void)(ptr), (void)(size))
 #endif
 
-static inline bool annotated(uintptr_t addr)
-{
-	const struct chunk *chunk = ANNOTATED ? index_chunk(addr) : NULL;
-
-	return chunk && chunk_on_host(chunk) && chunk->mapped;
-}
+/* Skips chunks that are not host pages, and never closes one that a change is copying. */
+void annotate(uintptr_t start, uintptr_t end, bool usable);
 
 static inline void annotate_usable(uintptr_t addr, size_t size)
 {
-	if (annotated(addr))
-		checker_open((void *)addr, size);
+	if (ANNOTATED)
+		annotate(addr, addr + size, true);
 }
 
 static inline void annotate_unusable(uintptr_t addr, size_t size)
 {
-	if (annotated(addr))
-		checker_close((void *)addr, size);
+	if (ANNOTATED)
+		annotate(addr, addr + size, false);
 }
 
-/* Locked. A change copies whole runs, padding and all, so this opens every chunk. */
-void annotate_change_begins(struct berth_pool *pool);
 /*
- * Locked, with the caches empty: closes what no block uses. It never closes a
- * block, even briefly, as threads go on using pages that migrate in place.
+ * Locked, with the caches empty: closes what no block uses of a chunk. It never closes
+ * a block, even briefly, as threads go on using pages that migrate in place.
  */
-void annotate_change_ends(struct berth_pool *pool);
+void annotate_chunk(struct chunk *chunk);
 
 #endif

@@ -2,17 +2,18 @@
 /* The buffers that a pool holds, and their accounting. */
 #include <stdlib.h>
 
-#include "lib/base/error.h"
-#include "lib/pool/hooks.h"
+#include "lib/driver/retry.h"
+#include "lib/pool/pool.h"
 
-/* A buffer that the driver would not release. Made with the buffer, so keeping it cannot fail. */
+/* What it takes to release a buffer later. It is made with the buffer, so that this cannot fail. */
 struct refusal {
-	struct list link;
-	struct home home;
+	struct retry retry;
+	struct pool *pool;
+	struct budget_key key;
 	struct buffer *buffer;
 };
 
-int backing_check_limit(struct berth_pool *pool, size_t size)
+int backing_check_limit(struct pool *pool, size_t size)
 {
 	if (!pool->limit || (size <= pool->limit && pool->held <= pool->limit - size))
 		return 0;
@@ -23,82 +24,67 @@ int backing_check_limit(struct berth_pool *pool, size_t size)
 		size_text(size).s, size_text(pool->held).s, size_text(pool->limit).s);
 }
 
-int backing_create(struct berth_pool *pool, const struct home *home, void *addr, size_t size,
+int backing_create(struct pool *pool, const struct home *home, void *addr, size_t size,
 		   struct buffer **buffer)
 {
 	struct refusal *refusal = malloc(sizeof(*refusal));
-	int ret = refusal ? budget_charge(pool, home, size) : fail_no_metadata();
+	int ret;
 
-	if (!ret) {
-		pool->driver_calls++;
-		ret = home->traits.backend->create(&home->spec, addr, size, buffer);
-		if (ret)
-			budget_uncharge(pool, home, size);
-	}
-	if (ret) {
-		*buffer = NULL;
-		free(refusal);
-		return ret;
-	}
+	*buffer = NULL;
+	if (!refusal)
+		return fail_no_metadata();
+	call_hold_cancel();
+	ret = budget_charge(&pool->payer, home_budget(home), BUDGET_BACKING, size);
+	if (ret)
+		goto out_free;
+	pool_count_driver_call(pool);
+	ret = home->traits.backend->create(&home->spec, addr, size, buffer);
+	if (ret)
+		goto out_uncharge;
 	(*buffer)->refusal = refusal;
 	pool->chunks_created++;
 	pool->held += size;
 	pool->peak_held = max_size(pool->peak_held, pool->held);
 	return 0;
+
+out_uncharge:
+	*buffer = NULL;
+	budget_uncharge(&pool->payer, home_budget(home), BUDGET_BACKING, size);
+out_free:
+	free(refusal);
+	return ret;
 }
 
-static int try_release(struct berth_pool *pool, const struct home *home, struct buffer *buffer)
+static int release(struct retry *retry)
 {
-	size_t size = buffer->size;
+	struct refusal *refusal = container_of(retry, struct refusal, retry);
+	struct pool *pool = refusal->pool;
+	size_t size = refusal->buffer->size;
 	int ret;
 
-	pool->driver_calls++;
-	ret = buffer->backend->release(buffer);
+	pool_count_driver_call(pool);
+	ret = refusal->buffer->backend->release(refusal->buffer);
 	if (ret)
 		return ret;
+	debug_assert(size <= pool->refused && pool->refused <= pool->held);
+	pool->refused -= size;
 	pool->held -= size;
-	budget_uncharge(pool, home, size);
+	budget_uncharge(&pool->payer, refusal->key, BUDGET_BACKING, size);
+	free(refusal);
 	return 0;
 }
 
-void backing_release(struct berth_pool *pool, const struct home *home, struct buffer *buffer)
+void backing_release(struct pool *pool, const struct home *home, struct buffer *buffer)
 {
 	struct refusal *refusal = buffer->refusal;
 
-	if (!try_release(pool, home, buffer)) {
-		free(refusal);
-		return;
-	}
-	refusal->buffer = buffer;
-	home_copy(&refusal->home, home);
-	list_add_tail(&refusal->link, &pool->refused);
+	*refusal = (struct refusal){ .pool = pool, .key = home_budget(home), .buffer = buffer };
+	pool->refused += buffer->size;
+	retry_now_or_later(&refusal->retry, pool, release);
 }
 
-int backing_retry(struct berth_pool *pool)
+int backing_retry(struct pool *pool)
 {
-	struct refusal *refusal, *next;
-	int error = 0;
-
-	list_for_each_entry_safe(refusal, next, &pool->refused, link) {
-		int ret = try_release(pool, &refusal->home, refusal->buffer);
-
-		if (ret) {
-			error = ret;
-			continue;
-		}
-		list_del(&refusal->link);
-		home_exit(&refusal->home);
-		free(refusal);
-	}
-	return error;
-}
-
-size_t backing_refused(const struct berth_pool *pool)
-{
-	const struct refusal *refusal;
-	size_t bytes = 0;
-
-	list_for_each_entry(refusal, &pool->refused, link)
-		bytes += refusal->buffer->size;
-	return bytes;
+	pool_assert_locked(pool);
+	return pool->refused ? retry_run(pool) : 0;
 }

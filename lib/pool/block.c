@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT
 /* Allocating and freeing under the pool's lock. */
+#include "lib/driver/node.h"
 #include "lib/pool/annotate.h"
 #include "lib/pool/cache.h"
-#include "lib/pool/hooks.h"
-#include "lib/driver/node.h"
+#include "lib/pool/events.h"
 #include "lib/pool/trace.h"
 
 /* Pools that evict each other could otherwise go round for ever. */
@@ -20,19 +20,41 @@ void block_revive(struct block *block, size_t size, uint64_t stream)
 	trace_alloc(block->addr, size, stream);
 }
 
+/* What a noted block, or one in a pool that is not wholly present, leaves behind. */
+static __noinline void detach_slowly(struct block *block, uint64_t stream)
+{
+	struct pool *pool = block->pool;
+	const struct note *note = block->noted ? note_find(block) : NULL;
+
+	if (note && note->sparse) {
+		cache_count_live(pool, -(int64_t)note->committed);
+	} else {
+		cache_count_live(pool, -(int64_t)block->size);
+		trace_free(block->addr, stream);
+	}
+	if (!pool->open || (note && note->sealed))
+		events_block_freed(pool, block->addr, block->size);
+	if (note)
+		block_forget_seal(block);
+}
+
 void block_detach(struct block *block, uint64_t stream)
 {
-	struct berth_pool *pool = block->pool;
+	struct pool *pool = block->pool;
 
+	pool_assert_locked(pool);
+	debug_assert(pool->blocks_out);
 	if (block->extent)
 		store_release(&block->extent->asked, 0);
 	else
 		store_release(block->state, 0);
 	pool->blocks_out--;
+	if (unlikely(block->noted || !pool->open)) {
+		detach_slowly(block, stream);
+		return;
+	}
 	cache_count_live(pool, -(int64_t)block->size);
 	trace_free(block->addr, stream);
-	if (unlikely(pool->state != POOL_RESIDENT))
-		evict_block_freed(pool, block->addr, block->size);
 }
 
 void block_set_size(struct block *block, size_t size)
@@ -49,25 +71,24 @@ void block_set_size(struct block *block, size_t size)
 
 void block_release(struct block *block)
 {
-	struct berth_pool *pool = block->pool;
+	struct pool *pool = block->pool;
 	struct note *note = block->noted ? note_find(block) : NULL;
 	bool ready = true;
 
 	if (note) {
-		ready = residency_drop(block, note);
+		ready = residency_drop(block, note) && !note->sparse;
 		note_free(pool, note);
 	}
-	if (pool->state == POOL_RESIDENT)
-		annotate_unusable(block->addr, block_capacity(block));
+	annotate_unusable(block->addr, block_capacity(block));
 	if (!block->extent) {
-		slab_give(pool, (void *)block->addr);
+		slab_give(&pool->heap, (void *)block->addr);
 		return;
 	}
 	index_remove_block(block->extent);
-	heap_free(pool, block->extent, !ready);
+	heap_free(&pool->heap, block->extent, !ready);
 	/* Its buffer is never used again, so that no later block shows its bytes. */
-	if (pool->dedicated && !pool_changing(pool) && !pool->stranded)
-		heap_release_island(pool, block->addr);
+	if (pool->dedicated && !pool->change && !pool->stranded)
+		pool_release_island(pool, block->addr);
 }
 
 static void keep_in_cache(struct cache *cache, const struct block *block)
@@ -75,7 +96,7 @@ static void keep_in_cache(struct cache *cache, const struct block *block)
 	if (block->extent) {
 		struct shelf *shelf = cache_shelf(cache, block->extent->size);
 
-		if (shelf->count == shelf->room)
+		if (shelf->count == shelf->capacity)
 			cache_clear_shelf(block->pool, shelf, 1);
 		shelf->extents[shelf->count++] = block->extent;
 	} else {
@@ -89,34 +110,40 @@ static void keep_in_cache(struct cache *cache, const struct block *block)
 	annotate_unusable(block->addr, block->size);
 }
 
-int block_free(void *ptr)
+static int free_locked(void *ptr)
 {
 	struct cache *cache = NULL;
 	struct block block;
-	struct note *note;
-	int ret;
+	int ret = block_enter(ptr, "berth_free", &block);
 
-	if (!ptr)
-		return 0;
-	ret = block_enter(ptr, "berth_free", &block);
 	if (ret)
 		return ret;
-	note = block.noted ? note_find(&block) : NULL;
-	if (!note && block_capacity(&block) <= CACHED_MAX)
+	if (!block.noted && block_capacity(&block) <= CACHED_MAX)
 		cache = cache_get(block.pool);
 	block_detach(&block, 0);
 	if (cache)
 		keep_in_cache(cache, &block);
-	else if (note && note->captured)
-		stream_keep_captured(&block);
+	else if (block_is_captured(&block))
+		events_keep_captured(&block);
 	else
 		block_release(&block);
 	pool_unlock(block.pool);
 	return 0;
 }
 
-static int take_slot(struct berth_pool *pool, unsigned int size_class, struct block *block)
+int block_free(void *ptr)
 {
+	struct call call;
+
+	if (!ptr)
+		return 0;
+	call_enter_warm(&call);
+	return call_leave(&call, free_locked(ptr));
+}
+
+static int take_slot(struct growth *growth, unsigned int size_class, struct block *block)
+{
+	struct pool *pool = growth->pool;
 	struct cache *cache = cache_get(pool);
 	struct slab *owned = NULL;
 	struct slot slot;
@@ -131,28 +158,25 @@ static int take_slot(struct berth_pool *pool, unsigned int size_class, struct bl
 		slot = *--bin->top;
 		pool->blocks_out--;
 	} else {
-		ret = slab_take(pool, size_class, &owned, &slot, 1);
+		ret = slab_take(&pool->heap, &growth->source, size_class, &owned, &slot, 1);
 		if (ret < 0)
 			return ret;
-		slab_disown(pool, &owned);
+		slab_disown(&pool->heap, &owned);
 	}
 	*block = (struct block){ .addr = (uintptr_t)slot.ptr, .pool = pool, .state = slot.state };
 	return 0;
 }
 
-static int take_block(struct berth_pool *pool, size_t size, size_t align, struct block *block,
-		      struct zeroed *zeroed)
+static inline int take_extent(struct growth *growth, size_t size, size_t align, struct block *block,
+			      struct interval *zeroed)
 {
-	size_t last = (size - 1) | (align - 1) | pool->align_mask;
+	struct pool *pool = growth->pool;
 	struct extent *extent;
-	struct zeroed unused;
 	int ret;
 
-	if (last < SMALL_MAX && !pool->dedicated)
-		return take_slot(pool, class_of(last), block);
 	size = pool->dedicated ? align_up(size, EXTENT_STEP) : extent_size_for(size);
-	ret = heap_alloc(pool, size, max_size(align, EXTENT_STEP), &extent,
-			 zeroed ? zeroed : &unused);
+	ret = heap_alloc(&pool->heap, &growth->source, size, max_size(align, EXTENT_STEP), &extent,
+			 zeroed);
 	if (ret)
 		return ret;
 	index_add_block(extent);
@@ -160,19 +184,22 @@ static int take_block(struct berth_pool *pool, size_t size, size_t align, struct
 	return 0;
 }
 
-static int try_alloc(struct berth_pool *pool, size_t size, size_t align, uint64_t stream,
-		     void **ptr, struct zeroed *zeroed)
+static inline __attribute__((always_inline)) int alloc_once(struct growth *growth, size_t size,
+							    size_t align, uint64_t stream,
+							    void **ptr, struct interval *zeroed)
 {
+	struct pool *pool = growth->pool;
+	size_t last = (size - 1) | (align - !!align) | pool->align_mask;
+	struct interval unused;
 	struct block block;
 	int ret;
 
-	if (zeroed)
-		*zeroed = (struct zeroed){ 0, 0 };
-	ret = pool->state == POOL_RESIDENT ? 0 : pool_check_resident(pool);
-	if (ret)
-		return ret;
+	pool_assert_locked(pool);
 	pool->limit_hit = false;
-	ret = take_block(pool, size, align, &block, zeroed);
+	if (last < SMALL_MAX && !pool->dedicated)
+		ret = take_slot(growth, class_of(last), &block);
+	else
+		ret = take_extent(growth, size, align, &block, zeroed ?: &unused);
 	if (ret)
 		return ret;
 	block_revive(&block, size, stream);
@@ -180,44 +207,67 @@ static int try_alloc(struct berth_pool *pool, size_t size, size_t align, uint64_
 	return 0;
 }
 
-/* What the pool can free by itself. Under its own limit, idle chunks go only as needed. */
-static void give_up_slack(struct berth_pool *pool)
+int block_alloc(struct growth *growth, size_t size, size_t align, uint64_t stream, void **ptr,
+		struct interval *zeroed)
 {
-	caches_stop(pool);
-	caches_drain(pool);
-	caches_resume(pool);
+	return alloc_once(growth, size, align, stream, ptr, zeroed);
+}
+
+/* What the pool can free by itself. Under its own limit, idle chunks go only as needed. */
+static void give_up_slack(struct pool *pool)
+{
+	caches_empty(pool);
 	if (!pool->limit_hit) {
-		heap_release_idle(pool, SIZE_MAX);
+		pool_release_idle(pool, SIZE_MAX);
 		backing_retry(pool);
 	}
 }
 
-/* What takes waiting or other pools, and so drops the lock. True if anything came back. */
-static bool wait_for_room(struct berth_pool *pool, size_t size, int *evictions)
+bool pool_find_room(struct pool *pool, size_t size, unsigned int *tries)
 {
-	bool deferred = pool->stream, own_limit = pool->limit_hit, freed;
+	bool deferred = pool->stream, own_limit = pool->limit_hit, found = true;
+	struct budget_key key = home_budget(&pool->home);
+	struct berth_pool *handle = pool->handle;
 	struct saved_error cause;
 
 	error_save(&cause);
-	pool_unlock(pool);
-	freed = (deferred && stream_reclaim(pool, true)) ||
-		(!own_limit && ++*evictions < ROOM_TRIES && evict_make_room(pool, size));
-	pool_lock(pool);
+	if (*tries) {
+		pool_unlock(pool);
+		found = (deferred && events_reclaim(pool, true)) ||
+			(!own_limit && ++*tries <= ROOM_TRIES && events_make_room(pool, key, size));
+		pool_lock(pool);
+	} else {
+		*tries = 1;
+	}
+	if (found && pool->handle == handle && !pool->change && pool->health == POOL_SOUND)
+		give_up_slack(pool);
 	error_restore(&cause);
-	return freed;
+	return found && pool->handle == handle;
 }
 
-static __cold int alloc_harder(struct berth_pool *pool, size_t size, size_t align, uint64_t stream,
-			       void **ptr, struct zeroed *zeroed)
+/* The part of a block of @size that the pool's free space cannot hold, at the least. */
+static size_t shortfall(const struct pool *pool, size_t size)
 {
-	int ret, evictions = 0;
+	size_t unused = pool->held - min_size(pool->held, pool->live > 0 ? pool->live : 0);
 
-	do {
-		if (pool->state == POOL_RESIDENT)
-			give_up_slack(pool);
-		ret = try_alloc(pool, size, align, stream, ptr, zeroed);
-	} while (ret == -ENOMEM && wait_for_room(pool, size, &evictions));
-	return ret;
+	return size - min_size(size, unused);
+}
+
+/* The pool is not open, or has just refused the block with @ret. */
+static __cold int alloc_harder(struct pool *pool, int ret, size_t size, size_t align,
+			       uint64_t stream, void **ptr, struct interval *zeroed)
+{
+	unsigned int tries = 0;
+
+	call_hold_cancel();
+	while (!ret || (ret == -ENOMEM && pool_find_room(pool, shortfall(pool, size), &tries))) {
+		ret = pool_check_usable(pool) ?:
+			      block_alloc(&pool->growth, size, align, stream, ptr, zeroed);
+		if (!ret)
+			return 0;
+	}
+	return fail_in(ret, "cannot allocate %s from pool \"%s\" on %s", size_text(size).s,
+		       pool->name, node_text(pool->home.spec.node).s);
 }
 
 int block_check_request(size_t size, size_t align, void *const *ptr)
@@ -236,13 +286,12 @@ int block_check_request(size_t size, size_t align, void *const *ptr)
 	return 0;
 }
 
-int pool_alloc(struct berth_pool *pool, size_t size, size_t align, uint64_t stream, void **ptr,
-	       struct zeroed *zeroed)
+static inline int alloc_locked(struct berth_pool *handle, size_t size, size_t align,
+			       uint64_t stream, void **ptr, struct interval *zeroed)
 {
-	int ret = block_check_request(size, align, ptr);
+	struct pool *pool;
+	int ret = block_check_request(size, align, ptr) ?: pool_enter(handle, &pool);
 
-	if (!ret)
-		ret = pool_enter(pool);
 	if (ret)
 		return ret;
 	if (!size) {
@@ -252,44 +301,23 @@ int pool_alloc(struct berth_pool *pool, size_t size, size_t align, uint64_t stre
 	}
 	if (unlikely(pool->stream)) {
 		pool_unlock(pool);
-		stream_reclaim(pool, false);
-		pool_lock(pool);
+		events_reclaim(pool, false);
+		ret = pool_enter(handle, &pool);
+		if (ret)
+			return ret;
 	}
-	align += !align;
-	ret = try_alloc(pool, size, align, stream, ptr, zeroed);
-	if (unlikely(ret == -ENOMEM))
-		ret = alloc_harder(pool, size, align, stream, ptr, zeroed);
-	if (unlikely(ret))
-		error_prefix("cannot allocate %s from pool \"%s\" on %s", size_text(size).s,
-			     pool->name, node_text(pool->home.spec.node).s);
+	if (unlikely(!pool->open ||
+		     (ret = alloc_once(&pool->growth, size, align, stream, ptr, zeroed))))
+		ret = alloc_harder(pool, ret, size, align, stream, ptr, zeroed);
 	pool_unlock(pool);
 	return ret;
 }
 
-static int walk_slab(struct slab *slab, int (*fn)(void *data, uintptr_t addr, size_t size),
-		     void *data)
+int pool_alloc(struct berth_pool *handle, size_t size, size_t align, uint64_t stream, void **ptr,
+	       struct interval *zeroed)
 {
-	int ret = 0;
+	struct call call;
 
-	for (size_t i = 0; i < slab->nr_slots && !ret; i++)
-		if (slab->states[i])
-			ret = fn(data, slab->addr + i * slab->size, slab->states[i] & ~SLOT_NOTED);
-	return ret;
-}
-
-int pool_walk_live(struct berth_pool *pool, int (*fn)(void *data, uintptr_t addr, size_t size),
-		   void *data)
-{
-	struct range *range;
-	int ret = 0;
-
-	list_for_each_entry(range, &pool->ranges, link) {
-		for (struct extent *extent = range->first; extent && !ret; extent = extent->next) {
-			if (extent->kind == EXTENT_SLAB)
-				ret = walk_slab(extent->slab, fn, data);
-			else if (extent->asked)
-				ret = fn(data, extent->addr, extent->asked & ~BLOCK_NOTED);
-		}
-	}
-	return ret;
+	call_enter_warm(&call);
+	return call_leave(&call, alloc_locked(handle, size, align, stream, ptr, zeroed));
 }

@@ -5,15 +5,13 @@
 
 #include "lib/pool/pool.h"
 
-/* In an extent's @asked, as SLOT_NOTED. */
-#define BLOCK_NOTED ((size_t)1 << 63)
 #define BLOCK_MAX ((size_t)1 << (ADDRESS_BITS - 2))
 
 /* A description of a block, valid until the block is released. */
 struct block {
 	uintptr_t addr;
 	size_t size; /* as asked for */
-	struct berth_pool *pool;
+	struct pool *pool;
 	struct extent *extent; /* or NULL, and then: */
 	struct slab *slab;
 	uint32_t *state;
@@ -32,8 +30,13 @@ struct note {
 	uintptr_t addr;
 	struct override *overrides;
 	size_t nr_overrides;
-	unsigned int exports; /* counted in pool->exports too */
-	bool captured;	      /* a graph may use it, so free calls stream_keep_captured() */
+	unsigned int exports; /* These are counted in pool->exports too. */
+	bool captured;	      /* A graph may use the block, so free must not release it. */
+	bool sparse;
+	bool sealed;
+	bool has_checksum;
+	uint64_t checksum; /* Of a sealed block, under BERTH_VERIFY_SEALS. */
+	size_t committed;  /* Of a sparse block. Only these bytes count as live. */
 };
 
 static inline size_t block_capacity(const struct block *block)
@@ -54,21 +57,33 @@ static inline void block_store_state(const struct block *block)
 /* The live block that holds the byte at @ptr. Takes no lock and sets no error. */
 bool block_find(const void *ptr, struct block *block);
 /*
- * The live block that starts at @ptr, with its pool locked by pool_enter().
+ * The live block that starts at @ptr, with its pool locked.
  * Else -EINVAL, naming @call and telling a foreign pointer from an interior one.
  */
 int block_enter(const void *ptr, const char *call, struct block *block);
+/* The same for the live block that holds the byte at @ptr. */
+int block_enter_within(const void *ptr, struct block *block);
 
 /* What every allocating call refuses, whatever the pool. */
 int block_check_request(size_t size, size_t align, void *const *ptr);
 /* berth_alloc(), by the slow path. @stream is only for the trace; @zeroed may be NULL. */
-int pool_alloc(struct berth_pool *pool, size_t size, size_t align, uint64_t stream, void **ptr,
-	       struct zeroed *zeroed);
+int pool_alloc(struct berth_pool *handle, size_t size, size_t align, uint64_t stream, void **ptr,
+	       struct interval *zeroed);
 
 /* berth_free(), by the slow path. */
 int block_free(void *ptr);
 
 /* The calls below need the pool's lock. */
+
+/* Allocates a live block with @growth, without waiting for anything. @zeroed may be NULL. */
+int block_alloc(struct growth *growth, size_t size, size_t align, uint64_t stream, void **ptr,
+		struct interval *zeroed);
+/*
+ * The pool was refused @size bytes. The first time this gives up the pool's own slack, and after
+ * that it waits for fences or evicts other pools, without the lock. *@tries starts at 0. Returns
+ * whether another try makes sense. The last error stays as it is.
+ */
+bool pool_find_room(struct pool *pool, size_t size, unsigned int *tries);
 
 /* Frees the block as far as callers can tell, but keeps its memory and residency. */
 void block_detach(struct block *block, uint64_t stream);
@@ -79,31 +94,54 @@ void block_release(struct block *block);
 /* Changes a live block's size within its capacity. */
 void block_set_size(struct block *block, size_t size);
 
-/* The block's note, or NULL. */
-struct note *note_find(const struct block *block);
+/* The note of the block at @addr, or NULL. */
+struct note *note_at(const struct pool *pool, uintptr_t addr);
+
+static inline struct note *note_find(const struct block *block)
+{
+	return note_at(block->pool, block->addr);
+}
+
 /* The live block's note, made if need be; NULL without memory. */
 struct note *note_get(struct block *block);
 /* Drops a live block's note if it says nothing, which gives it the fast paths back. */
 void note_tidy(struct block *block);
-void note_free(struct berth_pool *pool, struct note *note);
-void notes_clear(struct berth_pool *pool);
+void note_free(struct pool *pool, struct note *note);
+void notes_clear(struct pool *pool);
 /* For a block that is freed but not yet released: nobody can unexport it any more. */
 void note_end_exports(const struct block *block);
 /* No graph uses any of the pool's blocks, live or detached. */
-void notes_end_capture(struct berth_pool *pool);
+void notes_end_capture(struct pool *pool);
 
 static inline bool block_is_captured(const struct block *block)
 {
 	return block->noted && note_find(block)->captured;
 }
 
+static inline bool block_is_sparse(const struct block *block)
+{
+	return block->noted && note_find(block)->sparse;
+}
+
+static inline bool block_is_sealed(const struct block *block)
+{
+	return block->noted && note_find(block)->sealed;
+}
+
+/* Fails if the block is sparse or exported. */
+int block_check_sealable(const struct block *block);
+/* Marks the block as sealed. Its pages stay writable until chunk_protect(). */
+int block_seal(struct block *block);
+/* It fails, and the block stays sealed, if its pages cannot be made writable. */
+int block_unseal(struct block *block);
+/* Ends the seal of a noted block that is being freed. Its pages are opened when they are reused. */
+void block_forget_seal(const struct block *block);
+
 /* Withdraws the claims of a block that is being released. False: a chunk is left not ready. */
 bool residency_drop(const struct block *block, const struct note *note);
 /* Gives @to, a block of the same pool, the residency of @from. */
 int residency_copy(struct block *to, const struct block *from);
-
-/* Calls @fn for each live block, by address within each range, until it returns nonzero. */
-int pool_walk_live(struct berth_pool *pool, int (*fn)(void *data, uintptr_t addr, size_t size),
-		   void *data);
+/* Adds the claims of a sparse block to a new chunk of it. */
+int residency_claim(const struct block *block, struct chunk *chunk);
 
 #endif

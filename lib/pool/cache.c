@@ -28,7 +28,7 @@ static long membarrier(int command)
 
 static void fold(struct cache *cache)
 {
-	struct berth_pool *pool = cache->pool;
+	struct pool *pool = cache->pool;
 
 	if (pool->live + cache->peak > pool->peak_live)
 		pool->peak_live = pool->live + cache->peak;
@@ -37,9 +37,9 @@ static void fold(struct cache *cache)
 	cache->peak = 0;
 }
 
-void cache_count_live(struct berth_pool *pool, int64_t bytes)
+void cache_count_live(struct pool *pool, int64_t bytes)
 {
-	struct cache *cache = cache_at(pool->slot);
+	struct cache *cache = cache_at(pool->heap.slot);
 
 	if (cache)
 		fold(cache);
@@ -49,10 +49,10 @@ void cache_count_live(struct berth_pool *pool, int64_t bytes)
 }
 
 /* The oldest go, as the newest are the likeliest to be in a processor's cache. */
-static void flush_bin(struct berth_pool *pool, struct bin *bin, size_t count)
+static void flush_bin(struct pool *pool, struct bin *bin, size_t count)
 {
 	for (size_t i = 0; i < count; i++)
-		slab_give(pool, bin->bottom[i].ptr);
+		slab_give(&pool->heap, bin->bottom[i].ptr);
 	pool->blocks_out -= count;
 	bin->top -= count;
 	memmove(bin->bottom, bin->bottom + count, (bin->top - bin->bottom) * sizeof(struct slot));
@@ -68,8 +68,8 @@ void cache_halve(struct cache *cache, unsigned int size_class)
 int cache_refill(struct cache *cache, unsigned int size_class)
 {
 	struct bin *bin = &cache->bins[size_class];
-	int count = slab_take(cache->pool, size_class, &bin->owned, bin->bottom,
-			      (bin->end - bin->bottom) / 2);
+	int count = slab_take(&cache->pool->heap, &cache->pool->growth.source, size_class,
+			      &bin->owned, bin->bottom, (bin->end - bin->bottom) / 2);
 
 	if (count < 0)
 		return count;
@@ -78,11 +78,11 @@ int cache_refill(struct cache *cache, unsigned int size_class)
 	return 0;
 }
 
-void cache_clear_shelf(struct berth_pool *pool, struct shelf *shelf, unsigned int count)
+void cache_clear_shelf(struct pool *pool, struct shelf *shelf, unsigned int count)
 {
 	for (unsigned int i = 0; i < count; i++) {
 		index_remove_block(shelf->extents[i]);
-		heap_free(pool, shelf->extents[i], false);
+		heap_free(&pool->heap, shelf->extents[i], false);
 	}
 	pool->blocks_out -= count;
 	shelf->count -= count;
@@ -97,9 +97,9 @@ static void flush_extents(struct cache *cache)
 			cache_clear_shelf(cache->pool, shelf, shelf->count);
 }
 
-bool cache_flush_extents(struct berth_pool *pool)
+bool cache_flush_extents(struct pool *pool)
 {
-	struct cache *cache = cache_at(pool->slot);
+	struct cache *cache = cache_at(pool->heap.slot);
 	size_t blocks_out = pool->blocks_out;
 
 	if (cache)
@@ -115,7 +115,7 @@ static void drain(struct cache *cache)
 		struct bin *bin = &cache->bins[size_class];
 
 		flush_bin(cache->pool, bin, bin->top - bin->bottom);
-		slab_disown(cache->pool, &bin->owned);
+		slab_disown(&cache->pool->heap, &bin->owned);
 	}
 }
 
@@ -130,7 +130,7 @@ static void thread_exit(void *unused __maybe_unused)
 {
 	for (unsigned int slot = 0; slot < cache_table.size; slot++) {
 		struct cache *cache = cache_table.caches[slot];
-		struct berth_pool *pool;
+		struct pool *pool;
 
 		if (!cache)
 			continue;
@@ -178,13 +178,13 @@ static size_t bin_capacity(unsigned int size_class)
 	return min_size(max_size(BIN_BYTES / class_size(size_class), BIN_MIN), BIN_MAX);
 }
 
-static struct cache *cache_create(struct berth_pool *pool)
+static struct cache *cache_create(struct pool *pool)
 {
 	size_t nr_slots = 0;
 	struct cache *cache;
 	struct slot *slot;
 
-	if (cache_table.exited || !grow_table(pool->slot))
+	if (cache_table.exited || !grow_table(pool->heap.slot))
 		return NULL;
 	for (unsigned int size_class = 0; size_class < NR_CLASSES; size_class++)
 		nr_slots += bin_capacity(size_class);
@@ -196,6 +196,8 @@ static struct cache *cache_create(struct berth_pool *pool)
 	memset(cache, 0, sizeof(*cache));
 	cache->stop = load_relaxed(&running);
 	cache->pool = pool;
+	cache->handle = pool->handle;
+	cache->align_mask = pool->align_mask;
 	slot = cache->slots;
 	for (unsigned int size_class = 0; size_class < NR_CLASSES; size_class++) {
 		cache->bins[size_class] =
@@ -203,20 +205,20 @@ static struct cache *cache_create(struct berth_pool *pool)
 		slot = cache->bins[size_class].end;
 	}
 	for (size_t i = 0; i < NR_SHELVES; i++)
-		cache->shelves[i].room = i < NR_MEDIUM ? SHELF_MAX : 1;
+		cache->shelves[i].capacity = i < NR_MEDIUM ? SHELF_MAX : 1;
 	list_add(&cache->link, &pool->caches);
-	cache_table.caches[pool->slot] = cache;
+	cache_table.caches[pool->heap.slot] = cache;
 	return cache;
 }
 
-static bool caches_may_run(const struct berth_pool *pool)
+static bool caches_may_run(const struct pool *pool)
 {
-	return pool->cached && pool->state == POOL_RESIDENT;
+	return pool->cached && pool->open;
 }
 
-struct cache *cache_get(struct berth_pool *pool)
+struct cache *cache_get(struct pool *pool)
 {
-	struct cache *cache = cache_at(pool->slot);
+	struct cache *cache = cache_at(pool->heap.slot);
 
 	if (unlikely(!caches_may_run(pool)))
 		return NULL;
@@ -239,11 +241,13 @@ static void barrier_on_all_threads(void)
 	errno = saved_errno;
 }
 
-void caches_stop(struct berth_pool *pool)
+void caches_stop(struct pool *pool)
 {
-	struct cache *cache, *own = cache_at(pool->slot);
+	struct cache *cache, *own = cache_at(pool->heap.slot);
 	bool unfenced = false;
 
+	pool_assert_locked(pool);
+	call_hold_cancel();
 	list_for_each_entry(cache, &pool->caches, link) {
 		uint8_t was = __atomic_exchange_n(&cache->stop, CACHE_STOPPED, __ATOMIC_SEQ_CST);
 
@@ -259,17 +263,22 @@ void caches_stop(struct berth_pool *pool)
 	}
 }
 
-void caches_resume(struct berth_pool *pool)
+void caches_resume(struct pool *pool)
 {
 	struct cache *cache;
 
 	if (!caches_may_run(pool))
 		return;
-	list_for_each_entry(cache, &pool->caches, link)
+	list_for_each_entry(cache, &pool->caches, link) {
+		if (load_relaxed(&cache->stop) != CACHE_STOPPED)
+			continue;
+		cache->handle = pool->handle;
+		cache->align_mask = pool->align_mask;
 		store_release(&cache->stop, load_relaxed(&running));
+	}
 }
 
-void caches_drain(struct berth_pool *pool)
+void caches_drain(struct pool *pool)
 {
 	struct cache *cache;
 
@@ -277,7 +286,14 @@ void caches_drain(struct berth_pool *pool)
 		drain(cache);
 }
 
-size_t caches_count_blocks(const struct berth_pool *pool)
+void caches_empty(struct pool *pool)
+{
+	caches_stop(pool);
+	caches_drain(pool);
+	caches_resume(pool);
+}
+
+size_t caches_count_blocks(const struct pool *pool)
 {
 	const struct cache *cache;
 	size_t count = 0;
@@ -291,11 +307,11 @@ size_t caches_count_blocks(const struct berth_pool *pool)
 	return count;
 }
 
-void caches_drop_others(struct berth_pool *pool)
+void caches_drop_others(struct pool *pool)
 {
 	struct cache *cache, *next;
 
 	list_for_each_entry_safe(cache, next, &pool->caches, link)
-		if (cache != cache_at(pool->slot))
+		if (cache != cache_at(pool->heap.slot))
 			cache_destroy(cache);
 }

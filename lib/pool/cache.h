@@ -31,7 +31,7 @@ struct bin {
 };
 
 struct shelf {
-	uint32_t count, room;
+	uint32_t count, capacity;
 	struct extent *extents[SHELF_MAX];
 };
 
@@ -39,14 +39,17 @@ struct cache {
 	uint8_t busy;
 	uint8_t stop;
 	int64_t live, peak; /* bytes since it was last folded into the pool */
-	struct berth_pool *pool;
+	/* Copies of the pool's, for the fast path. They change only while the cache is stopped. */
+	const struct berth_pool *handle;
+	size_t align_mask;
+	struct pool *pool;
 	struct list link; /* in pool->caches */
 	struct bin bins[NR_CLASSES] __cacheline_aligned;
 	struct shelf shelves[NR_SHELVES];
 	struct slot slots[];
 };
 
-/* A thread's caches, by pool->slot. Only that thread touches the table. */
+/* A thread's caches, by pool->heap.slot. Only that thread touches the table. */
 struct cache_table {
 	struct cache **caches;
 	unsigned int size;
@@ -93,26 +96,28 @@ static inline struct shelf *cache_shelf(struct cache *cache, size_t size)
 /* The calls below need the pool's lock. */
 
 /* The calling thread's cache, made if need be. NULL if the pool cannot use one now. */
-struct cache *cache_get(struct berth_pool *pool);
+struct cache *cache_get(struct pool *pool);
 /* Adds to the pool's live bytes, after what the calling thread's cache has counted. */
-void cache_count_live(struct berth_pool *pool, int64_t bytes);
+void cache_count_live(struct pool *pool, int64_t bytes);
 
 int cache_refill(struct cache *cache, unsigned int size_class);
 /* Makes room in a full bin. */
 void cache_halve(struct cache *cache, unsigned int size_class);
 /* Gives back the calling thread's cached extents. True if it had any. */
-bool cache_flush_extents(struct berth_pool *pool);
+bool cache_flush_extents(struct pool *pool);
 /* Gives the oldest @count extents of a shelf back to the heap. */
-void cache_clear_shelf(struct berth_pool *pool, struct shelf *shelf, unsigned int count);
+void cache_clear_shelf(struct pool *pool, struct shelf *shelf, unsigned int count);
 
 /* Between these the caller may use every cache, and the pool's counts are exact. */
-void caches_stop(struct berth_pool *pool);
-/* They stay stopped unless the pool is resident. */
-void caches_resume(struct berth_pool *pool);
+void caches_stop(struct pool *pool);
+/* They stay stopped unless the pool is open. */
+void caches_resume(struct pool *pool);
 /* Of stopped caches. */
-void caches_drain(struct berth_pool *pool);
-size_t caches_count_blocks(const struct berth_pool *pool);
+void caches_drain(struct pool *pool);
+size_t caches_count_blocks(const struct pool *pool);
+/* Stops, drains and resumes them. */
+void caches_empty(struct pool *pool);
 /* In the child of a fork(): frees the stopped caches of threads that it does not have. */
-void caches_drop_others(struct berth_pool *pool);
+void caches_drop_others(struct pool *pool);
 
 #endif

@@ -1,13 +1,96 @@
 // SPDX-License-Identifier: MIT
+/* A chunk's life: its states, its buffer and its mapping. */
 #include <stdlib.h>
-#include <string.h>
 
-#include "lib/pool/annotate.h"
-#include "lib/base/error.h"
-#include "lib/pool/pool.h"
+#include "lib/base/addresses.h"
 #include "lib/base/stable.h"
+#include "lib/pool/annotate.h"
+#include "lib/pool/change.h"
+#include "lib/pool/events.h"
+#include "numa/numa.h"
+
+#define TO(state) (1U << CHUNK_##state)
+
+/* The states that may follow each. docs/architecture.md draws this table. */
+static const unsigned int transitions[NR_CHUNK_STATES] = {
+	/* It gets its first buffer, or a file for a backup; or a restore or commit begins. */
+	[CHUNK_EMPTY] = TO(PRESENT) | TO(SAVED) | TO(LOADING),
+	/* An eviction or migration begins; or the chunk is destroyed. */
+	[CHUNK_PRESENT] = TO(SAVING) | TO(EMPTY),
+	/* The copy is safe; or the bytes are discarded; or the change is given up. */
+	[CHUNK_SAVING] = TO(SAVED) | TO(EMPTY) | TO(PRESENT),
+	/* A restore begins; or the backup is discarded. Nothing leads straight to PRESENT. */
+	[CHUNK_SAVED] = TO(LOADING) | TO(EMPTY),
+	/* The bytes have arrived; or the change is given up. */
+	[CHUNK_LOADING] = TO(PRESENT) | TO(SAVED) | TO(EMPTY),
+};
 
 static struct stable_list unused_chunks;
+
+void chunk_set_state(struct chunk *chunk, enum chunk_state state)
+{
+	struct pool *pool = chunk->pool;
+
+	pool_assert_locked(pool);
+	debug_assert(transitions[chunk->state] & 1U << state);
+	/* Only a change may move bytes that a block holds. */
+	debug_assert(chunk->change || state == CHUNK_EMPTY || !chunk->backup);
+	debug_assert(state != CHUNK_SAVED || chunk->backup || pool->change->kind == CHANGE_MIGRATE);
+	debug_assert(state != CHUNK_PRESENT || !chunk->aside);
+	pool->nr_absent += (chunk->state == CHUNK_PRESENT) - (state == CHUNK_PRESENT);
+	store_release(&chunk->state, state);
+	if (chunk->change)
+		pthread_cond_broadcast(&pool->changed);
+}
+
+struct chunk *chunk_first(uintptr_t start, uintptr_t end)
+{
+	while (start < end) {
+		struct chunk *chunk = index_chunk(start);
+
+		if (chunk)
+			return chunk;
+		start = align_up(start + 1, index_leaf(start) ? INDEX_CELL : INDEX_LEAF);
+	}
+	return NULL;
+}
+
+struct endpoint chunk_endpoint(uintptr_t addr, size_t size)
+{
+	struct chunk *chunk = index_chunk(addr);
+	struct endpoint end = { (void *)addr, min_size(size, chunk_end(chunk) - addr), &chunk->map,
+				!chunk_on_host(chunk) };
+
+	if (chunk->aside)
+		return (struct endpoint){ (char *)chunk->aside + (addr - chunk_start(chunk)),
+					  end.size };
+	for (int kind = 0; kind < NR_NODE_KINDS; kind++)
+		end.registrations[kind] = load_acquire(&chunk->registrations[kind]);
+	return end;
+}
+
+static bool maps_aside(const struct chunk *chunk)
+{
+	return chunk->state == CHUNK_LOADING && backend_is_host(chunk->map.buffer->backend) &&
+	       (!placement_huge_size(chunk->home.spec.placement) || addresses_move_huge_pages());
+}
+
+static int map_aside(struct chunk *chunk)
+{
+	struct mapping aside = chunk->map;
+	int ret = addresses_reserve(aside.size, chunk->pool->heap.step, NULL, &aside.addr);
+
+	if (ret)
+		return ret;
+	ret = aside.buffer->backend->map(&aside);
+	if (ret) {
+		addresses_free(aside.addr, aside.size);
+		return ret;
+	}
+	chunk->aside = aside.addr;
+	chunk->map.priv = aside.priv;
+	return 0;
+}
 
 int chunk_map(struct chunk *chunk)
 {
@@ -17,13 +100,30 @@ int chunk_map(struct chunk *chunk)
 		ret = chunk_reset_access(chunk);
 		if (ret)
 			return ret;
-		chunk->pool->driver_calls++;
-		ret = chunk->map.buffer->backend->map(&chunk->map);
+		pool_count_driver_call(chunk->pool);
+		ret = maps_aside(chunk) ? map_aside(chunk) :
+					  chunk->map.buffer->backend->map(&chunk->map);
 		if (ret)
 			return ret;
 		chunk->mapped = true;
 	}
-	return chunk_sync_access(chunk);
+	return chunk->aside ? 0 : chunk_sync_access(chunk);
+}
+
+int chunk_reveal(struct chunk *chunk)
+{
+	if (chunk->aside) {
+		int ret = addresses_move(chunk->aside, chunk->map.addr, chunk->map.size,
+					 chunk->home.traits.granule);
+
+		/* After a failure the pages are gone from both places. */
+		chunk->aside = NULL;
+		chunk->mapped = !ret;
+		if (ret)
+			return ret;
+	}
+	chunk->fresh = false;
+	return chunk->ready ? 0 : chunk_sync_access(chunk);
 }
 
 int chunk_unmap(struct chunk *chunk)
@@ -32,35 +132,49 @@ int chunk_unmap(struct chunk *chunk)
 
 	if (!chunk->mapped)
 		return 0;
-	if (chunk->pool->broken)
+	debug_assert(!chunk->users);
+	if (chunk->pool->health == POOL_LOST)
 		return fail(
 			-EIO,
 			"a device may still write to the %s at %p, so they stay; restart the process",
 			size_text(chunk->map.size).s, chunk->map.addr);
-	ret = chunk_unpin(chunk);
+	ret = chunk_unregister(chunk);
 	if (ret)
 		return ret;
 	annotate_usable(chunk_start(chunk), chunk->map.size);
-	chunk->pool->driver_calls++;
-	ret = chunk->map.buffer->backend->unmap(&chunk->map);
-	chunk->mapped = ret != 0;
+	pool_count_driver_call(chunk->pool);
+	ret = chunk->aside ? addresses_free(chunk->aside, chunk->map.size) :
+			     chunk->map.buffer->backend->unmap(&chunk->map);
 	/* A driver that refuses may have ended the access first, so it is given anew either way. */
 	chunk->ready = false;
+	chunk->fresh = false;
 	chunk_forget_grants(chunk);
-	return ret;
+	if (ret)
+		return ret;
+	chunk->mapped = false;
+	chunk->aside = NULL;
+	chunk_forget_protection(chunk);
+	return 0;
 }
 
 int chunk_back(struct chunk *chunk)
 {
-	int ret = 0;
+	int ret;
 
+	if (chunk->state != CHUNK_PRESENT && chunk->state != CHUNK_LOADING)
+		return fail(-EBUSY, "the %s at %p are evicted; call berth_pool_restore() first",
+			    size_text(chunk->map.size).s, chunk->map.addr);
 	if (!chunk->map.buffer) {
 		ret = backing_check_limit(chunk->pool, chunk->map.size);
-		if (!ret)
-			ret = backing_create(chunk->pool, &chunk->home, chunk->map.addr,
-					     chunk->map.size, &chunk->map.buffer);
+		if (ret)
+			return ret;
+		ret = backing_create(chunk->pool, &chunk->home, chunk->map.addr, chunk->map.size,
+				     &chunk->map.buffer);
+		if (ret)
+			return ret;
+		chunk->fresh = chunk->home.traits.zeroed;
 	}
-	return ret ? ret : chunk_map(chunk);
+	return chunk_map(chunk);
 }
 
 int chunk_unback(struct chunk *chunk)
@@ -79,6 +193,7 @@ void chunk_swap(struct chunk *chunk, struct home *home, struct buffer **buffer)
 	struct buffer *old_buffer = chunk->map.buffer;
 	struct home old_home = chunk->home;
 
+	debug_assert(chunk->change && (!buffer || !chunk->mapped));
 	chunk->home = *home;
 	*home = old_home;
 	store_release(&chunk->where, home_where(&chunk->home));
@@ -88,49 +203,49 @@ void chunk_swap(struct chunk *chunk, struct home *home, struct buffer **buffer)
 	}
 }
 
-int chunk_add(struct berth_pool *pool, struct range *range, uintptr_t addr, size_t size,
-	      struct chunk **created)
+int chunk_add(struct pool *pool, const struct home *home, struct range *range, uintptr_t addr,
+	      size_t size, struct chunk **added)
 {
-	struct saved_error cause;
 	struct chunk *chunk;
-	int ret;
+	int ret = index_prepare(addr, size);
 
-	ret = index_prepare(addr, size);
+	pool_assert_locked(pool);
 	if (ret)
 		return ret;
 	chunk = stable_get(&unused_chunks, sizeof(*chunk));
 	if (!chunk)
 		return fail_no_metadata();
+	debug_assert(chunk->state == CHUNK_EMPTY && !chunk->change && !chunk->backup);
 	store_release(&chunk->pool, pool);
 	chunk->range = range;
-	home_copy(&chunk->home, &pool->home);
-	store_release(&chunk->where, home_where(&chunk->home));
+	home_copy(&chunk->home, home);
+	store_release(&chunk->where, home_where(home));
 	chunk->map = (struct mapping){ .addr = (void *)addr, .size = size };
 	list_add_tail(&chunk->link, &pool->chunks);
 	pool->nr_chunks++;
+	pool->nr_absent++;
 	index_set_chunk(addr, size, chunk);
-
-	ret = chunk_back(chunk);
-	if (ret) {
-		error_save(&cause);
-		chunk_destroy(chunk);
-		error_restore(&cause);
-		return ret;
-	}
-	annotate_unusable(addr, size);
-	*created = chunk;
+	*added = chunk;
 	return 0;
 }
 
 int chunk_destroy(struct chunk *chunk)
 {
+	struct pool *pool = chunk->pool;
 	int ret = chunk_unback(chunk);
 
 	if (ret)
 		return ret;
+	if (chunk->backup)
+		events_chunk_gone(chunk);
+	if (chunk->state != CHUNK_EMPTY)
+		chunk_set_state(chunk, CHUNK_EMPTY);
+	if (chunk->change)
+		change_remove(chunk);
 	index_set_chunk(chunk_start(chunk), chunk->map.size, NULL);
 	list_del(&chunk->link);
-	chunk->pool->nr_chunks--;
+	pool->nr_chunks--;
+	pool->nr_absent--;
 	home_exit(&chunk->home);
 	free(chunk->claims);
 	chunk->claims = NULL;

@@ -1,38 +1,26 @@
 // SPDX-License-Identifier: MIT
-#include <stdlib.h>
-#include <string.h>
+/* berth_copy() and berth_fill(): finding out what each end is, and keeping it so meanwhile. */
+#include "lib/base/call.h"
+#include "lib/pool/events.h"
 
-#include "lib/base/error.h"
-#include "lib/pool/hooks.h"
-
-/* One end of a caller's copy or fill. */
-struct end {
-	char *addr;
-	struct berth_pool *pool; /* NULL: not in a block */
+/* The source or the destination. */
+struct operand {
+	uintptr_t addr;
+	size_t size;
 	bool write;
-	bool located; /* by vm_locate() */
-	struct endpoint place;
+	struct pool *pool; /* NULL if it is in no block. */
+	struct berth_pool *handle;
+	struct endpoint part;		   /* The part that is being copied. */
+	const struct pool_events *locator; /* The feature that holds @part, or NULL. */
 };
 
-void place_in_chunk(struct endpoint *place, uintptr_t addr, size_t size)
-{
-	struct chunk *chunk = index_chunk(addr);
-
-	place->addr = (void *)addr;
-	place->size = min_size(size, chunk_end(chunk) - addr);
-	place->mapping = &chunk->map;
-	place->on_device = !chunk_on_host(chunk);
-	for (int kind = 0; kind < NR_NODE_KINDS; kind++)
-		place->registrations[kind] = load_acquire(&chunk->registrations[kind]);
-}
-
-static int end_init(struct end *end, const void *ptr, size_t size, bool write)
+static int operand_init(struct operand *operand, const void *ptr, size_t size, bool write)
 {
 	const char *role = write ? "destination" : "source";
 	uintptr_t addr = (uintptr_t)ptr;
 	struct block block;
 
-	*end = (struct end){ .addr = (char *)addr, .write = write };
+	*operand = (struct operand){ addr, size, write };
 	if (!ptr || addr + size < addr)
 		return fail(-EINVAL, "the %s, %zu bytes at %p, is not a range of memory", role,
 			    size, ptr);
@@ -48,110 +36,164 @@ static int end_init(struct end *end, const void *ptr, size_t size, bool write)
 			-EINVAL,
 			"the %s, %zu bytes at %p, runs past its block of %zu bytes at %p; shorten it",
 			role, size, ptr, block.size, (void *)block.addr);
-	end->pool = block.pool;
+	operand->pool = block.pool;
+	operand->handle = load_relaxed(&block.pool->handle);
 	return 0;
 }
 
-static int end_locate(struct end *end, size_t offset, size_t size)
+/* Returns 1 if it would have to wait, and may not. */
+static int hold_locked(const struct operand *operand, bool may_wait)
 {
+	struct pool *pool = operand->pool;
+	struct block block;
 	int ret;
 
-	if (end->pool) {
-		place_in_chunk(&end->place, (uintptr_t)end->addr + offset, size);
-		return 0;
-	}
-	end->place = (struct endpoint){ .addr = end->addr + offset, .size = size };
-	ret = vm_locate(&end->place, end->write);
-	end->located = ret > 0;
-	return ret < 0 ? ret : 0;
+	if (!may_wait && pool_bytes_are_busy(pool, operand->addr, operand->size))
+		return 1;
+	ret = pool_check_bytes(pool, operand->addr, operand->size, false);
+	if (ret)
+		return ret;
+	if (operand->write && pool->sealed_bytes && block_find((void *)operand->addr, &block) &&
+	    block_is_sealed(&block))
+		return fail(-EPERM, "the block at %p is sealed; berth_unseal() it before writing",
+			    (void *)block.addr);
+	pool_hold(pool, operand->addr, operand->size);
+	return 0;
 }
 
-static void end_unlocate(struct end *end)
+static int hold(const struct operand *operand, bool may_wait)
 {
-	if (end->located)
-		vm_unlocate(&end->place);
-	end->located = false;
-}
-
-static void end_release(struct berth_pool *pool, int result)
-{
-	if (!pool)
-		return;
-	if (result == -EIO) {
-		pool_lock(pool);
-		pool_break(pool);
-		pool_unlock(pool);
-	}
-	pool_unhold(pool);
-}
-
-static int copy_ends(struct end *dst, struct end *src, size_t size)
-{
-	struct copy_batch batch;
-	int ret = 0;
-
-	batch.backend = NULL;
-	batch.count = 0;
-	for (size_t done = 0; done < size && !ret;
-	     done += min_size(dst->place.size, src->place.size)) {
-		ret = end_locate(dst, done, size - done);
-		if (!ret)
-			ret = end_locate(src, done, size - done);
-		if (!ret)
-			ret = copy_add(&batch, &dst->place, &src->place);
-		if (!ret && (dst->located || src->located))
-			ret = copy_flush(&batch);
-		end_unlocate(dst);
-		end_unlocate(src);
-	}
-	return ret ? ret : copy_flush(&batch);
-}
-
-int berth_copy(void *dst_ptr, const void *src_ptr, size_t size)
-{
-	struct end dst, src;
+	struct pool *pool;
 	int ret;
 
-	if (!size)
+	if (!operand->pool)
 		return 0;
-	ret = end_init(&dst, dst_ptr, size, true);
-	if (!ret)
-		ret = end_init(&src, src_ptr, size, false);
+	ret = pool_enter(operand->handle, &pool);
 	if (ret)
 		return ret;
-	if ((uintptr_t)dst.addr < (uintptr_t)src.addr + size &&
-	    (uintptr_t)src.addr < (uintptr_t)dst.addr + size)
-		return fail(-EINVAL,
-			    "the %zu bytes at %p and at %p overlap; copy through a third block",
-			    size, dst_ptr, src_ptr);
-	ret = pool_hold_two(dst.pool, src.pool);
-	if (ret)
-		return ret;
-	ret = copy_ends(&dst, &src, size);
-	end_release(dst.pool, ret);
-	if (src.pool != dst.pool)
-		end_release(src.pool, ret);
+	ret = hold_locked(operand, may_wait);
+	pool_unlock(pool);
 	return ret;
 }
 
-int berth_fill(void *ptr, int byte, size_t size)
+static void unhold(const struct operand *operand, int result)
 {
-	struct end dst;
+	if (!operand->pool)
+		return;
+	pool_lock(operand->pool);
+	if (result == -EIO)
+		pool_lose(operand->pool);
+	pool_unhold(operand->pool, operand->addr, operand->size);
+	pool_unlock(operand->pool);
+}
+
+/* Waiting for one while holding the other could block the very change that is waited for. */
+static int hold_both(const struct operand *first, const struct operand *second)
+{
+	for (;;) {
+		const struct operand *held = first;
+		int ret = hold(first, true);
+
+		if (ret)
+			return ret;
+		ret = hold(second, false);
+		if (ret)
+			unhold(first, 0);
+		if (ret <= 0)
+			return ret;
+		first = second;
+		second = held;
+	}
+}
+
+static int locate(struct operand *operand, size_t offset)
+{
+	uintptr_t addr = operand->addr + offset;
+
+	if (operand->pool) {
+		operand->part = chunk_endpoint(addr, operand->size - offset);
+		return 0;
+	}
+	operand->part = (struct endpoint){ (void *)addr, operand->size - offset };
+	return events_locate(&operand->part, operand->write, &operand->locator);
+}
+
+static void unlocate(struct operand *operand)
+{
+	if (operand->locator)
+		operand->locator->unlocate(&operand->part);
+	operand->locator = NULL;
+}
+
+static int copy_part(struct copy_batch *batch, struct operand *dst, struct operand *src,
+		     size_t offset)
+{
+	int ret = locate(dst, offset) ?: locate(src, offset);
+
+	if (ret)
+		goto out;
+	ret = copy_add(batch, &dst->part, &src->part);
+	/* Memory in no pool is held for only one part at a time. */
+	if (!ret && (dst->locator || src->locator))
+		ret = copy_flush(batch);
+out:
+	unlocate(dst);
+	unlocate(src);
+	return ret;
+}
+
+static int copy_operands(struct operand *dst, struct operand *src)
+{
+	struct copy_batch batch;
+
+	batch.backend = NULL;
+	batch.count = 0;
+	for (size_t done = 0; done < dst->size; done += min_size(dst->part.size, src->part.size)) {
+		int ret = copy_part(&batch, dst, src, done);
+
+		if (ret)
+			return ret;
+	}
+	return copy_flush(&batch);
+}
+
+DEFINE_CALL(berth_copy, void *, dst_ptr, const void *, src_ptr, size_t, size)
+{
+	struct operand dst, src;
 	int ret;
 
 	if (!size)
 		return 0;
-	ret = end_init(&dst, ptr, size, true);
-	if (!ret && dst.pool)
-		ret = pool_hold(dst.pool);
+	ret = operand_init(&dst, dst_ptr, size, true) ?: operand_init(&src, src_ptr, size, false);
 	if (ret)
 		return ret;
-	for (size_t done = 0; done < size && !ret; done += dst.place.size) {
-		ret = end_locate(&dst, done, size - done);
-		if (!ret)
-			ret = endpoint_fill(&dst.place, byte);
-		end_unlocate(&dst);
+	if (dst.addr < src.addr + size && src.addr < dst.addr + size)
+		return fail(-EINVAL,
+			    "the %zu bytes at %p and at %p overlap; copy through a third block",
+			    size, dst_ptr, src_ptr);
+	ret = hold_both(&dst, &src);
+	if (ret)
+		return ret;
+	ret = copy_operands(&dst, &src);
+	unhold(&dst, ret);
+	unhold(&src, ret);
+	return ret;
+}
+
+DEFINE_CALL(berth_fill, void *, ptr, int, byte, size_t, size)
+{
+	struct operand dst;
+	int ret;
+
+	if (!size)
+		return 0;
+	ret = operand_init(&dst, ptr, size, true) ?: hold(&dst, true);
+	if (ret)
+		return ret;
+	for (size_t done = 0; done < size && !ret; done += dst.part.size) {
+		ret = locate(&dst, done) ?: endpoint_fill(&dst.part, byte);
+		unlocate(&dst);
 	}
-	end_release(dst.pool, ret);
+	unhold(&dst, ret);
 	return ret;
 }

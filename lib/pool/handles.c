@@ -1,12 +1,13 @@
 // SPDX-License-Identifier: MIT
-/* The process's pools: their handles, their ids, and what becomes of them at fork(). */
+/* The process's pools: their handles, their records, and what becomes of them at fork(). */
 #include <stdlib.h>
 #include <string.h>
 
-#include "lib/pool/cache.h"
+#include "lib/base/array.h"
 #include "lib/base/fork.h"
-#include "lib/pool/hooks.h"
-#include "lib/driver/node.h"
+#include "lib/pool/cache.h"
+#include "lib/pool/events.h"
+#include "lib/pool/turn.h"
 
 static void before_fork(void);
 static void in_parent(void);
@@ -15,19 +16,22 @@ static void in_child(void);
 DEFINE_GLOBAL_LOCK(pools_lock, RANK_POOLS, .prepare = before_fork, .parent = in_parent,
 		   .child = in_child);
 
-/* Every handle ever made, by slot. One without references is free for reuse. */
-static struct berth_pool **pools;
-static unsigned int nr_pools;
-static uint64_t last_id;
+struct handle_table pool_handles;
 
-static struct berth_pool *new_handle(void)
+/* Every record ever made, by the index of its handles, which is also its slot for caches. */
+static struct pool **records;
+static size_t nr_records, capacity;
+/* Those that have references, oldest first. */
+static DEFINE_LIST(pools);
+
+static struct pool *record_at(size_t index)
 {
-	struct berth_pool **larger = reallocarray(pools, nr_pools + 1, sizeof(*pools));
-	struct berth_pool *pool;
+	struct pool *pool;
 
-	if (!larger)
+	if (index < nr_records)
+		return records[index];
+	if (!array_reserve(records, nr_records, capacity))
 		return NULL;
-	pools = larger;
 	pool = aligned_alloc(__alignof__(*pool), sizeof(*pool));
 	if (!pool)
 		return NULL;
@@ -35,107 +39,92 @@ static struct berth_pool *new_handle(void)
 	pthread_mutex_init(&pool->lock, NULL);
 	pthread_cond_init(&pool->changed, NULL);
 	list_init(&pool->caches);
-	pool->slot = nr_pools;
-	pools[nr_pools++] = pool;
+	list_init(&pool->turns);
+	holding_init(&pool->turn_holder);
+	records[nr_records++] = pool;
 	return pool;
 }
 
-struct berth_pool *pool_take(void)
+struct pool *pool_take(void)
 {
-	/* In turn, so that a stale handle stays dead for as long as possible. */
-	static unsigned int cursor;
-	struct berth_pool *pool = NULL;
+	struct berth_pool *handle;
+	struct pool *pool = NULL;
 
 	pthread_mutex_lock(&pools_lock);
-	for (unsigned int i = 0; i < nr_pools && !pool; i++) {
-		cursor = (cursor + 1) % nr_pools;
-		if (!pools[cursor]->refs)
-			pool = pools[cursor];
-	}
-	if (!pool)
-		pool = new_handle();
-	if (pool)
+	handle = handle_add(&pool_handles, NULL);
+	if (handle)
+		pool = record_at(handle_index(handle));
+	if (pool) {
+		handle_set(&pool_handles, handle, pool);
+		pool->listed_as = handle;
 		pool->refs = 1;
+		list_add_tail(&pool->link, &pools);
+	} else {
+		handle_remove(&pool_handles, handle);
+	}
 	pthread_mutex_unlock(&pools_lock);
 	return pool;
 }
 
-void pool_publish(struct berth_pool *pool)
+static void put_locked(struct pool *pool)
+{
+	if (--pool->refs)
+		return;
+	list_del(&pool->link);
+	handle_remove(&pool_handles, pool->listed_as);
+}
+
+void pool_get(struct pool *pool)
 {
 	pthread_mutex_lock(&pools_lock);
-	store_release(&pool->id, ++last_id);
+	debug_assert(pool->refs);
+	pool->refs++;
 	pthread_mutex_unlock(&pools_lock);
 }
 
-void pool_withdraw(struct berth_pool *pool)
+void pool_put(struct pool *pool)
 {
 	pthread_mutex_lock(&pools_lock);
-	store_release(&pool->id, 0);
+	put_locked(pool);
 	pthread_mutex_unlock(&pools_lock);
 }
 
-void pool_put(struct berth_pool *pool)
+struct pool *pool_next(struct pool *pool)
 {
-	pthread_mutex_lock(&pools_lock);
-	if (!--pool->refs)
-		pool_clear(pool);
-	pthread_mutex_unlock(&pools_lock);
-}
-
-struct berth_pool *pool_find(uint64_t id)
-{
-	struct berth_pool *pool = NULL;
+	struct pool *next;
 
 	pthread_mutex_lock(&pools_lock);
-	for (unsigned int i = 0; id && i < nr_pools && !pool; i++)
-		if (pools[i]->id == id)
-			pool = pools[i];
-	pthread_mutex_unlock(&pools_lock);
-	return pool;
-}
-
-struct berth_pool *pool_get_after(uint64_t id)
-{
-	struct berth_pool *pool = NULL;
-
-	pthread_mutex_lock(&pools_lock);
-	for (unsigned int i = 0; i < nr_pools; i++)
-		if (pools[i]->id > id && (!pool || pools[i]->id < pool->id))
-			pool = pools[i];
+	next = list_entry_unless(pool ? pool->link.next : pools.next, &pools, next, link);
+	if (next)
+		next->refs++;
 	if (pool)
-		pool->refs++;
+		put_locked(pool);
 	pthread_mutex_unlock(&pools_lock);
-	return pool;
+	return next;
 }
 
 static void before_fork(void)
 {
-	for (unsigned int i = 0; i < nr_pools; i++) {
-		pool_lock(pools[i]);
-		caches_stop(pools[i]);
+	for (size_t i = 0; i < nr_records; i++) {
+		pool_lock(records[i]);
+		caches_stop(records[i]);
 	}
 }
 
 static void in_parent(void)
 {
-	for (unsigned int i = 0; i < nr_pools; i++) {
-		caches_resume(pools[i]);
-		pool_unlock(pools[i]);
+	for (size_t i = 0; i < nr_records; i++) {
+		caches_resume(records[i]);
+		pool_unlock(records[i]);
 	}
 }
 
-static bool home_is_private(const struct home *home)
-{
-	return node_is_cpu(home->spec.node) && backend_is_host(home->traits.backend) &&
-	       !home->keeps && !(home->spec.flags & BERTH_POOL_EXPORTABLE);
-}
-
 /* Only private host pages that no GPU knows of are copied into a child. */
-static bool survives_fork(struct berth_pool *pool)
+static bool survives_fork(struct pool *pool)
 {
 	struct chunk *chunk;
 
-	if (pool_changing(pool) || !home_is_private(&pool->home))
+	if (pool->change || !home_is_private(&pool->home))
 		return false;
 	for (size_t i = 0; i < pool->peer_count; i++)
 		if (!node_is_cpu(pool->peers[i]))
@@ -146,20 +135,25 @@ static bool survives_fork(struct berth_pool *pool)
 		for (int kind = 0; kind < NR_NODE_KINDS; kind++)
 			if (chunk->registrations[kind])
 				return false;
+		/* The threads that were copying did not come along. */
+		chunk->users = 0;
 	}
-	return pool->state != POOL_EVICTED || evict_survives_fork(pool);
+	return !events_lost_at_fork(pool);
 }
 
 static void in_child(void)
 {
-	for (unsigned int i = 0; i < nr_pools; i++) {
-		struct berth_pool *pool = pools[i];
+	for (size_t i = 0; i < nr_records; i++) {
+		struct pool *pool = records[i];
 
-		/* Those who waited on it, or held the pool, did not come along. */
 		pthread_cond_init(&pool->changed, NULL);
-		pool->users = 0;
-		if (pool->state != POOL_DEAD && pool->state != POOL_FORKED && !survives_fork(pool))
-			pool->state = POOL_FORKED;
+		turns_drop_others(pool);
+		if (pool->health != POOL_DEAD && pool->health != POOL_FORKED &&
+		    !survives_fork(pool)) {
+			pool->health = POOL_FORKED;
+			pool->open = false;
+			pool->change = NULL;
+		}
 		caches_drop_others(pool);
 		caches_resume(pool);
 		pool_unlock(pool);

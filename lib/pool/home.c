@@ -2,8 +2,9 @@
 #include <inttypes.h>
 #include <sys/sysinfo.h>
 
-#include "lib/pool/home.h"
+#include "lib/base/call.h"
 #include "lib/driver/node.h"
+#include "lib/pool/home.h"
 #include "numa/numa.h"
 
 #define POOL_FLAGS                                                          \
@@ -84,6 +85,27 @@ void home_exit(struct home *home)
 	home->spec.placement = NULL;
 }
 
+bool home_is_private(const struct home *home)
+{
+	return node_is_cpu(home->spec.node) && backend_is_host(home->traits.backend) &&
+	       !home->keeps && !(home->spec.flags & BERTH_POOL_EXPORTABLE);
+}
+
+bool home_is_anonymous(const struct home *home)
+{
+	return backend_is_host(home->traits.backend) &&
+	       !(home->spec.flags & BERTH_POOL_EXPORTABLE) &&
+	       !placement_huge_size(home->spec.placement);
+}
+
+bool home_reaches(const struct home *home, int node)
+{
+	if (node_is_cpu(node))
+		return home->traits.caps & (BERTH_CAP_CPU_ACCESS | BERTH_CAP_CPU_RESIDENT);
+	return backend_is_host(home->traits.backend) ||
+	       home->traits.backend == backend_of_node(node);
+}
+
 /*
  * The kernel refuses one mapping larger than RAM and swap, but would let the
  * same size through in chunks. On a GPU this saves filling it up to find out.
@@ -96,6 +118,7 @@ int home_check_size(const struct home *home, size_t size)
 
 	if (size < GiB)
 		return 0;
+	call_hold_cancel();
 	if (home->spec.placement) {
 		if (sysinfo(&info))
 			return 0;

@@ -3,7 +3,7 @@
 #ifndef LIB_POOL_HOME_H
 #define LIB_POOL_HOME_H
 
-#include "lib/driver/backend.h"
+#include "lib/budget/budget.h"
 
 struct home {
 	struct memory_spec spec; /* holds a count on its placement */
@@ -28,6 +28,18 @@ static inline uint64_t home_where(const struct home *home)
 {
 	return (uint64_t)home->spec.memory << 32 | (uint32_t)home->spec.node;
 }
+
+static inline struct budget_key home_budget(const struct home *home)
+{
+	return budget_key_for(home->spec.node, home->spec.memory);
+}
+
+/* Whether it is plain host pages of this process, which the child of a fork() gets a copy of. */
+bool home_is_private(const struct home *home);
+/* Whether it is private anonymous pages, of which the page tables tell which were ever written. */
+bool home_is_anonymous(const struct home *home);
+/* Whether @node can be given access to such memory. */
+bool home_reaches(const struct home *home, int node);
 
 /* -ENOMEM if one block of @size is more than such memory could ever hold. */
 int home_check_size(const struct home *home, size_t size);

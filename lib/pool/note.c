@@ -36,12 +36,12 @@ static bool grow(struct note_table *table)
 	return true;
 }
 
-struct note *note_find(const struct block *block)
+struct note *note_at(const struct pool *pool, uintptr_t addr)
 {
-	const struct note_table *table = &block->pool->notes;
-	struct note *note = table->count ? *bucket_of(table, block->addr) : NULL;
+	const struct note_table *table = &pool->notes;
+	struct note *note = table->count ? *bucket_of(table, addr) : NULL;
 
-	while (note && note->addr != block->addr)
+	while (note && note->addr != addr)
 		note = note->next;
 	return note;
 }
@@ -65,7 +65,7 @@ struct note *note_get(struct block *block)
 	return note;
 }
 
-void note_free(struct berth_pool *pool, struct note *note)
+void note_free(struct pool *pool, struct note *note)
 {
 	struct note **link = bucket_of(&pool->notes, note->addr);
 
@@ -82,7 +82,8 @@ void note_tidy(struct block *block)
 {
 	struct note *note = note_find(block);
 
-	if (!note || note->nr_overrides || note->exports || note->captured)
+	if (!note || note->nr_overrides || note->exports || note->captured || note->sparse ||
+	    note->sealed)
 		return;
 	note_free(block->pool, note);
 	block->noted = false;
@@ -99,7 +100,7 @@ void note_end_exports(const struct block *block)
 	note->exports = 0;
 }
 
-void notes_end_capture(struct berth_pool *pool)
+void notes_end_capture(struct pool *pool)
 {
 	struct block block;
 
@@ -113,7 +114,7 @@ void notes_end_capture(struct berth_pool *pool)
 	}
 }
 
-void notes_clear(struct berth_pool *pool)
+void notes_clear(struct pool *pool)
 {
 	for (size_t i = 0; i < pool->notes.nr_buckets; i++) {
 		for (struct note *note = pool->notes.buckets[i], *next; note; note = next) {
@@ -125,4 +126,5 @@ void notes_clear(struct berth_pool *pool)
 	free(pool->notes.buckets);
 	pool->notes = (struct note_table){ NULL, 0, 0 };
 	pool->exports = 0;
+	pool->sealed_bytes = 0;
 }

@@ -4,14 +4,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "lib/pool/cache.h"
-#include "lib/pool/hooks.h"
-#include "lib/driver/node.h"
+#include "lib/base/call.h"
 #include "lib/base/sized.h"
+#include "lib/pool/cache.h"
+#include "lib/pool/change.h"
+#include "lib/pool/events.h"
 #include "lib/pool/trace.h"
-
-#define ALIGN_CPU 64
-#define ALIGN_GPU 256
 
 static int check_opts(const struct berth_pool_opts *opts)
 {
@@ -27,39 +25,18 @@ static int check_opts(const struct berth_pool_opts *opts)
 	return nodes_open(opts->peers, opts->peer_count);
 }
 
-static int check_peers(const struct berth_pool *pool)
+static int check_peers(const struct berth_pool_opts *opts, const struct home *home)
 {
-	const struct home *home = &pool->home;
-
-	for (size_t i = 0; i < pool->peer_count; i++) {
-		int peer = pool->peers[i];
-		bool reaches = backend_is_host(home->traits.backend) ||
-			       home->traits.backend == backend_of_node(peer);
-
-		if (node_is_cpu(peer))
-			reaches =
-				home->traits.caps & (BERTH_CAP_CPU_ACCESS | BERTH_CAP_CPU_RESIDENT);
-		if (!reaches)
+	for (size_t i = 0; i < opts->peer_count; i++)
+		if (!home_reaches(home, opts->peers[i]))
 			return fail(
 				-EOPNOTSUPP,
 				"peer %s cannot map this memory of %s; use berth_copy(), or a pool on a CPU node",
-				node_text(peer).s, node_text(home->spec.node).s);
-	}
+				node_text(opts->peers[i]).s, node_text(home->spec.node).s);
 	return 0;
 }
 
-void pool_set_home(struct berth_pool *pool, const struct home *home)
-{
-	struct home old = pool->home;
-
-	home_copy(&pool->home, home);
-	home_exit(&old);
-	store_release(&pool->where, home_where(home));
-	if (!node_is_cpu(home->spec.node))
-		pool->align_mask = ALIGN_GPU - 1;
-}
-
-static int copy_settings(struct berth_pool *pool, const struct berth_pool_opts *opts)
+static int copy_settings(struct pool *pool, const struct berth_pool_opts *opts)
 {
 	if (opts->spill_dir) {
 		pool->spill_dir = strdup(opts->spill_dir);
@@ -76,247 +53,251 @@ static int copy_settings(struct berth_pool *pool, const struct berth_pool_opts *
 	return 0;
 }
 
-static int pool_init(struct berth_pool *pool, const struct berth_pool_opts *opts,
-		     const struct home *home)
+static void free_settings(struct pool *pool)
+{
+	home_exit(&pool->home);
+	home_exit(&pool->first_home);
+	free(pool->spill_dir);
+	free(pool->peers);
+	pool->spill_dir = NULL;
+	pool->peers = NULL;
+	pool->peer_count = 0;
+}
+
+static int pool_init(struct pool *pool, const struct berth_pool_opts *opts, const struct home *home)
 {
 	uint64_t own_chunks = BERTH_POOL_DEDICATED | BERTH_POOL_EXPORTABLE | BERTH_POOL_CONTIGUOUS;
+	size_t begin = offsetof(struct pool, life_begins);
 	int ret;
 
-	memset(pool->name, 0, sizeof(*pool) - offsetof(struct berth_pool, name));
+	memset((char *)pool + begin, 0, offsetof(struct pool, life_ends) - begin);
 	snprintf(pool->name, sizeof(pool->name), "%s",
 		 opts->name ? opts->name : node_text(home->spec.node).s);
-	list_init(&pool->ranges);
 	list_init(&pool->chunks);
-	list_init(&pool->refused);
-	for (size_t i = 0; i < ARRAY_SIZE(pool->partial); i++)
-		list_init(&pool->partial[i]);
-
+	payer_init(&pool->payer, pool->name);
 	store_relaxed(&pool->dedicated, opts->flags & BERTH_POOL_DEDICATED);
-	pool->align_mask = ALIGN_CPU - 1;
+	store_relaxed(&pool->has_sparse, false);
+	heap_init(&pool->heap, handle_index(pool->listed_as),
+		  max_size(CHUNK_STEP, home->traits.granule), pool->dedicated);
+	growth_init(&pool->growth, pool, &pool->home, GROW_BACKED);
 	pool_set_home(pool, home);
-	home_copy(&pool->space, home);
+	home_copy(&pool->first_home, home);
 	pool->limit = opts->limit;
-	pool->step = max_size(CHUNK_STEP, home->traits.granule);
 	pool->chunk_size = opts->chunk_size;
 	pool->islands = opts->flags & own_chunks || home->traits.whole_blocks;
 	pool->cached = !pool->dedicated && !trace_on();
 
 	ret = copy_settings(pool, opts);
-	if (!ret)
-		ret = check_peers(pool);
-	if (ret)
+	if (ret) {
+		free_settings(pool);
 		return ret;
-	pool->state = POOL_RESIDENT;
-	caches_resume(pool);
+	}
+	store_relaxed(&pool->handle, pool->listed_as);
+	pool->health = POOL_SOUND;
+	pool_refresh(pool);
 	return 0;
 }
 
-void pool_clear(struct berth_pool *pool)
+static int create_at(const struct berth_pool_opts *opts, const struct home *home,
+		     struct berth_pool **created)
 {
-	home_exit(&pool->home);
-	home_exit(&pool->space);
-	free(pool->spill_dir);
-	free(pool->peers);
-	pool->spill_dir = NULL;
-	pool->peers = NULL;
+	struct pool *pool;
+	int ret = check_peers(opts, home);
+
+	if (ret)
+		return ret;
+	pool = pool_take();
+	if (!pool)
+		return fail_no_metadata();
+	pool_lock(pool);
+	ret = pool_init(pool, opts, home);
+	if (!ret)
+		*created = pool->handle;
+	pool_unlock(pool);
+	if (ret)
+		pool_put(pool);
+	return ret;
 }
 
-int berth_pool_create(const struct berth_pool_opts *asked, struct berth_pool **created)
+DEFINE_CALL(berth_pool_create, const struct berth_pool_opts *, asked, struct berth_pool **, created)
 {
 	struct berth_pool_opts opts;
-	struct berth_pool *pool;
+	struct memory_spec spec;
 	struct home home;
 	int ret;
 
 	if (!created)
 		return fail(-EINVAL, "the place for the pool is NULL; pass a struct berth_pool **");
-	ret = sized_copy_in(&opts, sizeof(opts), asked, "opts");
-	if (!ret)
-		ret = check_opts(&opts);
-	if (!ret)
-		ret = trace_start();
-	if (!ret)
-		ret = home_open(
-			&home,
-			&(struct memory_spec){ opts.node, opts.memory, opts.grain, opts.flags },
-			opts.placement);
+	ret = sized_copy_in(&opts, sizeof(opts), asked, "opts") ?: check_opts(&opts);
 	if (ret)
 		return ret;
-
-	pool = pool_take();
-	if (!pool) {
-		home_exit(&home);
-		return fail_no_metadata();
-	}
-	pool_lock(pool);
-	ret = pool_init(pool, &opts, &home);
-	pool_unlock(pool);
-	home_exit(&home);
-	if (ret) {
-		pool_put(pool);
+	spec = (struct memory_spec){ opts.node, opts.memory, opts.grain, opts.flags };
+	ret = trace_start() ?: home_open(&home, &spec, opts.placement);
+	if (ret)
 		return ret;
-	}
-	pool_publish(pool);
-	*created = pool;
+	ret = create_at(&opts, &home, created);
+	home_exit(&home);
+	return ret;
+}
+
+/* Any back end may have made queues or staging for a pool's copies. */
+static void trim_process(void)
+{
+	struct saved_error cause;
+
+	error_save(&cause);
+	events_trim();
+	backends_trim();
+	error_restore(&cause);
+}
+
+static int trace_closing_free(void *pool, const struct heap_block *block)
+{
+	if (block->size && !(block->noted && note_at(pool, block->addr)->sparse))
+		trace_free(block->addr, 0);
 	return 0;
 }
 
-/* Any back end may have made queues or staging for this pool's copies. */
-static void trim_backends(void)
+static void free_all_blocks(struct pool *pool)
 {
-	evict_trim();
-	vm_trim();
-	for (int kind = 1; kind < NR_NODE_KINDS; kind++) {
-		const struct backend *backend = backend_of_kind(kind);
-
-		if (backend && backend->trim)
-			backend->trim();
-	}
-}
-
-static int trace_closing_free(void *unused __maybe_unused, uintptr_t addr,
-			      size_t size __maybe_unused)
-{
-	trace_free(addr, 0);
-	return 0;
-}
-
-static void free_extents(struct berth_pool *pool, struct range *range)
-{
-	/* Each merges into the first, so the next to go is the first or its neighbour. */
-	while (range->first) {
-		struct extent *extent = range->first;
-
-		if (extent->kind == EXTENT_FREE)
-			extent = extent->next;
-		if (!extent)
-			break;
-		if (extent->kind == EXTENT_SLAB) {
-			slab_destroy(pool, extent->slab);
-		} else {
-			store_release(&extent->asked, 0);
-			index_remove_block(extent);
-			heap_free(pool, extent, true);
-		}
-	}
-	if (range->first)
-		range->first->holes = true;
-}
-
-static void free_all_blocks(struct berth_pool *pool)
-{
-	struct range *range;
 	struct chunk *chunk;
 
 	if (trace_on())
-		pool_walk_live(pool, trace_closing_free, NULL);
+		heap_walk(&pool->heap, trace_closing_free, pool);
 	notes_clear(pool);
-	list_for_each_entry(range, &pool->ranges, link)
-		free_extents(pool, range);
+	heap_clear(&pool->heap);
 	list_for_each_entry(chunk, &pool->chunks, link) {
 		chunk->ready = false;
 		for (unsigned int i = 0; i < chunk->nr_claims; i++)
 			chunk->claims[i].blocks = chunk->claims[i].waived = 0;
 	}
-	if (pool->stranded)
-		migrate_destroy(pool);
 	pool->live = 0;
 	pool->blocks_out = 0;
 }
 
-static int prepare_destroy(struct berth_pool *pool)
+/* If the driver keeps some memory, the pool is left empty but alive. */
+static int destroy_changing(struct change *change)
 {
-	int ret = pool_enter(pool);
+	struct pool *pool = change->turn.pool;
+	struct chunk *chunk, *next;
+	int ret;
 
-	if (ret)
-		return ret;
+	change_add_all(change);
+	change_isolate(change);
+	free_all_blocks(pool);
+	events_destroy(pool);
+	pool->asleep = false;
+	pool->pins = 0;
+	if (pool->health == POOL_STRANDED)
+		pool->health = POOL_SOUND;
+	ret = pool_release_all(pool);
+	if (ret) {
+		/* What is left holds no block, so it needs no access. */
+		list_for_each_entry_safe(chunk, next, &change->chunks, change_link)
+			change_remove(chunk);
+		return fail_in(ret, "pool \"%s\" is empty, but the driver kept %s of it%s",
+			       pool->name, size_text(pool->held).s,
+			       pool->health == POOL_LOST ? "" : "; destroy it again");
+	}
+	debug_assert(!pool->held && !pool->nr_chunks && list_empty(&pool->payer.accounts));
+	free_settings(pool);
+	store_relaxed(&pool->handle, NULL);
+	pool->health = POOL_DEAD;
+	return 0;
+}
+
+static int check_no_job(struct pool *pool)
+{
+	const struct turn *turn;
+
+	list_for_each_entry(turn, &pool->turns, link)
+		if (turn->background && turn->handle == pool->handle &&
+		    !holding_is_ours(&pool->turn_holder) && !events_in_fence(pool))
+			return fail(-EBUSY,
+				    "pool \"%s\" has a job under way; berth_job_wait() first",
+				    pool->name);
+	return 0;
+}
+
+static int destroy_in_turn(struct change *change)
+{
+	struct pool *pool = change->turn.pool;
+	int ret;
+
 	pool_unlock(pool);
-	ret = evict_prepare_destroy(pool);
+	ret = events_prepare_destroy(pool);
+	pool_lock(pool);
+	ret = ret ?: change_begin(change);
 	if (ret)
 		return ret;
-	ret = stream_destroy(pool);
-	if (ret)
-		evict_cancel_destroy(pool);
+	ret = destroy_changing(change);
+	change_end(change);
 	return ret;
 }
 
-int berth_pool_destroy(struct berth_pool *pool)
+DEFINE_CALL(berth_pool_destroy, struct berth_pool *, handle)
 {
-	struct saved_error cause;
+	struct change change = { .turn.frees_room = true, .kind = CHANGE_DESTROY };
+	struct pool *pool;
 	int ret;
 
-	if (!pool)
+	if (!handle)
 		return 0;
-	ret = prepare_destroy(pool);
+	ret = pool_enter(handle, &pool);
 	if (ret)
 		return ret;
-	pool_lock(pool);
-	ret = pool_begin_destroy(pool);
-	if (ret >= 0)
-		free_all_blocks(pool);
-	pool_unlock(pool);
-	if (ret < 0)
-		return ret;
-	evict_destroy(pool);
-
-	pool_lock(pool);
-	ret = heap_trim(pool);
-	if (ret)
-		error_prefix("pool \"%s\" is empty, but the driver kept %s of it%s", pool->name,
-			     size_text(pool->held).s, pool->broken ? "" : "; destroy it again");
-	pool_end_change(pool, ret ? POOL_RESIDENT : POOL_DEAD);
-	pool_unlock(pool);
-	error_save(&cause);
-	trim_backends();
+	turn_cancel_automatic(pool);
+	ret = check_no_job(pool) ?: turn_take(pool, &change.turn);
 	if (ret) {
-		error_restore(&cause);
+		pool_unlock(pool);
 		return ret;
 	}
-	pool_withdraw(pool);
-	pool_put(pool);
-	return 0;
+	ret = destroy_in_turn(&change);
+	turn_end(&change.turn);
+	pool_unlock(pool);
+	trim_process();
+	if (!ret)
+		pool_put(pool);
+	return ret;
 }
 
 /* Locks the pool, with no change under way and its caches and deferred frees taken back. */
-static int enter_drained(struct berth_pool *pool)
+static int enter_drained(struct berth_pool *handle, struct pool **pool)
 {
-	int ret = pool_enter(pool);
+	int ret = pool_enter(handle, pool);
 
+	if (!ret && (*pool)->stream) {
+		pool_unlock(*pool);
+		/* A fence that fails keeps its own block, and no other. */
+		events_settle(*pool);
+		ret = pool_enter(handle, pool);
+	}
 	if (ret)
 		return ret;
-	if (pool->stream) {
-		pool_unlock(pool);
-		/* A fence that fails keeps its own block, and no other. */
-		stream_settle(pool);
-		pool_lock(pool);
-	}
-	if (pool->state != POOL_EVICTED)
-		ret = pool_check_resident(pool);
-	if (ret) {
-		pool_unlock(pool);
-		return ret;
-	}
-	caches_stop(pool);
-	caches_drain(pool);
-	caches_resume(pool);
-	return 0;
+	ret = pool_check_at_rest(*pool);
+	if (ret)
+		pool_unlock(*pool);
+	else
+		caches_empty(*pool);
+	return ret;
 }
 
-int berth_pool_trim(struct berth_pool *pool)
+DEFINE_CALL(berth_pool_trim, struct berth_pool *, handle)
 {
-	int ret = enter_drained(pool);
+	struct pool *pool;
+	int ret = enter_drained(handle, &pool);
 
 	if (ret)
 		return ret;
-	ret = heap_trim(pool);
+	ret = pool_release_all(pool) ?: pool_mend_access(pool);
 	pool_unlock(pool);
 	if (!ret)
-		trim_backends();
+		trim_process();
 	return ret;
 }
 
 /* What it holds, or if it is evicted, would hold once restored. */
-static size_t backing_needed(struct berth_pool *pool)
+static size_t backing_needed(struct pool *pool)
 {
 	size_t bytes = pool->held;
 	struct chunk *chunk;
@@ -326,10 +307,11 @@ static size_t backing_needed(struct berth_pool *pool)
 	return bytes;
 }
 
-int berth_pool_set_limit(struct berth_pool *pool, size_t limit)
+DEFINE_CALL(berth_pool_set_limit, struct berth_pool *, handle, size_t, limit)
 {
-	int ret = enter_drained(pool);
+	struct pool *pool;
 	size_t needed;
+	int ret = enter_drained(handle, &pool);
 
 	if (ret)
 		return ret;
@@ -337,8 +319,7 @@ int berth_pool_set_limit(struct berth_pool *pool, size_t limit)
 		backing_retry(pool);
 	needed = backing_needed(pool);
 	if (limit && needed > limit) {
-		ret = heap_release_idle(pool,
-					pool->state == POOL_EVICTED ? SIZE_MAX : needed - limit);
+		ret = pool_release_idle(pool, pool->nr_absent ? SIZE_MAX : needed - limit);
 		needed = backing_needed(pool);
 	}
 	if (!ret && limit && needed > limit)
@@ -358,10 +339,18 @@ static enum berth_grain grain_of(const struct memory_spec *spec)
 	return spec->placement ? BERTH_GRAIN_FINE : BERTH_GRAIN_COARSE;
 }
 
-int berth_pool_info(struct berth_pool *pool, struct berth_pool_info *info)
+static enum berth_health public_health(const struct pool *pool)
+{
+	if (pool->health == POOL_LOST)
+		return BERTH_HEALTH_LOST;
+	return pool->health == POOL_STRANDED ? BERTH_HEALTH_STRANDED : BERTH_HEALTH_SOUND;
+}
+
+DEFINE_CALL(berth_pool_info, struct berth_pool *, handle, struct berth_pool_info *, info)
 {
 	struct berth_pool_info full;
-	int ret = pool_enter(pool);
+	struct pool *pool;
+	int ret = pool_enter(handle, &pool);
 
 	if (ret)
 		return ret;
@@ -370,20 +359,22 @@ int berth_pool_info(struct berth_pool *pool, struct berth_pool_info *info)
 		.node = pool->home.spec.node,
 		.memory = pool->home.spec.memory,
 		.flags = pool->home.spec.flags,
-		.caps = pool->home.traits.caps,
+		.caps = pool_caps(pool),
 		.limit = pool->limit,
 		.alignment = pool->align_mask + 1,
 		.granule = pool->home.traits.granule,
 		.grain = grain_of(&pool->home.spec),
+		.health = public_health(pool),
 	};
 	pool_unlock(pool);
 	return sized_out(info, &full);
 }
 
-int berth_pool_stats(struct berth_pool *pool, struct berth_pool_stats *stats)
+DEFINE_CALL(berth_pool_stats, struct berth_pool *, handle, struct berth_pool_stats *, stats)
 {
 	struct berth_pool_stats full;
-	int ret = pool_enter(pool);
+	struct pool *pool;
+	int ret = pool_enter(handle, &pool);
 
 	if (ret)
 		return ret;

@@ -1,31 +1,27 @@
 /* SPDX-License-Identifier: MIT */
-/* Pools, their states, and the list of them. */
+/* Pools: what one holds, who may use it when, and the list of them. */
 #ifndef LIB_POOL_POOL_H
 #define LIB_POOL_POOL_H
 
 #include <pthread.h>
 
-#include "lib/pool/chunk.h"
-#include "lib/heap/heap.h"
+#include "lib/base/assert.h"
+#include "lib/base/call.h"
+#include "lib/base/deadlock.h"
+#include "lib/base/handle.h"
 #include "lib/heap/slab.h"
+#include "lib/pool/chunk.h"
+#include "lib/pool/growth.h"
 
 #define POOL_NAME_MAX 256
 
-enum pool_state {
-	POOL_DEAD,
-	POOL_RESIDENT,
-	POOL_EVICTED,
-	POOL_FORKED,   /* its memory is the parent's: -ENODEV */
-	POOL_BROKEN,   /* a device timed out and may still write to it: -EIO */
-	POOL_STRANDED, /* a migration could go neither on nor back; chunks stay: -EIO */
-	/*
-	 * One thread is changing the pool, mostly without the lock. Until it is
-	 * done only that thread adds, removes, maps or unmaps a chunk, and no
-	 * block is allocated. Blocks may still be freed.
-	 */
-	POOL_EVICTING,	/* others get -EBUSY */
-	POOL_RESTORING, /* others get -EBUSY */
-	POOL_MOVING,	/* others wait */
+/* Whether the pool can be used at all. Whether its bytes are present is each chunk's matter. */
+enum pool_health {
+	POOL_DEAD, /* The record is unused. */
+	POOL_SOUND,
+	POOL_STRANDED, /* A migration could go neither on nor back. Repeating it mends that. */
+	POOL_LOST,     /* A device failed during a copy, and may still write to the pool. */
+	POOL_FORKED,   /* Its memory stayed with the parent process. */
 };
 
 struct note_table {
@@ -34,118 +30,218 @@ struct note_table {
 };
 
 /*
- * Reused but never freed, so that a stale handle finds POOL_DEAD and threads'
- * caches can stay attached. The lock covers all that can change. It is held
- * across driver calls, but never across a copy, disk I/O or a callback.
+ * The object behind a struct berth_pool. Records are reused but never freed, since lookups
+ * take no lock and threads' caches stay attached.
+ *
+ * The lock covers all that can change. It is held across a driver's calls that obtain or map
+ * memory, but never across a copy, disk I/O or a callback.
  */
-struct berth_pool {
-	/* Read by the fast paths. */
-	unsigned int slot; /* in each thread's table of caches */
+struct pool {
+	/* berth_query() and berth_await() read these without the lock. */
+	struct berth_pool *handle; /* NULL once the pool is destroyed. */
+	uint64_t where;		   /* home_where() of @home. */
+	enum pool_health health;
+	bool open; /* It is sound, wholly present and not changing. See pool_refresh(). */
 	bool dedicated;
-	size_t align_mask; /* the default alignment, less one */
-	uint64_t where;	   /* home_where() */
+	bool has_sparse; /* It has had a sparse block. */
 
 	pthread_mutex_t lock __cacheline_aligned;
-	pthread_cond_t changed; /* @state or @users */
+	struct waiter *locker; /* Only debug builds keep this. */
+	pthread_cond_t
+		changed; /* Signals a turn's end, a chunk's state, or its last user leaving. */
 	struct list caches;
-	enum pool_state state;
-	unsigned int refs; /* under the lock of the list of pools, as is @id */
-	uint64_t id;	   /* from 1, never reused */
+	struct list
+		turns; /* The first has the pool, and the rest wait in the order of their calls. */
+	struct holding turn_holder;
 
-	/* All from here on is zeroed for a new pool. */
+	/* These are under the lock of the list of pools. */
+	struct list link;
+	unsigned int refs;
+	struct berth_pool *listed_as; /* The handle that keeps the record's slot taken. */
+
+	/* A new pool starts with all that lies between these two marks zeroed. */
+	char life_begins[0];
+
+	/* Settings. */
 	char name[POOL_NAME_MAX];
-	char *spill_dir; /* NULL: the default */
-	struct home home;
-	struct home space; /* the home at creation, whose back end reserves the ranges */
+	char *spill_dir;	/* NULL: the default. */
+	struct home home;	/* Where new chunks come from. */
+	struct home first_home; /* The home at creation, which reserves the ranges. */
 	int *peers;
 	size_t peer_count;
 	size_t limit;
-	size_t step;	   /* of chunks: 2 MiB, or the granule if that is larger */
-	size_t chunk_size; /* the caller's; 0: by the pool's size */
-	bool islands;	   /* no block may cross a chunk's border */
-	bool cached;	   /* threads may keep blocks */
+	size_t chunk_size;		    /* The caller's; 0: by the pool's size. */
+	size_t align_mask;		    /* The default alignment, less one. */
+	bool islands;			    /* No block may cross a chunk's border. */
+	bool cached;			    /* Threads may keep blocks. */
+	struct berth_evict_opts evict_opts; /* Changed only in a turn. */
 
-	pthread_t changer;
-	unsigned int users; /* pool_hold() */
-	bool limit_hit;	    /* the last -ENOMEM came from @limit */
-	bool broken;	    /* POOL_BROKEN once the change is over */
-	size_t exports;	    /* the sum over its notes */
+	/* State. */
+	bool asleep;	 /* It was evicted as a whole, and takes no new block until a restore. */
+	bool remap_owed; /* before_remap has run, and after_remap has not. */
+	bool unready;	 /* A chunk that holds blocks lacks some of its access. */
+	bool limit_hit;	 /* The last -ENOMEM came from @limit. */
+	struct change *change; /* The one under way, or NULL. */
+	uint64_t pins;	       /* berth_pool_pin() */
+	uint64_t remaps;       /* Grows whenever blocks lose or change their pages. */
 
-	int64_t live, peak_live; /* less what threads' caches have not yet added */
-	size_t blocks_out;	 /* live, or in a thread's cache */
+	/* Figures. */
+	int64_t live, peak_live; /* Less what threads' caches have not yet added. */
+	size_t blocks_out;	 /* Live, or in a thread's cache. */
 	size_t held, peak_held;
-	size_t recycled; /* given back only to keep the peak down */
-	size_t nr_chunks;
+	size_t refused;	 /* The part of @held that the driver would not take back. */
+	size_t recycled; /* Given back only to keep the peak down. */
+	size_t exports, sealed_bytes;
+	size_t nr_chunks, nr_protected;
+	size_t nr_absent; /* Chunks whose state is not CHUNK_PRESENT. */
 	uint64_t chunks_created, driver_calls;
 
-	struct evict_state *evict;   /* lib/evict's */
-	struct stream_state *stream; /* lib/stream's */
-	struct migration *stranded;  /* lib/migrate's */
+	/* Features keep their own state here, and attach by struct pool_events. */
+	struct evict_state *evict;
+	struct stream_state *stream;
+	struct migration *stranded;
 
-	struct list ranges, chunks, refused;
-	size_t reserved;
-	struct extent *spare_extents;
-	unsigned int nr_spare_extents;
+	struct payer payer;
+	struct list chunks;
 	struct note_table notes;
-	struct list partial[NR_CLASSES];
-	struct fit fit;
+	struct growth growth;
+	struct heap heap;
+
+	char life_ends[0];
 };
 
-static inline void pool_lock(struct berth_pool *pool)
+static inline struct pool *heap_pool(struct heap *heap)
 {
-	pthread_mutex_lock(&pool->lock);
+	return container_of(heap, struct pool, heap);
 }
 
-static inline void pool_unlock(struct berth_pool *pool)
+static inline uint64_t pool_caps(const struct pool *pool)
 {
+	return pool->home.traits.caps | (pool->islands ? 0 : BERTH_CAP_SPARSE);
+}
+
+static inline void pool_assert_locked(const struct pool *pool)
+{
+	debug_assert(load_relaxed(&pool->locker) == waiter_self());
+}
+
+static inline void pool_assert_unlocked(const struct pool *pool)
+{
+	debug_assert(load_relaxed(&pool->locker) != waiter_self());
+}
+
+static inline void pool_note_locker(struct pool *pool, bool locked)
+{
+	if (DEBUG_BUILD)
+		store_relaxed(&pool->locker, locked ? waiter_self() : NULL);
+}
+
+static inline void pool_lock(struct pool *pool)
+{
+	pool_assert_unlocked(pool);
+	pthread_mutex_lock(&pool->lock);
+	pool_note_locker(pool, true);
+}
+
+static inline void pool_unlock(struct pool *pool)
+{
+	pool_assert_locked(pool);
+	pool_note_locker(pool, false);
 	pthread_mutex_unlock(&pool->lock);
 }
 
-static inline bool pool_changing(const struct berth_pool *pool)
+/* Comes before each call that obtains, maps or gives back the pool's memory. */
+static inline void pool_count_driver_call(struct pool *pool)
 {
-	return pool->state >= POOL_EVICTING;
+	pool_assert_locked(pool);
+	call_hold_cancel();
+	pool->driver_calls++;
 }
 
-/* Locks a caller's pool. Fails, unlocked, if it is NULL, destroyed or the parent process's. */
-int pool_enter(struct berth_pool *pool);
-/* Locked: waits out a migration, and then 0 only if the pool is resident. */
-int pool_check_resident(struct berth_pool *pool);
+/* Handles and the list of pools, in handles.c. No pool's lock may be held, but for lookups. */
 
-/* Keeps a resident pool so, and its live blocks' chunks as they are, without the lock. */
-int pool_hold(struct berth_pool *pool);
-/* Of two pools, either of which may be NULL or the same as the other. */
-int pool_hold_two(struct berth_pool *a, struct berth_pool *b);
-void pool_unhold(struct berth_pool *pool);
+extern struct handle_table pool_handles __attribute__((visibility("hidden")));
 
+/* A dead record with a new handle in @listed_as, and one reference. NULL without memory. */
+struct pool *pool_take(void);
 /*
- * Locked: waits for any other change to end and for holders to leave, enters
- * @change and empties the caches. Returns the state before, POOL_RESIDENT or
- * POOL_EVICTED, or an errno. It drops the lock while it waits.
+ * The pool after @pool in the list, or the first for NULL, with a reference that keeps its
+ * record from being reused. It drops the reference to @pool. The result may be dead.
  */
-int pool_begin_change(struct berth_pool *pool, enum pool_state change);
-/* Likewise, but from any state and to the pool's end. */
-int pool_begin_destroy(struct berth_pool *pool);
-/* Locked. @state is one that is no change. */
-void pool_end_change(struct berth_pool *pool, enum pool_state state);
-/* Locked, while changing: new chunks come from @home. */
-void pool_set_home(struct berth_pool *pool, const struct home *home);
-/* Locked: after a device's timeout. Nothing in it is handed out again. */
-void pool_break(struct berth_pool *pool);
+struct pool *pool_next(struct pool *pool);
+void pool_get(struct pool *pool);
+void pool_put(struct pool *pool);
 
-/* The pool with @id, or NULL if it was destroyed. */
-struct berth_pool *pool_find(uint64_t id);
-/*
- * The pool with the lowest id above @id, or NULL. Until pool_put() its handle
- * will not be reused, though it may be destroyed. No pool's lock may be held.
- */
-struct berth_pool *pool_get_after(uint64_t id);
-void pool_put(struct berth_pool *pool);
+/* Who may use a pool, in state.c. */
 
-/* From lib/pool/handles.c, for lib/pool/pool.c: a dead pool with one reference; listing it; and unlisting. */
-struct berth_pool *pool_take(void);
-void pool_publish(struct berth_pool *pool);
-void pool_withdraw(struct berth_pool *pool);
-/* From lib/pool/pool.c, for the last pool_put(): frees what its settings hold. */
-void pool_clear(struct berth_pool *pool);
+__cold int pool_refuse_handle(const struct berth_pool *handle);
+/* Locked: the error for a pool that is not sound. */
+__cold int pool_refuse_health(const struct pool *pool);
+
+/* Finds and locks a caller's pool. It fails, unlocked, if that is destroyed or the parent's. */
+static inline int pool_enter(const struct berth_pool *handle, struct pool **entered)
+{
+	struct pool *pool = handle_find(&pool_handles, handle);
+	int ret;
+
+	if (unlikely(!pool))
+		return pool_refuse_handle(handle) ?: -EINVAL;
+	*entered = pool;
+	pool_lock(pool);
+	if (likely(pool->handle == handle && pool->health != POOL_FORKED))
+		return 0;
+	ret = pool->handle == handle ? pool_refuse_health(pool) : pool_refuse_handle(handle);
+	pool_unlock(pool);
+	return ret ?: -EINVAL;
+}
+
+/* The calls below need the pool's lock. Those that wait drop it meanwhile. */
+
+/* Waits until @changed is signalled. The caller has made sure that it will be. */
+void pool_wait(struct pool *pool);
+/* Waits for news from the thread that has the pool's turn. -EDEADLK: that waits for this one. */
+int pool_wait_for_turn(struct pool *pool);
+
+/* Derives @open and the like from the rest of the state, and lets the caches run if they may. */
+void pool_refresh(struct pool *pool);
+/* -EBUSY if the pool was evicted as a whole. It does not wait. */
+int pool_check_awake(const struct pool *pool);
+/* Returns 0 once the pool can take a new block, waiting out a change that lets it. */
+int pool_check_usable(struct pool *pool);
+/* Likewise, but only for no change to be under way. An evicted pool passes. */
+int pool_check_at_rest(struct pool *pool);
+/* Likewise for all of the pool to be present. */
+int pool_check_present(struct pool *pool);
+/* Likewise for the chunks behind these bytes. One that is missing gives -EFAULT, unless @holes. */
+int pool_check_bytes(struct pool *pool, uintptr_t addr, size_t size, bool holes);
+/* Whether pool_check_bytes() would wait. */
+bool pool_bytes_are_busy(struct pool *pool, uintptr_t addr, size_t size);
+
+/* Keeps the chunks of bytes that passed pool_check_bytes() as they are, without the lock. */
+void pool_hold(struct pool *pool, uintptr_t addr, size_t size);
+void pool_unhold(struct pool *pool, uintptr_t addr, size_t size);
+
+/* The node on or near which the pool's bytes are kept while they are away. */
+static inline int pool_backup_node(const struct pool *pool)
+{
+	return pool->evict_opts.backup_node ?: pool->home.spec.node;
+}
+
+/* A GPU whose engines copy some of the pool's bytes, or 0 if the CPU reaches them all. */
+int pool_copying_gpu(struct pool *pool);
+
+/* New chunks come from @home. */
+void pool_set_home(struct pool *pool, const struct home *home);
+/* A device failed during a copy. Nothing in the pool is handed out or given back again. */
+void pool_lose(struct pool *pool);
+
+/* Giving back what is unused, in trim.c. These need the lock, and no other thread's change. */
+
+/* Destroys chunks that no block uses until @wanted bytes are back. Returns the first error. */
+int pool_release_idle(struct pool *pool, size_t wanted);
+/* Destroys the unused island at @addr. If the driver refuses, a trim tries again. */
+void pool_release_island(struct pool *pool, uintptr_t addr);
+/* Destroys all idle chunks, and gives back the ranges and records that are not in use. */
+int pool_release_all(struct pool *pool);
 
 #endif

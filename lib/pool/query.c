@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT
 /* From an address to its block, without a lock. */
-#include "lib/pool/block.h"
 #include "lib/base/error.h"
 #include "lib/base/sized.h"
+#include "lib/pool/block.h"
 
 /*
  * A live block's records do not change, so its bytes are always found. For any
@@ -21,7 +21,7 @@ static inline bool slab_holds(struct slab *slab, uintptr_t addr, struct block *b
 	*block = (struct block){
 		.addr = start + index * slab->size,
 		.size = state & ~SLOT_NOTED,
-		.pool = load_acquire(&slab->pool),
+		.pool = heap_pool(load_acquire(&slab->heap)),
 		.slab = slab,
 		.state = &slab->states[index],
 		.noted = state & SLOT_NOTED,
@@ -41,7 +41,7 @@ static inline bool extent_holds(struct extent *extent, uintptr_t addr, struct bl
 	*block = (struct block){
 		.addr = load_acquire(&extent->addr),
 		.size = asked & ~BLOCK_NOTED,
-		.pool = load_acquire(&extent->pool),
+		.pool = heap_pool(load_acquire(&extent->heap)),
 		.extent = extent,
 		.noted = asked & BLOCK_NOTED,
 	};
@@ -82,22 +82,40 @@ static __cold int fail_not_a_block(const void *ptr, const char *call)
 		call, ptr);
 }
 
-int block_enter(const void *ptr, const char *call, struct block *block)
+/* Returns 0 with the pool locked, an errno, or 1 if there is no such block. */
+static inline __attribute__((always_inline)) int enter(uintptr_t addr, bool at_start,
+						       struct block *block)
 {
-	struct berth_pool *pool;
-	int ret;
+	struct pool *pool;
+	int ret = 1;
 
-	if (!find((uintptr_t)ptr, block) || block->addr != (uintptr_t)ptr)
-		return fail_not_a_block(ptr, call);
+	if (!find(addr, block) || (at_start && block->addr != addr))
+		return 1;
 	pool = block->pool;
-	ret = pool_enter(pool);
-	if (ret)
-		return ret;
-	/* Again, in case another thread freed it while we waited. */
-	if (find((uintptr_t)ptr, block) && block->addr == (uintptr_t)ptr && block->pool == pool)
+	pool_lock(pool);
+	/* Another thread may have freed the block while this one waited. */
+	if (unlikely(pool->health == POOL_FORKED))
+		ret = pool_refuse_health(pool);
+	else if (find(addr, block) && (!at_start || block->addr == addr) && block->pool == pool)
 		return 0;
 	pool_unlock(pool);
-	return fail_not_a_block(ptr, call);
+	return ret;
+}
+
+int block_enter(const void *ptr, const char *call, struct block *block)
+{
+	int ret = enter((uintptr_t)ptr, true, block);
+
+	return ret > 0 ? fail_not_a_block(ptr, call) : ret;
+}
+
+int block_enter_within(const void *ptr, struct block *block)
+{
+	int ret = enter((uintptr_t)ptr, false, block);
+
+	if (ret > 0)
+		return fail(-EINVAL, "%p is in no live block; pass memory from berth_alloc()", ptr);
+	return ret;
 }
 
 /* A dedicated block may have migrated on its own. */
@@ -116,7 +134,7 @@ static inline void fill_info(struct berth_ptr_info *info, const struct block *bl
 
 	info->base = (void *)block->addr;
 	info->size = block->size;
-	info->pool = block->pool;
+	info->pool = load_relaxed(&block->pool->handle);
 	info->node = (uint32_t)where;
 	info->memory = where >> 32;
 }

@@ -6,18 +6,19 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "lib/pool/block.h"
+#include "lib/base/call.h"
 #include "lib/driver/node.h"
+#include "lib/pool/block.h"
+#include "lib/pool/change.h"
 
-static struct chunk *next_chunk(const struct block *block, const struct chunk *chunk)
+#define for_each_chunk_of(chunk, block) \
+	for_each_chunk(chunk, (block)->addr, (block)->addr + block_capacity(block))
+
+/* Only a dedicated block can live elsewhere than its pool. */
+static const struct home *block_home(const struct block *block)
 {
-	uintptr_t at = chunk ? chunk_end(chunk) : block->addr;
-
-	return at < block->addr + block_capacity(block) ? index_chunk(at) : NULL;
+	return block->pool->dedicated ? &index_chunk(block->addr)->home : &block->pool->home;
 }
-
-#define for_each_chunk(chunk, block) \
-	for (struct chunk *chunk = next_chunk(block, NULL); chunk; chunk = next_chunk(block, chunk))
 
 static bool owns(const struct block *block, const struct chunk *chunk)
 {
@@ -26,39 +27,70 @@ static bool owns(const struct block *block, const struct chunk *chunk)
 }
 
 /* Adds (@sign 1) or withdraws (-1) the claims of a list of overrides. They have records. */
+static void count_on_chunk(const struct block *block, struct chunk *chunk,
+			   const struct override *overrides, size_t count, int sign)
+{
+	for (size_t i = 0; i < count; i++) {
+		struct claim *claim = chunk_claim(chunk, overrides[i].node);
+
+		if (overrides[i].access) {
+			claim->blocks += sign;
+			if (sign > 0)
+				claim->asked = overrides[i].access;
+		} else if (owns(block, chunk)) {
+			/* A chunk that the block shares stays resident, for the neighbours. */
+			claim->waived += sign;
+		}
+	}
+}
+
 static void count_claims(const struct block *block, const struct override *overrides, size_t count,
 			 int sign)
 {
-	for_each_chunk(chunk, block) {
-		for (size_t i = 0; i < count; i++) {
-			struct claim *claim = chunk_claim(chunk, overrides[i].node);
+	for_each_chunk_of(chunk, block)
+		count_on_chunk(block, chunk, overrides, count, sign);
+}
 
-			if (overrides[i].access) {
-				claim->blocks += sign;
-				if (sign > 0)
-					claim->asked = overrides[i].access;
-			} else if (owns(block, chunk)) {
-				/* A chunk that it shares stays, for the neighbours. */
-				claim->waived += sign;
-			}
-		}
-	}
+static int make_records(struct chunk *chunk, const struct override *overrides, size_t count)
+{
+	for (size_t i = 0; i < count; i++)
+		if (!chunk_claim(chunk, overrides[i].node))
+			return fail_no_metadata();
+	return 0;
 }
 
 static int make_claim_records(const struct block *block, const struct override *overrides,
 			      size_t count)
 {
-	for_each_chunk(chunk, block)
-		for (size_t i = 0; i < count; i++)
-			if (!chunk_claim(chunk, overrides[i].node))
-				return fail_no_metadata();
+	for_each_chunk_of(chunk, block)
+		if (make_records(chunk, overrides, count))
+			return -ENOMEM;
+	return 0;
+}
+
+int residency_claim(const struct block *block, struct chunk *chunk)
+{
+	const struct note *note = note_find(block);
+	int ret = make_records(chunk, note->overrides, note->nr_overrides);
+
+	if (!ret)
+		count_on_chunk(block, chunk, note->overrides, note->nr_overrides, 1);
+	return ret;
+}
+
+/* A chunk that is absent or changing gets its access when it is next at rest and present. */
+static int request_access(struct chunk *chunk)
+{
+	if (chunk->state == CHUNK_PRESENT && !chunk_is_changing(chunk))
+		return chunk_sync_access(chunk);
+	chunk->ready = false;
 	return 0;
 }
 
 static int sync_block(const struct block *block)
 {
-	for_each_chunk(chunk, block) {
-		int ret = chunk_sync_access(chunk);
+	for_each_chunk_of(chunk, block) {
+		int ret = request_access(chunk);
 
 		if (ret)
 			return ret;
@@ -73,8 +105,8 @@ static bool sync_all_it_can(const struct block *block)
 	bool ready = true;
 
 	error_save(&cause);
-	for_each_chunk(chunk, block)
-		ready &= !chunk_sync_access(chunk);
+	for_each_chunk_of(chunk, block)
+		ready &= !request_access(chunk);
 	error_restore(&cause);
 	return ready;
 }
@@ -85,28 +117,28 @@ static int replace_overrides(struct block *block, struct override *overrides, si
 	struct note *note = note_get(block);
 	int ret = note ? make_claim_records(block, overrides, count) : fail_no_metadata();
 
-	if (!ret) {
-		count_claims(block, note->overrides, note->nr_overrides, -1);
-		count_claims(block, overrides, count, 1);
-		ret = sync_block(block);
-		if (ret) {
-			count_claims(block, overrides, count, -1);
-			count_claims(block, note->overrides, note->nr_overrides, 1);
-			sync_all_it_can(block);
-		}
-	}
+	if (ret)
+		goto out;
+	count_claims(block, note->overrides, note->nr_overrides, -1);
+	count_claims(block, overrides, count, 1);
+	ret = sync_block(block);
 	if (ret) {
-		free(overrides);
-	} else {
-		free(note->overrides);
-		note->overrides = overrides;
-		note->nr_overrides = count;
+		count_claims(block, overrides, count, -1);
+		count_claims(block, note->overrides, note->nr_overrides, 1);
+		sync_all_it_can(block);
+		goto out;
 	}
+	free(note->overrides);
+	note->overrides = overrides;
+	note->nr_overrides = count;
+	overrides = NULL;
+out:
+	free(overrides);
 	note_tidy(block);
 	return ret;
 }
 
-/* The note's overrides, with room for @extra more. */
+/* The note's overrides, with capacity for @extra more. */
 static struct override *copy_overrides(const struct note *note, size_t extra, size_t *count)
 {
 	struct override *overrides;
@@ -140,7 +172,7 @@ static int set_residency(struct block *block, const int *nodes, size_t nr_nodes,
 
 		if (at < count)
 			overrides[at] = overrides[--count];
-		if (access || chunk_stands_on(index_chunk(block->addr), nodes[i]))
+		if (access || pool_stands_on(block->pool, block_home(block), nodes[i]))
 			overrides[count++] = (struct override){ nodes[i], access };
 	}
 	return replace_overrides(block, overrides, count);
@@ -148,9 +180,11 @@ static int set_residency(struct block *block, const int *nodes, size_t nr_nodes,
 
 bool residency_drop(const struct block *block, const struct note *note)
 {
+	if (!note->nr_overrides)
+		return true;
 	count_claims(block, note->overrides, note->nr_overrides, -1);
 	/* A dedicated block's chunk is about to go. */
-	return !note->nr_overrides || block->pool->dedicated || sync_all_it_can(block);
+	return block->pool->dedicated || sync_all_it_can(block);
 }
 
 int residency_copy(struct block *to, const struct block *from)
@@ -186,36 +220,51 @@ static void forget_cpu_grant(const struct block *block, const int *nodes, size_t
 
 	for (size_t i = 0; i < count; i++)
 		any |= node_is_cpu(nodes[i]);
-	for_each_chunk(chunk, block)
+	for_each_chunk_of(chunk, block)
 		for (unsigned int i = 0; any && chunk_on_host(chunk) && i < chunk->nr_claims; i++)
 			if (node_is_cpu(chunk->claims[i].node) && !chunk->claims[i].blocks)
 				chunk->claims[i].granted = BERTH_ACCESS_NONE;
+}
+
+static int change_locked(struct block *block, const int *nodes, size_t count,
+			 enum berth_access access)
+{
+	struct pool *pool = block->pool;
+	int ret;
+
+	/* Dropping a claim needs no driver. Making one does, to learn whether it is possible. */
+	if (!access)
+		return pool_check_at_rest(pool) ?: set_residency(block, nodes, count, access);
+	ret = pool_check_bytes(pool, block->addr, block_capacity(block), true);
+	if (!ret && access == BERTH_ACCESS_READ)
+		ret = check_read_only(block, nodes, count);
+	if (ret)
+		return ret;
+	/* A sparse block may have no chunk yet to refuse a node. */
+	for (size_t i = 0; block_is_sparse(block) && i < count; i++)
+		if (!home_reaches(&pool->home, nodes[i]))
+			return fail(-EOPNOTSUPP,
+				    "%s cannot map this memory of %s; use berth_copy()",
+				    node_text(nodes[i]).s, node_text(pool->home.spec.node).s);
+	forget_cpu_grant(block, nodes, count);
+	return set_residency(block, nodes, count, access);
 }
 
 static int change_residency(void *ptr, const int *nodes, size_t count, enum berth_access access,
 			    const char *call)
 {
 	struct block block;
-	int ret = nodes_open(nodes, count);
+	int ret = nodes_open(nodes, count) ?: block_enter(ptr, call, &block);
 
-	if (!ret)
-		ret = block_enter(ptr, call, &block);
 	if (ret)
 		return ret;
-	/* Dropping a claim needs no driver. Making one does, to learn whether it is possible. */
-	if (access || block.pool->state != POOL_EVICTED)
-		ret = pool_check_resident(block.pool);
-	if (!ret && access == BERTH_ACCESS_READ)
-		ret = check_read_only(&block, nodes, count);
-	if (!ret && access)
-		forget_cpu_grant(&block, nodes, count);
-	if (!ret)
-		ret = set_residency(&block, nodes, count, access);
+	ret = change_locked(&block, nodes, count, access);
 	pool_unlock(block.pool);
 	return ret ? fail_in(ret, "%s(%p)", call, ptr) : 0;
 }
 
-int berth_make_resident(void *ptr, const int *nodes, size_t count, enum berth_access access)
+DEFINE_CALL(berth_make_resident, void *, ptr, const int *, nodes, size_t, count, enum berth_access,
+	    access)
 {
 	if (access != BERTH_ACCESS_READ && access != BERTH_ACCESS_READ_WRITE)
 		return fail(
@@ -225,25 +274,27 @@ int berth_make_resident(void *ptr, const int *nodes, size_t count, enum berth_ac
 	return change_residency(ptr, nodes, count, access, "berth_make_resident");
 }
 
-int berth_make_unresident(void *ptr, const int *nodes, size_t count)
+DEFINE_CALL(berth_make_unresident, void *, ptr, const int *, nodes, size_t, count)
 {
 	return change_residency(ptr, nodes, count, BERTH_ACCESS_NONE, "berth_make_unresident");
 }
 
-static enum berth_access block_residency(const struct block *block, int node)
+static enum berth_access block_residency(const struct block *block, const struct chunk *chunk,
+					 int node)
 {
-	const struct chunk *chunk = index_chunk(block->addr);
 	const struct note *note = note_find(block);
 	size_t at = note ? find_override(note->overrides, note->nr_overrides, node) : 0;
 
 	if (note && at < note->nr_overrides && !(node_is_cpu(node) && chunk_on_host(chunk)))
 		return note->overrides[at].access;
-	return chunk_stands_on(chunk, node) ? BERTH_ACCESS_READ_WRITE : BERTH_ACCESS_NONE;
+	return pool_stands_on(block->pool, &chunk->home, node) ? BERTH_ACCESS_READ_WRITE :
+								 BERTH_ACCESS_NONE;
 }
 
-int berth_get_residency(const void *ptr, int node, enum berth_access *access)
+DEFINE_CALL(berth_get_residency, const void *, ptr, int, node, enum berth_access *, access)
 {
 	struct berth_ptr_info info = { .sz = sizeof(info) };
+	const struct chunk *chunk;
 	struct block block;
 	int ret;
 
@@ -257,7 +308,14 @@ int berth_get_residency(const void *ptr, int node, enum berth_access *access)
 		ret = block_enter(info.base, "berth_get_residency", &block);
 	if (ret)
 		return ret;
-	*access = block_residency(&block, node);
+	chunk = index_chunk((uintptr_t)ptr);
+	*access = BERTH_ACCESS_NONE;
+	/* A migration leaves the bytes present, and any use of them waits for it. */
+	if (chunk && (chunk->state == CHUNK_PRESENT ||
+		      (chunk->change && chunk->change->kind == CHANGE_MIGRATE)))
+		*access = block_residency(&block, chunk, node);
+	if (*access && block_is_sealed(&block))
+		*access = BERTH_ACCESS_READ;
 	pool_unlock(block.pool);
 	return 0;
 }

@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: MIT
 /* Zeroed and resizing allocation. */
-#include "lib/pool/block.h"
+#include "lib/base/call.h"
 #include "lib/base/error.h"
-#include "lib/pool/hooks.h"
 #include "lib/driver/node.h"
+#include "lib/pool/block.h"
+#include "lib/pool/events.h"
 
 /* Frees a block that the caller never got, keeping the reason. */
 static int give_up(void *ptr, int err)
@@ -17,7 +18,7 @@ static int give_up(void *ptr, int err)
 }
 
 /* Skips new chunks that are zero already, which on the host also leaves them untouched. */
-static int zero(uintptr_t addr, size_t size, struct zeroed zeroed)
+static int zero(uintptr_t addr, size_t size, struct interval zeroed)
 {
 	uintptr_t end = addr + size;
 	int ret = 0;
@@ -31,9 +32,10 @@ static int zero(uintptr_t addr, size_t size, struct zeroed zeroed)
 	return ret;
 }
 
-int berth_calloc(struct berth_pool *pool, size_t count, size_t size, size_t align, void **ptr)
+DEFINE_CALL(berth_calloc, struct berth_pool *, pool, size_t, count, size_t, size, size_t, align,
+	    void **, ptr)
 {
-	struct zeroed zeroed = { 0, 0 };
+	struct interval zeroed = { 0, 0 };
 	void *block = NULL;
 	size_t bytes;
 	int ret;
@@ -59,7 +61,7 @@ int berth_calloc(struct berth_pool *pool, size_t count, size_t size, size_t alig
 
 static bool resize_in_place(struct block *block, size_t size, size_t align)
 {
-	struct berth_pool *pool = block->pool;
+	struct pool *pool = block->pool;
 	size_t capacity = block_capacity(block), rounded = align_up(size, EXTENT_STEP);
 
 	if (align && block->addr & (align - 1))
@@ -72,7 +74,8 @@ static bool resize_in_place(struct block *block, size_t size, size_t align)
 			return false;
 	} else if (rounded != capacity) {
 		/* A note's claims follow the extent's chunks, so those must stay. */
-		if (size <= SMALL_MAX || block->noted || !heap_resize(pool, block->extent, rounded))
+		if (size <= SMALL_MAX || block->noted || home_check_size(&pool->home, rounded) ||
+		    !heap_resize(&pool->heap, &pool->growth.source, block->extent, rounded))
 			return false;
 		index_add_block(block->extent);
 	}
@@ -104,47 +107,38 @@ static const struct home *own_home(const struct block *block)
 	return home;
 }
 
-/* Locked. New chunks come from the pool's home, so @home stands in for it meanwhile. */
-static int alloc_at(struct berth_pool *pool, const struct home *home, size_t size, size_t align,
+static int alloc_at(struct pool *pool, const struct home *home, size_t size, size_t align,
 		    void **ptr)
 {
-	struct home usual = pool->home;
-	struct extent *extent;
-	struct zeroed unused;
+	struct growth growth;
 	int ret;
 
-	pool->home = *home;
-	ret = heap_alloc(pool, align_up(size, EXTENT_STEP), max_size(align, EXTENT_STEP), &extent,
-			 &unused);
-	pool->home = usual;
+	growth_init(&growth, pool, home, GROW_BACKED);
+	ret = block_alloc(&growth, size, align, 0, ptr, NULL);
 	if (ret)
-		return fail_in(ret, "cannot allocate %s from pool \"%s\" on %s", size_text(size).s,
-			       pool->name, node_text(home->spec.node).s);
-	index_add_block(extent);
-	block_revive(&(struct block){ .addr = extent->addr, .pool = pool, .extent = extent }, size,
-		     0);
-	*ptr = (void *)extent->addr;
-	return 0;
+		error_prefix("cannot allocate %s from pool \"%s\" on %s", size_text(size).s,
+			     pool->name, node_text(home->spec.node).s);
+	return ret;
 }
 
 /* A new block where @old lives, which decides who can reach it. */
 static int alloc_beside(const struct block *old, size_t size, size_t align, void **ptr)
 {
-	struct berth_pool *pool = old->pool;
+	struct pool *pool = old->pool;
 	const struct home *home;
 	int ret;
 
 	if (!pool->dedicated)
-		return berth_alloc(pool, size, align, ptr);
+		return berth_alloc(pool->handle, size, align, ptr);
 	do {
 		pool_lock(pool);
-		ret = pool_check_resident(pool);
+		ret = pool_check_usable(pool);
 		home = ret ? NULL : own_home(old);
 		if (home)
 			ret = alloc_at(pool, home, size, align, ptr);
 		pool_unlock(pool);
-	} while (ret == -ENOMEM && stream_reclaim(pool, true));
-	return ret || home ? ret : berth_alloc(pool, size, align, ptr);
+	} while (ret == -ENOMEM && events_reclaim(pool, true));
+	return ret || home ? ret : berth_alloc(pool->handle, size, align, ptr);
 }
 
 static int resize_by_copy(const struct block *old, size_t size, size_t align, void **ptr)
@@ -155,30 +149,42 @@ static int resize_by_copy(const struct block *old, size_t size, size_t align, vo
 	if (ret)
 		return ret;
 	ret = berth_copy(new, *ptr, min_size(size, old->size));
-	if (!ret && old->noted)
-		ret = carry_residency(new, *ptr);
-	if (!ret)
-		ret = berth_free(*ptr);
 	if (ret)
-		return give_up(new, ret);
+		goto out_free;
+	ret = old->noted ? carry_residency(new, *ptr) : 0;
+	if (ret)
+		goto out_free;
+	ret = berth_free(*ptr);
+	if (ret)
+		goto out_free;
 	*ptr = new;
 	return 0;
+
+out_free:
+	return give_up(new, ret);
 }
 
-static int check_resizable(struct berth_pool *pool, const struct block *block, size_t size)
+static int prepare_resize(const struct berth_pool *handle, struct block *block, size_t size)
 {
 	const struct note *note = note_find(block);
+	struct pool *pool = block->pool;
 
-	if (pool && pool != block->pool)
+	if (handle && handle != pool->handle)
 		return fail(-EINVAL, "the block at %p is from pool \"%s\"; pass that pool, or NULL",
-			    (void *)block->addr, block->pool->name);
-	if (size && note && note->exports)
+			    (void *)block->addr, pool->name);
+	if (!size)
+		return 0;
+	if (note && note->exports)
 		return fail(-EBUSY, "the block at %p is exported; unexport it before resizing it",
 			    (void *)block->addr);
-	return size ? pool_check_resident(block->pool) : 0;
+	if (note && note->sparse)
+		return fail(-EINVAL, "the block at %p is sparse; use berth_commit() to grow it",
+			    (void *)block->addr);
+	return pool_check_usable(pool) ?:
+		       pool_check_bytes(pool, block->addr, block_capacity(block), false);
 }
 
-int berth_realloc(struct berth_pool *pool, size_t size, size_t align, void **ptr)
+DEFINE_CALL(berth_realloc, struct berth_pool *, pool, size_t, size, size_t, align, void **, ptr)
 {
 	struct block block;
 	bool done;
@@ -192,8 +198,9 @@ int berth_realloc(struct berth_pool *pool, size_t size, size_t align, void **ptr
 	ret = block_enter(*ptr, "berth_realloc", &block);
 	if (ret)
 		return ret;
-	ret = check_resizable(pool, &block, size);
-	done = ret || (size && resize_in_place(&block, size, align));
+	ret = prepare_resize(pool, &block, size);
+	/* A sealed block moves, so that it keeps its seal if the call fails. */
+	done = ret || (size && !block_is_sealed(&block) && resize_in_place(&block, size, align));
 	pool_unlock(block.pool);
 	if (done)
 		return ret;

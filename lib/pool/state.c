@@ -1,24 +1,25 @@
 // SPDX-License-Identifier: MIT
-/* A pool's states, and who may use it in each. */
-#include "lib/pool/annotate.h"
+/* Who may use a pool or its bytes, and who has to wait. */
 #include "lib/pool/cache.h"
-#include "lib/base/error.h"
-#include "lib/pool/hooks.h"
+#include "lib/pool/change.h"
+#include "lib/pool/events.h"
 
-static __cold int fail_state(const struct berth_pool *pool)
+int pool_refuse_handle(const struct berth_pool *handle)
 {
-	switch (pool->state) {
-	case POOL_DEAD:
-		return fail(-EINVAL, "that pool has been destroyed; create a new one");
-	case POOL_EVICTED:
-		return fail(-EBUSY, "pool \"%s\" is evicted; call berth_pool_restore() first",
-			    pool->name);
+	if (!handle)
+		return fail(-EINVAL, "the pool is NULL; get one from berth_pool_create()");
+	return fail(-EINVAL, "that pool has been destroyed; create a new one");
+}
+
+int pool_refuse_health(const struct pool *pool)
+{
+	switch (pool->health) {
 	case POOL_FORKED:
 		return fail(
 			-ENODEV,
 			"pool \"%s\" stayed with the parent at fork(); create pools in the child, or exec",
 			pool->name);
-	case POOL_BROKEN:
+	case POOL_LOST:
 		return fail(
 			-EIO,
 			"a device failed or timed out on pool \"%s\" and may still write to it; restart the process",
@@ -28,10 +29,29 @@ static __cold int fail_state(const struct berth_pool *pool)
 			-EIO,
 			"a migration of pool \"%s\" was cut short, and part of it is kept in host memory; repeat the migration",
 			pool->name);
-	case POOL_EVICTING:
+	default:
+		return fail(-EINVAL, "that pool has been destroyed; create a new one");
+	}
+}
+
+static __cold int refuse_evicted(const struct pool *pool)
+{
+	if (pool->asleep)
+		return fail(-EBUSY, "pool \"%s\" is evicted; call berth_pool_restore() first",
+			    pool->name);
+	return fail(
+		-EBUSY,
+		"part of pool \"%s\" is evicted; call berth_pool_restore() or berth_await() first",
+		pool->name);
+}
+
+static __cold int refuse_changing(const struct pool *pool)
+{
+	switch (pool->change->kind) {
+	case CHANGE_EVICT:
 		return fail(-EBUSY, "pool \"%s\" is being evicted; wait for that, then restore it",
 			    pool->name);
-	case POOL_RESTORING:
+	case CHANGE_RESTORE:
 		return fail(-EBUSY, "pool \"%s\" is being restored; wait for that", pool->name);
 	default:
 		return fail(-EBUSY,
@@ -40,138 +60,166 @@ static __cold int fail_state(const struct berth_pool *pool)
 	}
 }
 
-int pool_enter(struct berth_pool *pool)
+void pool_wait(struct pool *pool)
+{
+	pool_assert_locked(pool);
+	call_hold_cancel();
+	pool_note_locker(pool, false);
+	pthread_cond_wait(&pool->changed, &pool->lock);
+	pool_note_locker(pool, true);
+}
+
+int pool_wait_for_turn(struct pool *pool)
+{
+	/* A change waits for the pool's fences, so a fence must not wait for a change. */
+	if (events_in_fence(pool) || holding_is_ours(&pool->turn_holder))
+		return fail(
+			-EDEADLK,
+			"a callback of pool \"%s\" cannot wait for that pool or destroy it; call this after it",
+			pool->name);
+	if (!wait_begin(waiter_self(), &pool->turn_holder))
+		return fail(
+			-EDEADLK,
+			"the thread that is changing pool \"%s\" waits for this one; call this after the callback has returned",
+			pool->name);
+	pool_wait(pool);
+	wait_end(waiter_self());
+	return 0;
+}
+
+void pool_refresh(struct pool *pool)
+{
+	pool_assert_locked(pool);
+	store_release(&pool->open, pool->health == POOL_SOUND && !pool->change && !pool->asleep &&
+					   !pool->nr_absent && !pool->unready);
+	growth_refresh(&pool->growth);
+	caches_resume(pool);
+}
+
+/* Waits for news of the pool's change. The pool may have gone meanwhile, and its record be reused. */
+static int wait_for_change(struct pool *pool)
+{
+	struct berth_pool *handle = pool->handle;
+
+	if (pool->change->whole || pool_wait_for_turn(pool))
+		return refuse_changing(pool);
+	return pool->handle == handle ? 0 : pool_refuse_handle(handle);
+}
+
+int pool_check_at_rest(struct pool *pool)
+{
+	pool_assert_locked(pool);
+	while (pool->change) {
+		int ret = wait_for_change(pool);
+
+		if (ret)
+			return ret;
+	}
+	return pool->health == POOL_SOUND ? 0 : pool_refuse_health(pool);
+}
+
+int pool_check_awake(const struct pool *pool)
+{
+	return pool->asleep ? refuse_evicted(pool) : 0;
+}
+
+int pool_check_usable(struct pool *pool)
+{
+	return pool_check_at_rest(pool) ?: pool_check_awake(pool);
+}
+
+int pool_check_present(struct pool *pool)
+{
+	int ret = pool_check_usable(pool);
+
+	return !ret && pool->nr_absent ? refuse_evicted(pool) : ret;
+}
+
+/* Returns 0, an errno, or 1 if a change that leaves the bytes present has to end first. */
+static int examine_bytes(struct pool *pool, uintptr_t at, uintptr_t end, bool holes)
+{
+	if (pool->change && pool->change->kind == CHANGE_MIGRATE)
+		return 1;
+	if (pool->health != POOL_SOUND)
+		return pool_refuse_health(pool);
+	for_each_chunk(chunk, at, end) {
+		if (chunk_start(chunk) > at && !holes)
+			break;
+		if (chunk_is_changing(chunk) && chunk->change->kind >= CHANGE_MIGRATE)
+			return 1;
+		if (chunk_is_changing(chunk) && chunk->change->kind != CHANGE_SAVE)
+			return refuse_changing(pool);
+		if (chunk->state != CHUNK_PRESENT)
+			return refuse_evicted(pool);
+		at = chunk_end(chunk);
+	}
+	if (at < end && !holes)
+		return fail(-EFAULT, "%p is not committed; call berth_commit() first", (void *)at);
+	return 0;
+}
+
+bool pool_bytes_are_busy(struct pool *pool, uintptr_t addr, size_t size)
+{
+	return pool->change && examine_bytes(pool, addr, addr + size, false) > 0;
+}
+
+int pool_check_bytes(struct pool *pool, uintptr_t addr, size_t size, bool holes)
 {
 	int ret;
 
-	if (unlikely(!pool))
-		return fail(-EINVAL, "the pool is NULL; get one from berth_pool_create()");
-	pool_lock(pool);
-	if (likely(pool->state != POOL_DEAD && pool->state != POOL_FORKED))
-		return 0;
-	ret = fail_state(pool);
-	pool_unlock(pool);
+	pool_assert_locked(pool);
+	while ((ret = examine_bytes(pool, addr, addr + size, holes)) > 0) {
+		ret = wait_for_change(pool);
+		if (ret)
+			break;
+	}
 	return ret;
 }
 
-/* A callback runs on the thread that is changing the pool, and must not wait for itself. */
-static bool changed_by_another(const struct berth_pool *pool)
+void pool_hold(struct pool *pool, uintptr_t addr, size_t size)
 {
-	return pool_changing(pool) && !pthread_equal(pool->changer, pthread_self());
-}
-
-int pool_check_resident(struct berth_pool *pool)
-{
-	while (pool->state == POOL_MOVING && changed_by_another(pool) && !stream_in_fence(pool))
-		pthread_cond_wait(&pool->changed, &pool->lock);
-	return pool->state == POOL_RESIDENT ? 0 : fail_state(pool);
-}
-
-int pool_hold(struct berth_pool *pool)
-{
-	int ret = pool_enter(pool);
-
-	if (ret)
-		return ret;
-	ret = pool_check_resident(pool);
-	pool->users += !ret;
-	pool_unlock(pool);
-	return ret;
-}
-
-void pool_unhold(struct berth_pool *pool)
-{
-	pool_lock(pool);
-	if (!--pool->users && pool_changing(pool))
-		pthread_cond_broadcast(&pool->changed);
-	pool_unlock(pool);
-}
-
-static bool hold_at_once(struct berth_pool *pool)
-{
-	bool resident;
-
-	pool_lock(pool);
-	resident = pool->state == POOL_RESIDENT;
-	pool->users += resident;
-	pool_unlock(pool);
-	return resident;
-}
-
-int pool_hold_two(struct berth_pool *a, struct berth_pool *b)
-{
-	if (!a || !b || a == b)
-		return a || b ? pool_hold(a ? a : b) : 0;
-	/* Waiting for one while holding the other could block the change that we wait for. */
-	for (;;) {
-		struct berth_pool *held = a;
-		int ret = pool_hold(a);
-
-		if (ret || hold_at_once(b))
-			return ret;
-		pool_unhold(a);
-		a = b;
-		b = held;
+	pool_assert_locked(pool);
+	for_each_chunk(chunk, addr, addr + size) {
+		debug_assert(chunk->state == CHUNK_PRESENT && !chunk_is_changing(chunk));
+		chunk->users++;
 	}
 }
 
-static int begin(struct berth_pool *pool, enum pool_state change, bool to_destroy)
+void pool_unhold(struct pool *pool, uintptr_t addr, size_t size)
 {
-	enum pool_state was;
+	pool_assert_locked(pool);
+	for_each_chunk(chunk, addr, addr + size) {
+		debug_assert(chunk->users);
+		if (!--chunk->users && chunk->change)
+			pthread_cond_broadcast(&pool->changed);
+	}
+}
 
-	while (changed_by_another(pool))
-		pthread_cond_wait(&pool->changed, &pool->lock);
-	was = pool->state;
-	if (was != POOL_RESIDENT && was != POOL_EVICTED &&
-	    !(to_destroy && (was == POOL_BROKEN || was == POOL_STRANDED)))
-		return fail_state(pool);
-	pool->state = change;
-	pool->changer = pthread_self();
+int pool_copying_gpu(struct pool *pool)
+{
+	const struct chunk *chunk;
+
+	list_for_each_entry(chunk, &pool->chunks, link)
+		if (!chunk_on_host(chunk))
+			return chunk->home.spec.node;
+	return 0;
+}
+
+void pool_set_home(struct pool *pool, const struct home *home)
+{
+	struct home old = pool->home;
+
+	home_copy(&pool->home, home);
+	home_exit(&old);
+	store_release(&pool->where, home_where(home));
+	/* A pool that has been on a GPU keeps the GPU's alignment. */
+	pool->align_mask |= node_is_cpu(home->spec.node) ? 64 - 1 : 256 - 1;
+}
+
+void pool_lose(struct pool *pool)
+{
+	store_relaxed(&pool->health, POOL_LOST);
+	pool_refresh(pool);
 	caches_stop(pool);
-	caches_drain(pool);
-	while (pool->users)
-		pthread_cond_wait(&pool->changed, &pool->lock);
-	annotate_change_begins(pool);
-	return was;
-}
-
-int pool_begin_change(struct berth_pool *pool, enum pool_state change)
-{
-	int was = begin(pool, change, false);
-
-	if (was < 0 || !pool->broken)
-		return was;
-	/* A copy that we waited for timed out. */
-	pool_end_change(pool, was);
-	return fail_state(pool);
-}
-
-int pool_begin_destroy(struct berth_pool *pool)
-{
-	return begin(pool, POOL_MOVING, true);
-}
-
-void pool_end_change(struct berth_pool *pool, enum pool_state state)
-{
-	struct saved_error cause;
-
-	pool->state = pool->broken && state != POOL_DEAD ? POOL_BROKEN : state;
-	if (pool->dedicated && state != POOL_STRANDED) {
-		/* The buffers of blocks that were freed meanwhile. */
-		error_save(&cause);
-		heap_release_idle(pool, SIZE_MAX);
-		error_restore(&cause);
-	}
-	annotate_change_ends(pool);
-	caches_resume(pool);
 	pthread_cond_broadcast(&pool->changed);
-}
-
-void pool_break(struct berth_pool *pool)
-{
-	pool->broken = true;
-	if (pool_changing(pool))
-		return;
-	pool->state = POOL_BROKEN;
-	caches_stop(pool);
 }

@@ -8,7 +8,7 @@
 #include <sys/file.h>
 #include <unistd.h>
 
-#include "lib/base/error.h"
+#include "lib/base/call.h"
 #include "lib/base/fork.h"
 #include "lib/pool/trace.h"
 
@@ -65,6 +65,7 @@ void trace_record(uintptr_t addr, size_t size, uint64_t stream)
 	else
 		length = snprintf(line, sizeof(line), "free,%#" PRIxPTR ",,%" PRIu64 "\n", addr,
 				  stream);
+	call_hold_cancel();
 	pthread_mutex_lock(&trace_lock);
 	if (trace_fd >= 0)
 		append(line, length);

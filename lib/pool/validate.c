@@ -1,163 +1,143 @@
 // SPDX-License-Identifier: MIT
 /* Checks a pool's records against each other. */
-#include "lib/pool/block.h"
+#include "lib/base/call.h"
 #include "lib/pool/cache.h"
-#include "lib/base/error.h"
+#include "lib/pool/change.h"
+#include "lib/pool/events.h"
 
-#define CHECK(condition, addr)                                                                     \
-	do {                                                                                       \
-		if (!(condition))                                                                  \
-			return fail(-EUCLEAN, "at %#zx, expected %s", (size_t)(addr), #condition); \
-	} while (0)
-
-struct tally {
-	struct berth_pool *pool;
-	size_t live, live_blocks, noted;
-	size_t free_extents, reserved;
+struct pool_totals {
+	struct pool *pool;
+	size_t live, live_blocks, noted, sealed, exports;
 };
 
-static int check_live(void *data, uintptr_t addr, size_t size)
+/* Returns how many of these bytes have a chunk of the pool's. */
+static size_t covered(const struct pool *pool, uintptr_t start, uintptr_t end)
 {
-	struct tally *tally = data;
+	size_t bytes = 0;
+
+	for_each_chunk(chunk, start, end)
+		if (chunk->pool == pool)
+			bytes += min_size(end, chunk_end(chunk)) -
+				 max_size(start, chunk_start(chunk));
+	return bytes;
+}
+
+static int check_block(void *data, const struct heap_block *block)
+{
+	struct pool_totals *totals = data;
+	const struct note *note = note_at(totals->pool, block->addr);
+	uintptr_t addr = block->addr, end = addr + block->capacity;
+	bool sparse = note && note->sparse;
 	struct block first, last;
 
-	CHECK(block_find((void *)addr, &first) && first.addr == addr && first.size == size, addr);
-	CHECK(block_find((void *)(addr + size - 1), &last) && last.addr == addr, addr);
-	CHECK(first.pool == tally->pool && size <= block_capacity(&first), addr);
-	CHECK(first.noted == !!note_find(&first), addr);
-	tally->live += size;
-	tally->live_blocks++;
-	tally->noted += first.noted;
+	CHECK(covered(totals->pool, addr, end) == (sparse ? note->committed : block->capacity),
+	      addr);
+	for_each_chunk(chunk, addr, end)
+		CHECK(chunk->mapped || chunk->state != CHUNK_PRESENT || chunk->change, addr);
+	totals->noted += !!note;
+	totals->exports += note ? note->exports : 0;
+	if (!block->size)
+		return 0;
+	CHECK(block_find((void *)addr, &first) && first.addr == addr, addr);
+	CHECK(block_find((void *)(addr + block->size - 1), &last) && last.addr == addr, addr);
+	CHECK(first.pool == totals->pool && block->size <= block->capacity, addr);
+	CHECK(block->noted == !!note, addr);
+	totals->live += sparse ? note->committed : block->size;
+	totals->sealed += note && note->sealed ? block->size : 0;
+	totals->live_blocks++;
 	return 0;
 }
 
-static int check_slab(const struct berth_pool *pool, const struct extent *extent)
+static int check_chunk(const struct pool *pool, const struct chunk *chunk)
 {
-	const struct slab *slab = extent->slab;
-	size_t nr_free = 0;
+	uintptr_t addr = chunk_start(chunk);
+	bool at_rest = chunk->state != CHUNK_SAVING && chunk->state != CHUNK_LOADING;
 
-	CHECK(slab->extent == extent && slab->addr == extent->addr && slab->pool == pool,
-	      extent->addr);
-	for (uintptr_t page = extent->addr; page < extent_end(extent); page += INDEX_PAGE)
-		CHECK(index_entry(page) == ((uintptr_t)slab | INDEX_SLAB), page);
-	for (size_t i = 0; i < slab->nr_slots; i++) {
-		bool is_free = slab_slot_is_free(slab, i);
+	for (uintptr_t at = addr; at < chunk_end(chunk); at += INDEX_CELL)
+		CHECK(index_chunk(at) == chunk, at);
+	CHECK(chunk->map.buffer || !chunk->mapped, addr);
+	CHECK(chunk->mapped || !chunk->ready, addr);
+	CHECK(!chunk->change || chunk->change == pool->change, addr);
+	CHECK(chunk->state < NR_CHUNK_STATES && (at_rest || chunk->change), addr);
+	/* A migration keeps the bytes of a saved chunk itself. */
+	CHECK(chunk->state != CHUNK_SAVED || chunk->backup || chunk->change || pool->stranded,
+	      addr);
+	for (unsigned int i = 0; i < chunk->nr_claims; i++) {
+		const struct claim *claim = &chunk->claims[i];
 
-		CHECK(!is_free || !slab->states[i], slab->addr + i * slab->size);
-		nr_free += is_free;
-	}
-	CHECK(nr_free == slab->nr_free, slab->addr);
-	CHECK(slab->owned || nr_free < slab->nr_slots, slab->addr);
-	CHECK(list_empty(&slab->link) == (slab->owned || !nr_free), slab->addr);
-	return 0;
-}
-
-static int check_backed(const struct berth_pool *pool, const struct extent *extent)
-{
-	const struct chunk *chunk;
-
-	for (uintptr_t at = extent->addr; at < extent_end(extent); at = chunk_end(chunk)) {
-		chunk = index_chunk(at);
-		CHECK(chunk && chunk->pool == pool && at < chunk_end(chunk), at);
-		CHECK(chunk->mapped || pool->state != POOL_RESIDENT, at);
-	}
-	return 0;
-}
-
-static int check_extent(struct tally *tally, const struct extent *extent)
-{
-	int ret = 0;
-
-	CHECK(extent->size && extent->size % EXTENT_STEP == 0, extent->addr);
-	CHECK(!extent->next ||
-		      (extent->next->prev == extent && extent->next->addr == extent_end(extent)),
-	      extent->addr);
-	if (extent->kind == EXTENT_FREE) {
-		CHECK(!extent->asked, extent->addr);
-		CHECK(!extent->next || extent->next->kind != EXTENT_FREE, extent->addr);
-		tally->free_extents++;
-		if (extent->holes)
-			return 0;
-	} else if (extent->kind == EXTENT_SLAB) {
-		ret = check_slab(tally->pool, extent);
-	} else {
-		CHECK(index_entry(extent->addr) == (uintptr_t)extent, extent->addr);
-	}
-	return ret ? ret : check_backed(tally->pool, extent);
-}
-
-static int check_range(struct tally *tally, const struct range *range)
-{
-	tally->reserved += range->size;
-	CHECK(!range->first || (!range->first->prev && range->first->addr == range->addr),
-	      range->addr);
-	for (const struct extent *extent = range->first; extent; extent = extent->next) {
-		int ret = check_extent(tally, extent);
-
-		if (ret)
-			return ret;
-		CHECK(extent_end(extent) <= range->addr + range->size, extent->addr);
+		CHECK(!chunk->ready || chunk->protected || !claim->blocks ||
+			      claim->granted == claim->asked,
+		      addr);
+		CHECK(pool->notes.count || (!claim->blocks && !claim->waived), addr);
 	}
 	return 0;
 }
 
-static int check_chunks(const struct berth_pool *pool)
+static int check_chunks(const struct pool *pool)
 {
-	size_t count = 0, held = backing_refused(pool);
+	size_t count = 0, absent = 0, protected = 0, held = pool->refused;
 	const struct chunk *chunk;
 
 	list_for_each_entry(chunk, &pool->chunks, link) {
-		for (uintptr_t at = chunk_start(chunk); at < chunk_end(chunk); at += INDEX_CELL)
-			CHECK(index_chunk(at) == chunk, at);
-		CHECK(chunk->map.buffer || !chunk->mapped, chunk_start(chunk));
-		CHECK(chunk->mapped || !chunk->ready, chunk_start(chunk));
-		for (unsigned int i = 0; i < chunk->nr_claims; i++) {
-			const struct claim *claim = &chunk->claims[i];
+		int ret = check_chunk(pool, chunk);
 
-			CHECK(!chunk->ready || !claim->blocks || claim->granted == claim->asked,
-			      chunk_start(chunk));
-			CHECK(pool->notes.count || (!claim->blocks && !claim->waived),
-			      chunk_start(chunk));
-		}
+		if (ret)
+			return ret;
 		held += chunk->map.buffer ? chunk->map.size : 0;
+		absent += chunk->state != CHUNK_PRESENT;
+		protected += chunk->protected;
 		count++;
 	}
-	CHECK(count == pool->nr_chunks, 0);
+	CHECK(count == pool->nr_chunks && absent == pool->nr_absent, 0);
+	CHECK(protected == pool->nr_protected, 0);
 	/* A migration, running or stranded, holds the old and the new buffers at once. */
-	CHECK(held == pool->held || (held < pool->held && (pool_changing(pool) || pool->stranded)),
-	      0);
+	CHECK(held == pool->held || (held < pool->held && (pool->change || pool->stranded)), 0);
 	return 0;
 }
 
-static int check_pool(struct berth_pool *pool)
+/* The heap skips the index for a free extent that has no holes. */
+static int check_free_space(struct pool *pool)
 {
-	struct tally tally = { .pool = pool };
-	const struct range *range;
-	size_t binned = 0;
-	int ret;
+	const struct fit *fit = &pool->heap.fit;
 
-	list_for_each_entry(range, &pool->ranges, link) {
-		ret = check_range(&tally, range);
-		if (ret)
-			return ret;
-	}
-	for (const struct extent *extent = fit_first(&pool->fit, 0); extent;
-	     extent = fit_larger(&pool->fit, extent), binned++)
-		CHECK(extent->kind == EXTENT_FREE && binned < tally.free_extents, extent->addr);
-	ret = pool_walk_live(pool, check_live, &tally);
-	if (ret)
-		return ret;
-	CHECK(binned == tally.free_extents, 0);
-	CHECK(tally.reserved == pool->reserved, 0);
-	CHECK(tally.live == (size_t)pool->live && pool->live <= pool->peak_live, 0);
-	CHECK(tally.live_blocks + caches_count_blocks(pool) == pool->blocks_out, 0);
-	CHECK(tally.noted <= pool->notes.count, 0);
-	return check_chunks(pool);
+	for (const struct extent *extent = fit_first(fit, 0); extent;
+	     extent = fit_larger(fit, extent))
+		CHECK(extent->holes ||
+			      covered(pool, extent->addr, extent_end(extent)) == extent->size,
+		      extent->addr);
+	return 0;
 }
 
-int berth_pool_validate(struct berth_pool *pool)
+static int check_blocks(struct pool *pool)
 {
-	int ret = pool_enter(pool);
+	struct pool_totals totals = { pool };
+	int ret = heap_walk(&pool->heap, check_block, &totals);
+
+	if (ret)
+		return ret;
+	CHECK(totals.live == (size_t)pool->live && pool->live <= pool->peak_live, 0);
+	CHECK(totals.live_blocks + caches_count_blocks(pool) == pool->blocks_out, 0);
+	CHECK(totals.noted == pool->notes.count, 0);
+	CHECK(totals.sealed == pool->sealed_bytes && totals.exports == pool->exports, 0);
+	return 0;
+}
+
+/* Each check relies on those before it. */
+static int check_pool(struct pool *pool)
+{
+	int (*const checks[])(struct pool * pool) = { check_blocks, check_free_space,
+						      events_validate };
+	int ret = heap_validate(&pool->heap) ?: check_chunks(pool);
+
+	for (size_t i = 0; !ret && i < ARRAY_SIZE(checks); i++)
+		ret = checks[i](pool);
+	return ret;
+}
+
+DEFINE_CALL(berth_pool_validate, struct berth_pool *, handle)
+{
+	struct pool *pool;
+	int ret = pool_enter(handle, &pool);
 
 	if (ret)
 		return ret;

@@ -22,10 +22,11 @@ static int compare_stretches(const void *a, const void *b)
 	return (x->start > y->start) - (x->start < y->start);
 }
 
-static int host_chunks_get(struct berth_pool *pool, struct host_chunks *chunks)
+static int host_chunks_get(struct berth_pool *handle, struct host_chunks *chunks)
 {
 	struct chunk *chunk;
-	int ret = pool_enter(pool);
+	struct pool *pool;
+	int ret = pool_enter(handle, &pool);
 
 	if (ret)
 		return ret;

@@ -5,37 +5,43 @@
 #include "lib/driver/node.h"
 #include "lib/pool/annotate.h"
 #include "lib/pool/block.h"
-#include "lib/pool/copy.h"
 
-/* The pool is locked and resident. */
 static int check_exportable(const struct block *block)
 {
-	if (block->pool->home.spec.flags & BERTH_POOL_EXPORTABLE)
-		return 0;
-	return fail(-EINVAL, "pool \"%s\" is private; create it with BERTH_POOL_EXPORTABLE",
-		    block->pool->name);
+	if (!(block->pool->home.spec.flags & BERTH_POOL_EXPORTABLE))
+		return fail(-EINVAL, "pool \"%s\" is private; create it with BERTH_POOL_EXPORTABLE",
+			    block->pool->name);
+	if (block_is_sealed(block))
+		return fail(
+			-EBUSY,
+			"the block at %p is sealed, and an export can be written; berth_unseal() it first",
+			(void *)block->addr);
+	return 0;
 }
 
-/* The rest of a dedicated buffer may hold what the driver's last user left there. */
+/*
+ * The rest of a dedicated buffer may hold what the driver's last user left there. The block is
+ * held, and the lock is dropped meanwhile.
+ */
 static int clear_tail(const struct block *block)
 {
 	struct chunk *chunk = index_chunk(block->addr);
 	uintptr_t tail = block->addr + block->size;
-	struct endpoint place;
+	struct endpoint end;
 	int ret;
 
 	if (!block->pool->dedicated || tail == chunk_end(chunk))
 		return 0;
-	place_in_chunk(&place, tail, chunk_end(chunk) - tail);
-	annotate_usable(tail, place.size);
-	ret = endpoint_fill(&place, 0);
+	end = chunk_endpoint(tail, chunk_end(chunk) - tail);
+	annotate_usable(tail, end.size);
+	pool_unlock(block->pool);
+	ret = endpoint_fill(&end, 0);
 	pool_lock(block->pool);
 	/* Another holder may be exporting the block too, and clearing the same bytes. */
-	if (block->pool->users == 1)
-		annotate_unusable(tail, place.size);
+	if (chunk->users == 1)
+		annotate_unusable(tail, end.size);
 	if (ret == -EIO)
-		pool_break(block->pool);
-	pool_unlock(block->pool);
+		pool_lose(block->pool);
 	return ret;
 }
 
@@ -62,10 +68,31 @@ static int export_locked(struct block *block, struct berth_share *share)
 	return 0;
 }
 
+static int export_block(const struct block *block, struct berth_share *share)
+{
+	struct pool *pool = block->pool;
+	struct block again;
+	int ret = pool_check_bytes(pool, block->addr, block->size, false);
+
+	if (ret)
+		return ret;
+	pool_hold(pool, block->addr, block->size);
+	ret = clear_tail(block);
+	if (ret)
+		goto out;
+	if (!block_find((void *)block->addr, &again) || again.addr != block->addr)
+		ret = fail(-EINVAL, "the block at %p was freed during this call",
+			   (void *)block->addr);
+	else
+		ret = check_exportable(&again) ?: export_locked(&again, share);
+out:
+	pool_unhold(pool, block->addr, block->size);
+	return ret;
+}
+
 DEFINE_CALL(berth_export, void *, ptr, struct berth_share *, theirs)
 {
 	struct berth_share share = { sizeof(share) };
-	struct berth_pool *pool;
 	struct block block;
 	int ret = sized_can_out(theirs);
 
@@ -78,21 +105,8 @@ DEFINE_CALL(berth_export, void *, ptr, struct berth_share *, theirs)
 	ret = block_enter(ptr, "berth_export", &block);
 	if (ret)
 		return ret;
-	pool = block.pool;
-	ret = check_exportable(&block);
-	pool_unlock(pool);
-	if (!ret)
-		ret = pool_hold(pool);
-	if (ret)
-		return ret;
-	ret = clear_tail(&block);
-	if (!ret)
-		ret = block_enter(ptr, "berth_export", &block);
-	if (!ret) {
-		ret = export_locked(&block, &share);
-		pool_unlock(block.pool);
-	}
-	pool_unhold(pool);
+	ret = check_exportable(&block) ?: export_block(&block, &share);
+	pool_unlock(block.pool);
 	return ret ? ret : sized_out(theirs, &share);
 }
 

@@ -6,8 +6,6 @@
 #include "lib/base/fork.h"
 #include "lib/base/sized.h"
 #include "lib/driver/node.h"
-#include "lib/pool/hooks.h"
-#include "lib/share/locked.h"
 #include "lib/vm/vm.h"
 #include "numa/numa.h"
 
@@ -72,15 +70,6 @@ static int undo_import(struct retry *retry)
 	if (reservation->generation != process_generation())
 		return vm_fail_forked();
 	return remove_import(reservation);
-}
-
-void vm_trim(void)
-{
-	host_locks_retry();
-	vm_lock();
-	retry_run_quietly(&vm_reservations);
-	vm_retry_buffers();
-	vm_unlock();
 }
 
 static int map_import(struct vm_buffer *buffer, int node, struct reservation **result)

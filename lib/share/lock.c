@@ -6,7 +6,7 @@
 #include "lib/base/addresses.h"
 #include "lib/base/call.h"
 #include "lib/base/fork.h"
-#include "lib/heap/index.h"
+#include "lib/pool/events.h"
 #include "lib/share/locked.h"
 #include "lib/vm/vm.h"
 
@@ -56,9 +56,7 @@ static bool is_berths(uintptr_t start, uintptr_t end)
 	vm_areas_lock();
 	found = vm_areas_first(&vm_reservations, start, end);
 	vm_areas_unlock();
-	for (start = align_down(start, INDEX_CELL); !found && start < end; start += INDEX_CELL)
-		found = index_chunk(start);
-	return found;
+	return found || chunk_first(start, end);
 }
 
 static int check_memory(void *ptr, size_t size)
@@ -118,12 +116,15 @@ static int mend_mismatch(struct retry *retry __maybe_unused)
 	return update_all(&mismatch.start, &mismatch.end);
 }
 
-void host_locks_retry(void)
+static void retry_locks(void)
 {
 	pthread_mutex_lock(&list_lock);
-	retry_run_quietly(&mismatch);
+	retry_run(&mismatch);
 	pthread_mutex_unlock(&list_lock);
 }
+
+DEFINE_POOL_EVENTS(attach_locks, .trim = retry_locks, .locate = locked_parts_locate,
+		   .unlocate = locked_parts_unlocate);
 
 /* Gives @lock the nodes in @nodes, and takes its old ones in exchange; or changes nothing. */
 static int change_nodes(struct host_lock *lock, struct nodeset *nodes, void **device_ptr)

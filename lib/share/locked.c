@@ -209,6 +209,42 @@ int locked_parts_update(int kind, const struct list *locks, uintptr_t *start, ui
 	return ret;
 }
 
+static int locate(struct endpoint *end, bool write __maybe_unused)
+{
+	struct area *areas[NR_NODE_KINDS];
+	int found = 0;
+
+	for (int kind = BERTH_KIND_CPU + 1; kind < NR_NODE_KINDS; kind++) {
+		areas[kind] = vm_areas_cut(&locked_parts[kind], end);
+		if (areas[kind] && areas[kind]->closed)
+			return AREA_CLOSED;
+	}
+	for (int kind = BERTH_KIND_CPU + 1; kind < NR_NODE_KINDS; kind++) {
+		if (!areas[kind])
+			continue;
+		end->registrations[kind] =
+			container_of(areas[kind], struct locked_part, area)->registration;
+		vm_area_get(areas[kind]);
+		found = 1;
+	}
+	return found;
+}
+
+int locked_parts_locate(struct endpoint *end, bool write)
+{
+	return vm_areas_locate(end, write, locate);
+}
+
+void locked_parts_unlocate(const struct endpoint *end)
+{
+	vm_areas_lock();
+	for (int kind = 0; kind < NR_NODE_KINDS; kind++)
+		if (end->registrations[kind])
+			vm_area_put(areas_at(&locked_parts[kind],
+					     (uintptr_t)end->registrations[kind]->addr));
+	vm_areas_unlock();
+}
+
 void locked_parts_forget(void)
 {
 	for (int kind = 0; kind < NR_NODE_KINDS; kind++) {

@@ -7,8 +7,8 @@
 #ifndef LIB_SHARE_LOCKED_H
 #define LIB_SHARE_LOCKED_H
 
+#include "lib/base/list.h"
 #include "lib/driver/nodeset.h"
-#include "lib/pool/chunk.h"
 #include "lib/vm/area.h"
 
 struct host_lock {
@@ -45,8 +45,9 @@ static inline struct locked_part *part_first(int kind, uintptr_t start, uintptr_
  */
 int locked_parts_update(int kind, const struct list *locks, uintptr_t *start, uintptr_t *end);
 
-/* Finishes undoing a failed lock or unlock. The last error stays as it is. */
-void host_locks_retry(void);
+/* Operations of struct pool_events: a copy of locked memory uses its registrations. */
+int locked_parts_locate(struct endpoint *end, bool write);
+void locked_parts_unlocate(const struct endpoint *end);
 
 /* In the child of a fork(), whose copy of the memory is known to no driver. */
 void locked_parts_forget(void);

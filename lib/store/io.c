@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT
 #include <errno.h>
-#include <signal.h>
 #include <unistd.h>
 
+#include "lib/base/addresses.h"
 #include "lib/store/io.h"
 
 /*
@@ -18,177 +18,134 @@ static void order_rings(void)
 #endif
 }
 
-int evict_thread_start(pthread_t *thread, void *(*function)(void *data), void *data)
+static void start_ring(struct io *io)
 {
-	sigset_t blocked, old;
-	int ret;
-
-	/* A fault is the thread's own, and would skip the program's handler if it were blocked. */
-	sigfillset(&blocked);
-	sigdelset(&blocked, SIGSEGV);
-	sigdelset(&blocked, SIGBUS);
-	sigdelset(&blocked, SIGSYS);
-	pthread_sigmask(SIG_BLOCK, &blocked, &old);
-	ret = pthread_create(thread, NULL, function, data);
-	pthread_sigmask(SIG_SETMASK, &old, NULL);
-	return -ret;
-}
-
-static void perform(const struct io_queue *queue, struct io_request *request)
-{
-	ssize_t moved = queue->writing ?
-				pwrite(queue->fd, request->data, request->size, request->offset) :
-				pread(queue->fd, request->data, request->size, request->offset);
-
-	request->result = moved < 0 ? -errno : moved;
-}
-
-static struct io_request *take_first(struct list *list)
-{
-	struct io_request *request = list_first_entry(list, struct io_request, link);
-
-	list_del(&request->link);
-	return request;
-}
-
-static void *worker(void *data)
-{
-	struct io_queue *queue = data;
-
-	pthread_mutex_lock(&queue->lock);
-	while (!queue->closing) {
-		struct io_request *request;
-
-		if (list_empty(&queue->waiting)) {
-			pthread_cond_wait(&queue->work, &queue->lock);
-			continue;
-		}
-		request = take_first(&queue->waiting);
-		pthread_mutex_unlock(&queue->lock);
-		perform(queue, request);
-		pthread_mutex_lock(&queue->lock);
-		list_add_tail(&request->link, &queue->finished);
-		pthread_cond_signal(&queue->result);
-	}
-	pthread_mutex_unlock(&queue->lock);
-	return NULL;
-}
-
-void io_queue_open(struct io_queue *queue, int fd, bool writing, unsigned int depth, bool try_ring)
-{
-	*queue = (struct io_queue){
-		.fd = fd,
-		.writing = writing,
-		.lock = PTHREAD_MUTEX_INITIALIZER,
-		.work = PTHREAD_COND_INITIALIZER,
-		.result = PTHREAD_COND_INITIALIZER,
-	};
-	list_init(&queue->waiting);
-	list_init(&queue->finished);
-	queue->has_ring = try_ring && !io_uring_queue_init(depth, &queue->ring, 0);
-	order_rings();
-	if (queue->has_ring || depth == 1)
+	if (io->started)
 		return;
-	while (queue->nr_threads < min_size(depth, IO_THREADS) &&
-	       !evict_thread_start(&queue->threads[queue->nr_threads], worker, queue))
-		queue->nr_threads++;
+	io->started = true;
+	io->has_ring = !io_uring_queue_init(1, &io->ring, 0);
+	order_rings();
 }
 
-bool io_queue_register(struct io_queue *queue, void *data, size_t size)
+static void forget_buffer(struct io *io)
+{
+	if (io->fixed.iov_len)
+		io_uring_unregister_buffers(&io->ring);
+	io->fixed = (struct iovec){ NULL, 0 };
+}
+
+void io_close(struct io *io)
+{
+	/* The kernel takes a ring down in its own time, and would keep the pages until then. */
+	forget_buffer(io);
+	order_rings();
+	if (io->has_ring)
+		io_uring_queue_exit(&io->ring);
+	io->has_ring = false;
+}
+
+void io_set_buffer(struct io *io, void *data, size_t size)
 {
 	struct iovec buffer = { data, size };
 
-	if (!queue->has_ring || io_uring_register_buffers(&queue->ring, &buffer, 1))
-		return false;
-	queue->registered = buffer;
-	return true;
+	start_ring(io);
+	if (!io->has_ring || io->fixed_refused ||
+	    (io->fixed.iov_base == data && io->fixed.iov_len == size))
+		return;
+	forget_buffer(io);
+	io->fixed_refused = io_uring_register_buffers(&io->ring, &buffer, 1);
+	if (!io->fixed_refused)
+		io->fixed = buffer;
 }
 
-static int submit_to_ring(struct io_queue *queue, struct io_request *request)
+void io_start(struct io *io, struct io_request *request)
 {
-	struct io_uring_sqe *sqe = io_uring_get_sqe(&queue->ring);
-	bool fixed = (uintptr_t)request->data - (uintptr_t)queue->registered.iov_base <
-		     queue->registered.iov_len;
-	int fd = queue->fd, ret;
+	char *data = request->data + request->moved;
+	size_t size = request->size - request->moved;
+	uint64_t offset = request->offset + request->moved;
+	bool fixed = (uintptr_t)data - (uintptr_t)io->fixed.iov_base < io->fixed.iov_len;
+	int fd = request->file->fd, ret;
+	struct io_uring_sqe *sqe;
 
-	if (!sqe)
-		return -EAGAIN;
-	if (queue->writing && fixed)
-		io_uring_prep_write_fixed(sqe, fd, request->data, request->size, request->offset,
-					  0);
-	else if (queue->writing)
-		io_uring_prep_write(sqe, fd, request->data, request->size, request->offset);
+	start_ring(io);
+	request->direct = load_relaxed(&request->file->io) & BERTH_IO_DIRECT;
+	request->submitted = false;
+	if (!io->has_ring)
+		return;
+	sqe = io_uring_get_sqe(&io->ring);
+	if (request->writing && fixed)
+		io_uring_prep_write_fixed(sqe, fd, data, size, offset, 0);
+	else if (request->writing)
+		io_uring_prep_write(sqe, fd, data, size, offset);
 	else if (fixed)
-		io_uring_prep_read_fixed(sqe, fd, request->data, request->size, request->offset, 0);
+		io_uring_prep_read_fixed(sqe, fd, data, size, offset, 0);
 	else
-		io_uring_prep_read(sqe, fd, request->data, request->size, request->offset);
-	io_uring_sqe_set_data(sqe, request);
+		io_uring_prep_read(sqe, fd, data, size, offset);
 	do
-		ret = io_uring_submit(&queue->ring);
+		ret = io_uring_submit(&io->ring);
 	while (ret == -EINTR);
-	if (ret > 0)
-		return 0;
-	return ret ? ret : -EAGAIN;
+	request->submitted = ret > 0;
+	if (!request->submitted)
+		io_close(io);
 }
 
-int io_queue_submit(struct io_queue *queue, struct io_request *request)
+/* Returns the bytes that were moved, or an errno. */
+static ssize_t complete(struct io *io, const struct io_request *request)
 {
-	if (queue->has_ring)
-		return submit_to_ring(queue, request);
-	if (!queue->nr_threads)
-		perform(queue, request);
-	pthread_mutex_lock(&queue->lock);
-	list_add_tail(&request->link, queue->nr_threads ? &queue->waiting : &queue->finished);
-	pthread_cond_signal(&queue->work);
-	pthread_mutex_unlock(&queue->lock);
-	return 0;
-}
-
-static struct io_request *wait_on_ring(struct io_queue *queue)
-{
-	struct io_request *request;
+	char *data = request->data + request->moved;
+	size_t size = request->size - request->moved;
+	uint64_t offset = request->offset + request->moved;
 	struct io_uring_cqe *cqe;
-	int ret;
+	ssize_t result;
 
+	if (!request->submitted) {
+		result = request->writing ? pwrite(request->file->fd, data, size, offset) :
+					    pread(request->file->fd, data, size, offset);
+		return result < 0 ? -errno : result;
+	}
 	/* Giving up is not safe, and completions arrive even if waiting for them is refused. */
-	while ((ret = io_uring_wait_cqe(&queue->ring, &cqe)))
-		if (ret != -EINTR)
+	while ((result = io_uring_wait_cqe(&io->ring, &cqe)))
+		if (result != -EINTR)
 			usleep(1000);
-	request = io_uring_cqe_get_data(cqe);
-	request->result = cqe->res;
-	io_uring_cqe_seen(&queue->ring, cqe);
-	return request;
+	result = cqe->res;
+	io_uring_cqe_seen(&io->ring, cqe);
+	return result;
 }
 
-struct io_request *io_queue_wait(struct io_queue *queue)
+/* Gives up the way that @err speaks against. False if there is none, or the disk itself failed. */
+static bool fall_back(struct io *io, struct io_request *request, int err)
 {
-	struct io_request *request;
-
-	if (queue->has_ring)
-		return wait_on_ring(queue);
-	pthread_mutex_lock(&queue->lock);
-	while (list_empty(&queue->finished))
-		pthread_cond_wait(&queue->result, &queue->lock);
-	request = take_first(&queue->finished);
-	pthread_mutex_unlock(&queue->lock);
-	return request;
+	if (err == -EIO || err == -ENOSPC || err == -EDQUOT || err == -EFBIG || err == -EFAULT)
+		return false;
+	if (request->direct && (err == -EINVAL || !request->submitted))
+		return !file_use_cache(request->file);
+	io_close(io);
+	return request->submitted;
 }
 
-void io_queue_close(struct io_queue *queue)
+int io_finish(struct io *io, struct io_request *request)
 {
-	/* The kernel takes a ring down in its own time, and would keep the pages until then. */
-	if (queue->registered.iov_len)
-		io_uring_unregister_buffers(&queue->ring);
-	order_rings();
-	if (queue->has_ring)
-		io_uring_queue_exit(&queue->ring);
-	pthread_mutex_lock(&queue->lock);
-	queue->closing = true;
-	pthread_cond_broadcast(&queue->work);
-	pthread_mutex_unlock(&queue->lock);
-	for (unsigned int i = 0; i < queue->nr_threads; i++)
-		pthread_join(queue->threads[i], NULL);
-	pthread_cond_destroy(&queue->result);
-	pthread_cond_destroy(&queue->work);
-	pthread_mutex_destroy(&queue->lock);
+	for (;; io_start(io, request)) {
+		ssize_t result = complete(io, request);
+
+		if (!result)
+			return request->writing ? -EIO : -ENODATA;
+		if (result > 0 && request->moved + result >= request->needed)
+			return 0;
+		/*
+		 * A ring goes on after a short write by itself, and on FUSE it may then take the
+		 * wrong bytes. So none of that write is trusted.
+		 */
+		if (result > 0 && request->writing && request->submitted) {
+			io_close(io);
+			continue;
+		}
+		/* Direct I/O can go on only from an aligned point. */
+		if (result > 0 && request->direct)
+			result = (ssize_t)align_down(result, page_size()) ?: -EINVAL;
+		if (result > 0)
+			request->moved += result;
+		else if (result != -EINTR && !fall_back(io, request, result))
+			return result;
+	}
 }

@@ -1,5 +1,9 @@
 /* SPDX-License-Identifier: MIT */
-/* Reads or writes of one file, many at a time: by io_uring, or else by threads. */
+/*
+ * One thread's reads and writes, by io_uring where the system allows it. A way that the system
+ * refuses is given up for a plainer one: the ring for pread() and pwrite(), and direct I/O for
+ * the page cache.
+ */
 #ifndef LIB_STORE_IO_H
 #define LIB_STORE_IO_H
 
@@ -17,52 +21,35 @@
 #endif
 
 #include <liburing.h>
-#include <pthread.h>
 
-#include "lib/base/list.h"
+#include "lib/store/file.h"
 
-#define IO_DEPTH 32
-#define IO_THREADS 8
+/* Start it zeroed. */
+struct io {
+	bool started, has_ring;
+	struct io_uring ring;
+	struct iovec fixed; /* The memory that is registered with the ring. */
+	bool fixed_refused;
+};
 
 struct io_request {
-	struct list link;
-	char *data;
-	size_t size;
-	uint64_t offset;
-	ssize_t result; /* bytes moved, or a negative errno */
-};
-
-struct io_queue {
-	int fd;
+	struct store_file *file;
 	bool writing;
+	char *data;
+	uint64_t offset;
+	size_t size;
+	size_t needed; /* A read may end at the end of the file once it has this many bytes. */
 
-	bool has_ring;
-	struct io_uring ring;
-	struct iovec registered;
-
-	pthread_mutex_t lock;
-	pthread_cond_t work, result;
-	struct list waiting, finished;
-	bool closing;
-	pthread_t threads[IO_THREADS];
-	unsigned int nr_threads;
+	size_t moved;
+	bool direct, submitted; /* Of the part that is being moved. */
 };
 
-/*
- * Cannot fail: without a ring it uses up to @depth threads, and without those
- * it does each request as it is submitted.
- */
-void io_queue_open(struct io_queue *queue, int fd, bool writing, unsigned int depth, bool try_ring);
-/* Whether the ring took this memory as its fixed buffer. Requests may use any memory. */
-bool io_queue_register(struct io_queue *queue, void *data, size_t size);
-/* Fails only if the ring does, and then nothing more may be submitted. Sets no last error. */
-int io_queue_submit(struct io_queue *queue, struct io_request *request);
-/* One of the requests that are out, once the kernel is done with its memory. */
-struct io_request *io_queue_wait(struct io_queue *queue);
-/* None is out. */
-void io_queue_close(struct io_queue *queue);
-
-/* Starts a thread that takes none of the program's signals. Returns a negative errno. */
-int evict_thread_start(pthread_t *thread, void *(*function)(void *data), void *data);
+/* Makes this the memory that requests will mostly use, which spares the kernel pinning it. */
+void io_set_buffer(struct io *io, void *data, size_t size);
+/* Starts a request if that can be done without waiting. io_finish() must follow. */
+void io_start(struct io *io, struct io_request *request);
+/* Sets no last error. -ENODATA: the file is too short. -EFAULT: the kernel cannot pin the memory. */
+int io_finish(struct io *io, struct io_request *request);
+void io_close(struct io *io);
 
 #endif

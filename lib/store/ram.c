@@ -3,39 +3,34 @@
 #include <sys/mman.h>
 
 #include "lib/base/addresses.h"
-#include "lib/store/ram.h"
-#include "lib/evict/state.h"
 #include "lib/base/fork.h"
-#include "lib/driver/node.h"
+#include "lib/driver/registration.h"
+#include "lib/store/ram.h"
 #include "numa/numa.h"
 
-DEFINE_GLOBAL_LOCK(refused_lock, RANK_LEAF);
-static DEFINE_LIST(refused);
+#ifndef MADV_POPULATE_WRITE
+#define MADV_POPULATE_WRITE 23
+#endif
 
-int pool_gpu(struct berth_pool *pool)
+/* The most that is mapped at a time. */
+#define MAPPING_MAX (256 * MiB)
+/* Spare RAM lies in about the order in which it is wanted, so a short search will do. */
+#define SPARE_PROBES 256
+
+/* Guards the idle staging, and each RAM's @store, @refs and the setting of its @registration. */
+DEFINE_GLOBAL_LOCK(ram_lock, RANK_LEAF);
+static DEFINE_LIST(idle_staging);
+
+int ram_open(struct ram_source *source, int near, int gpu)
 {
-	const struct chunk *chunk;
-
-	list_for_each_entry(chunk, &pool->chunks, link)
-		if (!chunk_on_host(chunk))
-			return chunk->home.spec.node;
-	return 0;
-}
-
-int ram_open(struct ram_source *source, struct turn *turn)
-{
-	const struct memory_spec *home = &turn->pool->home.spec;
-	int node = turn->state->opts.backup_node;
 	int ret;
 
-	*source = (struct ram_source){ .gpu = pool_gpu(turn->pool) };
-	/* Not strict, even if the pool is: a full node is just when eviction is wanted. */
-	ret = placement_create(NULL, node ? node : home->node, 0, &source->placement);
-	if (ret)
-		return ret;
-	source->node = placement_node(source->placement);
-	source->pin_max = source->gpu ? SIZE_MAX : 0;
-	return 0;
+	*source = (struct ram_source){ .gpu = gpu };
+	/* It is never strict, because a full node is just when an eviction is wanted. */
+	ret = placement_create(NULL, near, 0, &source->placement);
+	if (!ret)
+		source->node = placement_node(source->placement);
+	return ret;
 }
 
 static void free_pages(void *addr, size_t size)
@@ -45,16 +40,23 @@ static void free_pages(void *addr, size_t size)
 		madvise(addr, size, MADV_DONTNEED);
 }
 
-int ram_map(struct ram_source *source, size_t size)
+void ram_close(struct ram_source *source)
 {
+	free_pages(source->next, source->left);
+	placement_put(source->placement);
+	*source = (struct ram_source){ 0 };
+}
+
+static int map_pages(struct ram_source *source, size_t size)
+{
+	size_t align = size >= CHUNK_STEP ? CHUNK_STEP : page_size();
 	void *addr;
-	int ret =
-		addresses_reserve(size, size >= CHUNK_STEP ? CHUNK_STEP : page_size(), NULL, &addr);
+	int ret = addresses_reserve(size, align, NULL, &addr);
 
 	if (ret)
 		return ret;
 	ret = host_pages_map(source->placement, addr, size);
-	/* After a fork(), copy-on-write would part the pages from what the GPU has pinned. */
+	/* After a fork(), copy-on-write would part the pages from those that the GPU knows. */
 	if (!ret && source->gpu && madvise(addr, size, MADV_DONTFORK))
 		ret = fail(-ENOMEM, "cannot keep %s out of fork(): %s; check vm.max_map_count",
 			   size_text(size).s, errno_text(errno).s);
@@ -62,150 +64,273 @@ int ram_map(struct ram_source *source, size_t size)
 		free_pages(addr, size);
 		return ret;
 	}
+	free_pages(source->next, source->left);
 	source->next = addr;
 	source->left = size;
-	prefault_stop(&source->prefault);
-	source->stretch = (struct run){ (uintptr_t)addr, size };
-	source->image = (struct runs){ &source->stretch, 1, .size = size };
-	prefault_start(&source->prefault, &source->image);
 	return 0;
 }
 
-/* Shortens the segment if that helps. Pageable memory is only slower, so this cannot fail. */
-static void pin_segment(struct ram_source *source, struct segment *segment, size_t least)
+static struct budget_key budget_of(int node)
 {
-	const struct backend *backend = backend_of_node(source->gpu);
-	const struct memory_spec spec = { source->gpu, BERTH_MEMORY_HOST,
-					  .placement = source->placement };
-
-	while (source->pin_max >= least) {
-		size_t size = min_size(segment->size, source->pin_max);
-		int ret = backend->register_host(&spec, segment->addr, size, 0, &segment->pin);
-
-		if (!ret) {
-			segment->size = size;
-			return;
-		}
-		segment->pin = NULL;
-		source->pin_max = ret == -E2BIG ? (size_t)1 << ilog2(size - 1) : 0;
-	}
+	return (struct budget_key){ node, true };
 }
 
-int ram_cut(struct ram_source *source, size_t size, size_t least, struct segment **result)
+int ram_take(struct ram_source *source, struct store *store, size_t size, size_t more,
+	     struct ram **result)
 {
-	struct segment *segment = malloc(sizeof(*segment));
+	struct ram *ram = malloc(sizeof(*ram));
+	int ret = 0;
 
-	if (!segment)
+	if (!ram)
 		return fail_no_metadata();
-	*segment = (struct segment){
-		.addr = source->next,
-		.size = size,
-		.node = source->node,
-		.gpu = source->gpu,
-		.process = process_generation(),
-	};
-	list_init(&segment->link);
-	prefault_wait(&source->prefault, source->stretch.size - source->left + size);
-	if (source->gpu)
-		pin_segment(source, segment, least);
-	source->next += segment->size;
-	source->left -= segment->size;
-	*result = segment;
+	if (source->left < size)
+		ret = map_pages(source, max_size(size, min_size(size + more, MAPPING_MAX)));
+	if (!ret && store && store->payer)
+		ret = budget_charge(store->payer, budget_of(source->node), BUDGET_BACKUP, size);
+	if (ret) {
+		free(ram);
+		return ret;
+	}
+	*ram = (struct ram){ .addr = source->next,
+			     .size = size,
+			     .node = source->node,
+			     .gpu = source->gpu,
+			     .epoch = process_generation(),
+			     .store = store,
+			     .refs = 1 };
+	list_init(&ram->link);
+	if (store)
+		store_count(&store->ram_bytes, size);
+	source->next += size;
+	source->left -= size;
+	*result = ram;
 	return 0;
 }
 
-void ram_close(struct ram_source *source)
+static bool is_parents(const struct ram *ram)
 {
-	prefault_stop(&source->prefault);
-	free_pages(source->next, source->left);
-	placement_put(source->placement);
+	return ram->gpu && ram->epoch != process_generation();
 }
 
-static bool is_parents(const struct segment *segment)
+static bool suits(const struct ram *ram, const struct ram_source *source, size_t size)
 {
-	return segment->gpu && segment->process != process_generation();
+	return ram->size >= size && ram->node == source->node && !is_parents(ram) &&
+	       BERTH_NODE_KIND(ram->gpu) == BERTH_NODE_KIND(source->gpu);
 }
 
-bool segment_suits(const struct segment *segment, const struct ram_source *source)
+struct ram *ram_take_spare(struct store *store, const struct ram_source *source, size_t size)
 {
-	return segment->node == source->node && !is_parents(segment) &&
-	       BERTH_NODE_KIND(segment->gpu) == BERTH_NODE_KIND(source->gpu);
+	struct ram *ram, *best = NULL;
+	unsigned int probes = 0;
+
+	list_for_each_entry(ram, &store->spare, link) {
+		if (suits(ram, source, size) && (!best || ram->size < best->size))
+			best = ram;
+		if ((best && best->size == size) || ++probes == SPARE_PROBES)
+			break;
+	}
+	if (best)
+		list_del(&best->link);
+	return best;
 }
 
-struct endpoint segment_place(const struct segment *segment, size_t offset, size_t size)
+static int try_free(struct retry *retry)
 {
-	struct endpoint place = { segment->addr + offset, size };
+	struct ram *ram = container_of(retry, struct ram, retry);
 
-	place.registrations[BERTH_NODE_KIND(segment->gpu)] = segment->pin;
-	return place;
+	if (!ram->abandoned && !is_parents(ram)) {
+		int ret = registration_end(&ram->registration);
+
+		if (ret)
+			return ret;
+		free_pages(ram->addr, ram->size);
+	}
+	free(ram);
+	return 0;
 }
 
-void segment_count(const struct segment *segment, struct berth_evict_info *info)
+static void free_now(struct chore *chore)
 {
-	info->ram_bytes += segment->size;
-	info->pinned_bytes += segment->pin ? segment->size : 0;
+	retry_now_or_later(&container_of(chore, struct ram, free_chore)->retry, &ram_lock,
+			   try_free);
 }
 
-void segment_abandon(struct segment *segment)
+static void ram_put(struct ram *ram)
 {
-	if (segment->payer)
-		budget_uncharge_backup(segment->payer, segment->node, segment->size);
-	list_del(&segment->link);
-	free(segment);
+	bool last;
+
+	pthread_mutex_lock(&ram_lock);
+	last = !--ram->refs;
+	pthread_mutex_unlock(&ram_lock);
+	if (last)
+		chore_add(&ram->free_chore, free_now, ram->size);
 }
 
-static bool unpin_segment(struct segment *segment)
+void ram_drop(struct ram *ram)
 {
-	struct saved_error cause;
+	struct store *store = ram->store;
+
+	list_del(&ram->link);
+	if (store) {
+		pthread_mutex_lock(&ram_lock);
+		store_count(&store->ram_bytes, -ram->size);
+		store_count(&store->registered_bytes, ram->registration ? -ram->size : 0);
+		ram->store = NULL;
+		pthread_mutex_unlock(&ram_lock);
+		if (store->payer)
+			budget_uncharge(store->payer, budget_of(ram->node), BUDGET_BACKUP,
+					ram->size);
+	}
+	ram_put(ram);
+}
+
+void ram_drop_spare(struct store *store)
+{
+	struct ram *ram, *next;
+
+	list_for_each_entry_safe(ram, next, &store->spare, link)
+		ram_drop(ram);
+}
+
+void pages_prefault(void *addr, size_t size)
+{
+	uintptr_t start = align_down((uintptr_t)addr, page_size());
+
+	if (size >= 64 * KiB)
+		madvise((void *)start, (uintptr_t)addr + size - start, MADV_POPULATE_WRITE);
+}
+
+/* Pageable memory is only slower, so a refusal is no failure. */
+static void try_register(struct ram *ram)
+{
+	struct registration *registration;
+
+	if (registration_create(ram->gpu, NULL, ram->addr, ram->size, ram->size, 0, &registration))
+		return;
+	pthread_mutex_lock(&ram_lock);
+	store_release(&ram->registration, registration);
+	if (ram->store)
+		store_count(&ram->store->registered_bytes, ram->size);
+	pthread_mutex_unlock(&ram_lock);
+}
+
+static bool take_on_registering(struct ram *ram)
+{
+	if (!ram->gpu || ram->will_register || backend_of_node(ram->gpu)->registrations_stall)
+		return false;
+	ram->will_register = true;
+	return true;
+}
+
+void ram_register(struct ram *ram)
+{
+	if (take_on_registering(ram))
+		try_register(ram);
+}
+
+static void register_now(struct chore *chore)
+{
+	struct ram *ram = container_of(chore, struct ram, register_chore);
+	bool wanted;
+
+	pthread_mutex_lock(&ram_lock);
+	wanted = ram->store && !is_parents(ram);
+	pthread_mutex_unlock(&ram_lock);
+	if (wanted)
+		try_register(ram);
+	ram_put(ram);
+}
+
+void ram_register_later(struct ram *ram)
+{
+	if (!take_on_registering(ram))
+		return;
+	pthread_mutex_lock(&ram_lock);
+	ram->refs++;
+	pthread_mutex_unlock(&ram_lock);
+	chore_add(&ram->register_chore, register_now, ram->size);
+}
+
+struct endpoint ram_endpoint(const struct ram *ram)
+{
+	struct endpoint end = { ram->addr, ram->size };
+
+	end.registrations[BERTH_NODE_KIND(ram->gpu)] = load_acquire(&ram->registration);
+	return end;
+}
+
+unsigned int staging_count_idle(const struct ram_source *source, size_t size)
+{
+	unsigned int count = 0;
+	struct ram *ram;
+
+	pthread_mutex_lock(&ram_lock);
+	list_for_each_entry(ram, &idle_staging, link)
+		count += suits(ram, source, size);
+	pthread_mutex_unlock(&ram_lock);
+	return count;
+}
+
+/* Returns idle staging that will do, and else one that is too small and should make way. */
+static struct ram *take_idle(const struct ram_source *source, size_t size)
+{
+	struct ram *ram, *best = NULL;
+
+	pthread_mutex_lock(&ram_lock);
+	list_for_each_entry(ram, &idle_staging, link)
+		if (suits(ram, source, 0) && (!best || best->size < size))
+			best = ram;
+	if (best)
+		list_del(&best->link);
+	pthread_mutex_unlock(&ram_lock);
+	return best;
+}
+
+int staging_get(const struct ram_source *source, size_t size, struct ram **staging)
+{
+	struct ram_source own = { source->placement, source->node, source->gpu };
+	struct ram *ram = take_idle(source, size);
 	int ret;
 
-	if (!segment->pin)
-		return true;
-	error_save(&cause);
-	ret = segment->pin->backend->unregister_host(segment->pin);
-	error_restore(&cause);
-	return !ret;
-}
-
-void segment_release(struct segment *segment)
-{
-	if (is_parents(segment)) {
-		segment_abandon(segment);
-	} else if (unpin_segment(segment)) {
-		free_pages(segment->addr, segment->size);
-		segment_abandon(segment);
-	} else {
-		list_del(&segment->link);
-		pthread_mutex_lock(&refused_lock);
-		list_add(&segment->link, &refused);
-		pthread_mutex_unlock(&refused_lock);
+	if (ram && ram->size >= size) {
+		*staging = ram;
+		return 0;
 	}
-}
-
-void segments_release(struct list *segments)
-{
-	struct segment *segment, *next;
-
-	list_for_each_entry_safe(segment, next, segments, link)
-		segment_release(segment);
-}
-
-void segments_retry(void)
-{
-	DEFINE_LIST(again);
-
-	pthread_mutex_lock(&refused_lock);
-	segments_move(&again, &refused);
-	pthread_mutex_unlock(&refused_lock);
-	segments_release(&again);
-}
-
-void segments_move(struct list *to, struct list *from)
-{
-	struct segment *segment, *next;
-
-	list_for_each_entry_safe(segment, next, from, link) {
-		list_del(&segment->link);
-		list_add_tail(&segment->link, to);
+	if (ram)
+		ram_drop(ram);
+	ret = ram_take(&own, NULL, size, 0, &ram);
+	if (ret) {
+		free_pages(own.next, own.left);
+		return ret;
 	}
+	pages_prefault(ram->addr, size);
+	if (ram->gpu)
+		try_register(ram);
+	*staging = ram;
+	return 0;
+}
+
+void staging_put(struct ram *staging)
+{
+	if (!staging->registration || staging->abandoned) {
+		ram_drop(staging);
+		return;
+	}
+	pthread_mutex_lock(&ram_lock);
+	list_add(&staging->link, &idle_staging);
+	pthread_mutex_unlock(&ram_lock);
+}
+
+void ram_trim(void)
+{
+	struct ram *ram, *next;
+	DEFINE_LIST(idle);
+
+	pthread_mutex_lock(&ram_lock);
+	list_splice_tail(&idle_staging, &idle);
+	pthread_mutex_unlock(&ram_lock);
+	list_for_each_entry_safe(ram, next, &idle, link)
+		ram_drop(ram);
+	chores_finish();
+	retry_run_quietly(&ram_lock);
 }

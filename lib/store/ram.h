@@ -1,60 +1,68 @@
 /* SPDX-License-Identifier: MIT */
-/* Host memory for backups and staging: exact in size, near the pool, pinned for its GPU. */
+/* Host memory for backups and for staging: exact in size, and near its owner. */
 #ifndef LIB_STORE_RAM_H
 #define LIB_STORE_RAM_H
 
-#include "lib/pool/copy.h"
-#include "lib/store/prefault.h"
-#include "lib/evict/turn.h"
+#include "lib/driver/retry.h"
+#include "lib/driver/transfer.h"
+#include "lib/store/chore.h"
+#include "lib/store/store.h"
 
-/* Whole pages that are pinned, and given back, as one. */
-struct segment {
-	struct list link;
+/* Whole pages that are registered, and given back, as one. */
+struct ram {
+	struct list link; /* In store->spare, or among the idle staging. */
 	char *addr;
 	size_t size;
-	int node; /* the NUMA node that it was asked of */
-	int gpu;  /* that it is for, or 0. If so, the child of a fork() lacks its pages. */
-	struct registration *pin; /* NULL: pageable */
-	unsigned int process;
-	struct berth_pool *payer; /* whose backup it counts as, or NULL */
+	int node; /* The NUMA node that it was asked of. */
+	int gpu; /* The GPU that it is for, or 0. If there is one, a forked child lacks the pages. */
+	unsigned int epoch;
+	struct registration *registration; /* NULL while it is pageable. Load it with acquire. */
+	bool abandoned;			   /* A device may still reach it, so it is never freed. */
+
+	struct store *store; /* Counts it, unless NULL. */
+	unsigned int refs;   /* The owner has one, and so has a chore that will register it. */
+	bool will_register;
+	struct chore register_chore, free_chore;
+	struct retry retry;
 };
 
-/* Maps pages a stretch at a time, so that small segments share huge pages and mappings. */
+/* Where RAM is taken from. It maps much at a time, so that small pieces share huge pages. */
 struct ram_source {
 	struct placement *placement;
 	int node, gpu;
-	size_t pin_max; /* the most that the driver may take at once; 0: it takes no more */
-	char *next;	/* what is left of the stretch */
+	char *next; /* What is left of the last mapping. */
 	size_t left;
-	/* The stretch, as the one run of an image. */
-	struct run stretch;
-	struct runs image;
-	struct prefault prefault;
 };
 
-/* A GPU whose memory is in the pool, or 0. The pool is changing. */
-int pool_gpu(struct berth_pool *pool);
-
-/* For the pool of @turn, which is changing it. */
-int ram_open(struct ram_source *source, struct turn *turn);
-/* Starts a stretch. The last one is used up. */
-int ram_map(struct ram_source *source, size_t size);
-/* Takes from the stretch @size bytes, or fewer but at least @least if only fewer can be pinned. */
-int ram_cut(struct ram_source *source, size_t size, size_t least, struct segment **segment);
+/* For RAM on or near the node @near, which @gpu will copy to and from unless it is 0. */
+int ram_open(struct ram_source *source, int near, int gpu);
 void ram_close(struct ram_source *source);
 
-/* Whether @source could have made it. */
-bool segment_suits(const struct segment *segment, const struct ram_source *source);
-struct endpoint segment_place(const struct segment *segment, size_t offset, size_t size);
-void segment_count(const struct segment *segment, struct berth_evict_info *info);
-/* Appends all of @from to @to. */
-void segments_move(struct list *to, struct list *from);
+/* Takes @size untouched bytes for @store, which will want @more after them. */
+int ram_take(struct ram_source *source, struct store *store, size_t size, size_t more,
+	     struct ram **ram);
+/* Takes spare RAM of at least @size bytes that @source could have made. NULL if there is none. */
+struct ram *ram_take_spare(struct store *store, const struct ram_source *source, size_t size);
+/* Stops counting it at once, and frees it when the public call returns. */
+void ram_drop(struct ram *ram);
+void ram_drop_spare(struct store *store);
 
-/* These keep the last error. Pages that a driver will not let go wait for segments_retry(). */
-void segment_release(struct segment *segment);
-void segments_release(struct list *segments);
-void segments_retry(void);
-/* Leaves the pages for good, as a device may still reach them. */
-void segment_abandon(struct segment *segment);
+/* Faults pages in with one call, which is faster than touching each. It is only ever a help. */
+void pages_prefault(void *addr, size_t size);
+/* Both let a GPU copy straight to or from it, where the driver can keep it so at no cost. */
+void ram_register(struct ram *ram);
+void ram_register_later(struct ram *ram);
+
+struct endpoint ram_endpoint(const struct ram *ram);
+
+/* Staging of at least @size bytes, registered if the driver allows. Any thread may call these. */
+int staging_get(const struct ram_source *source, size_t size, struct ram **staging);
+/* A GPU's staging is kept for the next copy, since registering it is slow. */
+void staging_put(struct ram *staging);
+/* How many idle ones staging_get() would find. */
+unsigned int staging_count_idle(const struct ram_source *source, size_t size);
+
+/* Gives back idle staging, finishes the chores, and retries what drivers refused. Unlocked. */
+void ram_trim(void);
 
 #endif

@@ -3,13 +3,13 @@
 #include <stdlib.h>
 
 #include "lib/base/fork.h"
-#include "lib/pool/hooks.h"
+#include "lib/pool/events.h"
 #include "lib/stream/stream.h"
 
 /* Enough to keep malloc() out of a stream's steady state. */
 #define SPARE_MAX 64
 
-struct stream_state *stream_state_get(struct berth_pool *pool)
+struct stream_state *stream_state_get(struct pool *pool)
 {
 	struct stream_state *state = pool->stream;
 
@@ -28,7 +28,7 @@ struct stream_state *stream_state_get(struct berth_pool *pool)
 }
 
 /* Nothing is deferred any more. */
-void stream_state_free(struct berth_pool *pool)
+void stream_state_free(struct pool *pool)
 {
 	struct stream_state *state = pool->stream;
 	struct deferred *deferred, *next;
@@ -40,7 +40,7 @@ void stream_state_free(struct berth_pool *pool)
 	free(state);
 }
 
-struct deferred *stream_deferred_get(struct berth_pool *pool)
+struct deferred *stream_deferred_get(struct pool *pool)
 {
 	struct stream_state *state = stream_state_get(pool);
 	struct deferred *deferred;
@@ -74,7 +74,7 @@ void stream_deferred_put(struct stream_state *state, struct deferred *deferred)
 	state->nr_spare++;
 }
 
-void stream_deferred_release(struct berth_pool *pool, struct list *blocks)
+void stream_deferred_release(struct pool *pool, struct list *blocks)
 {
 	struct deferred *deferred, *next;
 
@@ -90,7 +90,7 @@ void stream_deferred_release(struct berth_pool *pool, struct list *blocks)
 	}
 }
 
-void stream_release_captured(struct berth_pool *pool)
+void stream_release_captured(struct pool *pool)
 {
 	notes_end_capture(pool);
 	if (pool->stream)
@@ -103,12 +103,13 @@ struct batch *stream_batch_get(void)
 
 	if (batch) {
 		list_init(&batch->blocks);
-		batch->generation = process_generation();
+		holding_init(&batch->claim);
+		batch->epoch = process_generation();
 	}
 	return batch;
 }
 
-void stream_batch_queue(struct stream_state *state, struct batch *batch, struct lane *lane,
+void stream_batch_queue(struct stream_state *state, struct batch *batch, struct stream_lane *lane,
 			struct list *blocks)
 {
 	struct deferred *deferred, *next;

@@ -9,7 +9,7 @@
 #define BIN_SHIFT 3
 #define PROBES_MAX 8
 
-void stream_lane_init(struct lane *lane)
+void stream_lane_init(struct stream_lane *lane)
 {
 	list_init(&lane->batches);
 	list_init(&lane->loose);
@@ -17,15 +17,15 @@ void stream_lane_init(struct lane *lane)
 		list_init(&lane->bins[i]);
 }
 
-static bool lane_serves(const struct lane *lane, const struct stream *stream)
+static bool lane_serves(const struct stream_lane *lane, const struct stream *stream)
 {
 	return lane->stream.id == stream->id && lane->stream.node == stream->node &&
 	       (stream->id || lane->stream.handle == stream->handle);
 }
 
-struct lane *stream_lane_find(struct stream_state *state, const struct stream *stream)
+struct stream_lane *stream_lane_find(struct stream_state *state, const struct stream *stream)
 {
-	struct lane *lane;
+	struct stream_lane *lane;
 
 	if (likely(state->recent && lane_serves(state->recent, stream)))
 		return state->recent;
@@ -35,9 +35,9 @@ struct lane *stream_lane_find(struct stream_state *state, const struct stream *s
 	return NULL;
 }
 
-struct lane *stream_lane_get(struct stream_state *state, const struct stream *stream)
+struct stream_lane *stream_lane_get(struct stream_state *state, const struct stream *stream)
 {
-	struct lane *lane = stream_lane_find(state, stream);
+	struct stream_lane *lane = stream_lane_find(state, stream);
 
 	if (lane)
 		return lane;
@@ -52,7 +52,7 @@ struct lane *stream_lane_get(struct stream_state *state, const struct stream *st
 
 void stream_lanes_prune(struct stream_state *state)
 {
-	struct lane *lane, *next;
+	struct stream_lane *lane, *next;
 
 	list_for_each_entry_safe(lane, next, &state->lanes, link) {
 		if (lane == &state->unordered || lane->nr_batches || !list_empty(&lane->loose))
@@ -71,26 +71,26 @@ static size_t bin_of(size_t capacity)
 	return ((size_t)shift << BIN_SHIFT) + (capacity >> shift);
 }
 
-void stream_lane_offer(struct lane *lane, struct deferred *deferred)
+void stream_lane_offer(struct stream_lane *lane, struct deferred *deferred)
 {
 	size_t bin = bin_of(block_capacity(&deferred->block));
 
 	list_add(&deferred->bin, &lane->bins[bin % NR_LANE_BINS]);
 }
 
-static bool fits(const struct lane *lane, const struct deferred *deferred, size_t size,
+static bool fits(const struct stream_lane *lane, const struct deferred *deferred, size_t size,
 		 size_t align)
 {
 	size_t capacity = block_capacity(&deferred->block);
 
 	/* Without an id the stream must wait for the fence, which its claimer may be releasing. */
-	if (!lane->stream.id && deferred->batch->claimed)
+	if (!lane->stream.id && deferred->batch->claim.holder)
 		return false;
 	return capacity >= size && capacity - size <= size / 4 &&
 	       !(deferred->block.addr & (align - 1));
 }
 
-static struct deferred *find_fit(struct lane *lane, size_t size, size_t align)
+static struct deferred *find_fit(struct stream_lane *lane, size_t size, size_t align)
 {
 	size_t first = bin_of(size);
 	struct deferred *deferred;
@@ -109,7 +109,7 @@ static struct deferred *find_fit(struct lane *lane, size_t size, size_t align)
 }
 
 /* The least that the pool would set aside for a new block of @size. */
-static size_t least_capacity(const struct berth_pool *pool, size_t size, size_t align)
+static size_t least_capacity(const struct pool *pool, size_t size, size_t align)
 {
 	if (pool->dedicated)
 		return align_up(size, pool->home.traits.granule);
@@ -117,7 +117,7 @@ static size_t least_capacity(const struct berth_pool *pool, size_t size, size_t 
 							 extent_size_for(size);
 }
 
-int stream_lane_reuse(struct berth_pool *pool, struct lane *lane, const struct stream *stream,
+int stream_lane_reuse(struct pool *pool, struct stream_lane *lane, const struct stream *stream,
 		      size_t size, size_t align, void **ptr)
 {
 	struct deferred *deferred = find_fit(lane, least_capacity(pool, size, align), align);
@@ -141,7 +141,7 @@ int stream_lane_reuse(struct berth_pool *pool, struct lane *lane, const struct s
 	block_revive(&deferred->block, size, (uintptr_t)stream->handle);
 	*ptr = (void *)deferred->block.addr;
 	stream_deferred_put(pool->stream, deferred);
-	if (batch && list_empty(&batch->blocks) && !batch->claimed) {
+	if (batch && list_empty(&batch->blocks) && !batch->claim.holder) {
 		if (batch->fence.release)
 			batch->fence.release(batch->fence.data);
 		stream_batch_free(batch);
@@ -164,7 +164,7 @@ int stream_lane_fence(const struct stream *stream, struct batch **result)
 	return ret;
 }
 
-void stream_lane_seal(struct stream_state *state, struct lane *lane, struct batch *batch)
+void stream_lane_seal(struct stream_state *state, struct stream_lane *lane, struct batch *batch)
 {
 	stream_batch_queue(state, batch, lane, &lane->loose);
 	lane->loose_bytes = 0;

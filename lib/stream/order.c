@@ -1,18 +1,19 @@
 // SPDX-License-Identifier: MIT
 /* Allocating and freeing in the order of a stream or behind a fence. */
-#include "lib/pool/hooks.h"
-#include "lib/driver/node.h"
+#include "lib/base/call.h"
 #include "lib/base/sized.h"
+#include "lib/driver/node.h"
+#include "lib/pool/events.h"
 #include "lib/stream/stream.h"
 
 /* The most that a stream which falls idle can keep from the others. */
 #define LOOSE_MAX (256 * MiB)
 /* A stream that only frees asks its fences from here on, so that events do not pile up. */
 #define BATCHES_UNASKED 256
-/* More than each berth_free_after() adds. */
+/* Each berth_free_after() adds one fence and asks this many, so finished ones cannot pile up. */
 #define FREE_PATIENCE 2
 
-static int identify(const struct berth_pool *pool, void *handle, struct stream *stream)
+static int identify(const struct pool *pool, void *handle, struct stream *stream)
 {
 	const struct home *home = &pool->home;
 	int node = home->keeps ? home->keeps : home->spec.node;
@@ -25,14 +26,14 @@ static int identify(const struct berth_pool *pool, void *handle, struct stream *
 }
 
 /* As stream_lane_reuse(). */
-static int reuse(struct berth_pool *pool, const struct stream *stream, size_t size, size_t align,
+static int reuse(struct pool *pool, const struct stream *stream, size_t size, size_t align,
 		 void **ptr)
 {
 	struct batch *batch;
-	struct lane *lane;
+	struct stream_lane *lane;
 	int ret;
 
-	if (!size || !pool->stream || stream->capturing || pool->state != POOL_RESIDENT)
+	if (!size || !pool->stream || stream->capturing || !pool->open)
 		return 0;
 	lane = stream_lane_find(pool->stream, stream);
 	if (!lane)
@@ -70,14 +71,14 @@ static int mark_captured(void *ptr)
 	return note ? 0 : fail_no_metadata();
 }
 
-int berth_alloc_on(struct berth_pool *pool, size_t size, size_t align, void *handle, void **ptr)
+DEFINE_CALL(berth_alloc_on, struct berth_pool *, pool_handle, size_t, size, size_t, align, void *,
+	    handle, void **, ptr)
 {
 	struct stream stream;
+	struct pool *pool;
 	void *fresh;
-	int ret = block_check_request(size, align, ptr);
+	int ret = block_check_request(size, align, ptr) ?: pool_enter(pool_handle, &pool);
 
-	if (!ret)
-		ret = pool_enter(pool);
 	if (ret)
 		return ret;
 	ret = identify(pool, handle, &stream);
@@ -86,7 +87,7 @@ int berth_alloc_on(struct berth_pool *pool, size_t size, size_t align, void *han
 	pool_unlock(pool);
 	if (likely(ret))
 		return ret < 0 ? ret : 0;
-	ret = pool_alloc(pool, size, align, (uintptr_t)handle, &fresh, NULL);
+	ret = pool_alloc(pool_handle, size, align, (uintptr_t)handle, &fresh, NULL);
 	if (!ret && fresh && stream.capturing)
 		ret = mark_captured(fresh);
 	if (!ret)
@@ -97,9 +98,9 @@ int berth_alloc_on(struct berth_pool *pool, size_t size, size_t align, void *han
 /* Whether it is just what a new block of its pool would be. */
 static bool is_reusable(const struct block *block)
 {
-	const struct berth_pool *pool = block->pool;
+	const struct pool *pool = block->pool;
 
-	if (block->noted || pool->state != POOL_RESIDENT)
+	if (block->noted || !pool->open)
 		return false;
 	if (!pool->dedicated)
 		return true;
@@ -108,7 +109,7 @@ static bool is_reusable(const struct block *block)
 }
 
 /* Under a limit others will need the block, and a peer's stream is not drained with the pool's. */
-static bool may_stay_loose(const struct berth_pool *pool, const struct lane *lane, size_t capacity)
+static bool may_stay_loose(const struct pool *pool, const struct stream_lane *lane, size_t capacity)
 {
 	return lane->credit >= capacity && lane->stream.id && !pool->limit && !pool->peer_count &&
 	       lane->loose_bytes + capacity <= LOOSE_MAX;
@@ -125,8 +126,8 @@ static void take_over(struct deferred *deferred, struct block *block, struct lis
 
 static int free_on_lane(struct block *block, struct deferred *deferred, const struct stream *stream)
 {
-	struct berth_pool *pool = block->pool;
-	struct lane *lane = stream_lane_get(pool->stream, stream);
+	struct pool *pool = block->pool;
+	struct stream_lane *lane = stream_lane_get(pool->stream, stream);
 	size_t capacity = block_capacity(block);
 	bool reusable = is_reusable(block);
 	struct batch *batch = NULL;
@@ -152,10 +153,22 @@ static int free_on_lane(struct block *block, struct deferred *deferred, const st
 	return 0;
 }
 
+/* No queued work can be using a block that has no byte present. */
+static bool is_evicted(const struct block *block)
+{
+	if (likely(!block->pool->nr_absent))
+		return false;
+	for_each_chunk(chunk, block->addr, block->addr + block->size)
+		if (chunk->state != CHUNK_SAVED && chunk->state != CHUNK_EMPTY)
+			return false;
+	return true;
+}
+
 static int free_on(struct block *block, void *handle)
 {
-	struct berth_pool *pool = block->pool;
+	struct pool *pool = block->pool;
 	struct deferred *deferred;
+	bool evicted = is_evicted(block);
 	struct stream stream;
 	int ret = identify(pool, handle, &stream);
 
@@ -164,12 +177,12 @@ static int free_on(struct block *block, void *handle)
 	deferred = stream_deferred_get(pool);
 	if (!deferred)
 		return fail_no_metadata();
-	if (stream.capturing || (pool->state == POOL_EVICTED && block_is_captured(block))) {
+	if (stream.capturing || (evicted && block_is_captured(block))) {
 		take_over(deferred, block, &pool->stream->captured, handle);
 		return 0;
 	}
 	/* Eviction has waited for the work, and the backup should go now. */
-	if (pool->state == POOL_EVICTED) {
+	if (evicted) {
 		block_detach(block, (uintptr_t)handle);
 		block_release(block);
 	} else {
@@ -181,14 +194,14 @@ static int free_on(struct block *block, void *handle)
 	return ret;
 }
 
-int berth_free_on(void *ptr, void *stream)
+DEFINE_CALL(berth_free_on, void *, ptr, void *, stream)
 {
 	struct block block;
 	int ret;
 
 	if (!ptr)
 		return 0;
-	ret = block_enter(ptr, __func__, &block);
+	ret = block_enter(ptr, "berth_free_on", &block);
 	if (ret)
 		return ret;
 	ret = free_on(&block, stream);
@@ -198,7 +211,7 @@ int berth_free_on(void *ptr, void *stream)
 
 static int free_after(struct block *block, const struct berth_fence *fence)
 {
-	struct berth_pool *pool = block->pool;
+	struct pool *pool = block->pool;
 	struct deferred *deferred = stream_deferred_get(pool);
 	struct batch *batch = deferred ? stream_batch_get() : NULL;
 	struct stream_state *state = pool->stream;
@@ -216,7 +229,7 @@ static int free_after(struct block *block, const struct berth_fence *fence)
 	return 0;
 }
 
-int berth_free_after(void *ptr, const struct berth_fence *theirs)
+DEFINE_CALL(berth_free_after, void *, ptr, const struct berth_fence *, theirs)
 {
 	struct berth_fence fence;
 	struct block block;
@@ -231,7 +244,7 @@ int berth_free_after(void *ptr, const struct berth_fence *theirs)
 			fence.release(fence.data);
 		return 0;
 	}
-	ret = block_enter(ptr, __func__, &block);
+	ret = block_enter(ptr, "berth_free_after", &block);
 	if (ret)
 		return ret;
 	ret = free_after(&block, &fence);
@@ -239,9 +252,10 @@ int berth_free_after(void *ptr, const struct berth_fence *theirs)
 	return ret;
 }
 
-int berth_pool_release_captured(struct berth_pool *pool)
+DEFINE_CALL(berth_pool_release_captured, struct berth_pool *, handle)
 {
-	int ret = pool_enter(pool);
+	struct pool *pool;
+	int ret = pool_enter(handle, &pool);
 
 	if (ret)
 		return ret;
@@ -250,7 +264,7 @@ int berth_pool_release_captured(struct berth_pool *pool)
 	return 0;
 }
 
-int berth_node_drain(int node)
+DEFINE_CALL(berth_node_drain, int, node)
 {
 	const struct backend *backend;
 	int ret = node_open(node, &backend);

@@ -6,35 +6,35 @@
  */
 #include "lib/base/error.h"
 #include "lib/base/fork.h"
-#include "lib/pool/hooks.h"
+#include "lib/pool/events.h"
 #include "lib/stream/stream.h"
 
 /* Pending fences of callers that one allocation asks, so that many do not slow it down. */
 #define UNORDERED_PATIENCE 8
 
-enum progress {
+enum wait_result {
 	NOTHING_LEFT,
 	PROGRESS,
 };
 
 /* A fence that this thread is in. They nest, since a fence may call the library. */
 struct fence_call {
-	const struct berth_pool *pool;
+	const struct pool *pool;
 	bool finished; /* only its release is left */
 	struct fence_call *outer;
 };
 
 static __thread struct fence_call *innermost;
 
-static bool in_fence(const struct berth_pool *pool, bool only_pending)
+static bool in_fence(const struct pool *pool, bool only_pending)
 {
 	for (const struct fence_call *call = innermost; call; call = call->outer)
-		if ((!pool || call->pool == pool) && !(only_pending && call->finished))
+		if (call->pool == pool && !(only_pending && call->finished))
 			return true;
 	return false;
 }
 
-bool stream_in_fence(const struct berth_pool *pool)
+static bool stream_in_fence(const struct pool *pool)
 {
 	return in_fence(pool, false);
 }
@@ -42,16 +42,16 @@ bool stream_in_fence(const struct berth_pool *pool)
 /* A parent's work cannot reach a child's memory, and its fences are not the child's to call. */
 static bool inherited(const struct batch *batch)
 {
-	return batch->generation != process_generation();
+	return batch->epoch != process_generation();
 }
 
 static bool is_claimed(const struct batch *batch)
 {
-	return batch->claimed && !inherited(batch);
+	return batch->claim.holder && !inherited(batch);
 }
 
 /* 1: finished and released; 0: pending; or an errno. */
-static int call_fence(const struct berth_pool *pool, const struct berth_fence *fence, bool wait)
+static int call_fence(const struct pool *pool, const struct berth_fence *fence, bool wait)
 {
 	struct fence_call call = { .pool = pool, .outer = innermost };
 	int ret;
@@ -66,17 +66,16 @@ static int call_fence(const struct berth_pool *pool, const struct berth_fence *f
 }
 
 /* As call_fence(). A finished batch is gone. */
-static int consult(struct berth_pool *pool, struct batch *batch, bool wait)
+static int consult(struct pool *pool, struct batch *batch, bool wait)
 {
 	int ret = 1;
 
 	if (!inherited(batch)) {
-		batch->claimed = true;
-		batch->claimer = pthread_self();
+		holding_take(&batch->claim, waiter_self());
 		pool_unlock(pool);
 		ret = call_fence(pool, &batch->fence, wait);
 		pool_lock(pool);
-		batch->claimed = false;
+		holding_drop(&batch->claim);
 		pthread_cond_broadcast(&pool->changed);
 	}
 	if (ret == 1) {
@@ -86,7 +85,7 @@ static int consult(struct berth_pool *pool, struct batch *batch, bool wait)
 	return ret;
 }
 
-static struct batch *first_unclaimed(struct lane *lane)
+static struct batch *first_unclaimed(struct stream_lane *lane)
 {
 	struct batch *batch;
 
@@ -96,7 +95,7 @@ static struct batch *first_unclaimed(struct lane *lane)
 	return NULL;
 }
 
-bool stream_lane_poll(struct berth_pool *pool, struct lane *lane, size_t patience)
+bool stream_lane_poll(struct pool *pool, struct stream_lane *lane, size_t patience)
 {
 	bool came_back = false;
 
@@ -119,11 +118,11 @@ bool stream_lane_poll(struct berth_pool *pool, struct lane *lane, size_t patienc
 	return came_back;
 }
 
-static bool poll_lanes(struct berth_pool *pool, size_t patience)
+static bool poll_lanes(struct pool *pool, size_t patience)
 {
 	struct stream_state *state = pool->stream;
 	bool came_back = false;
-	struct lane *lane;
+	struct stream_lane *lane;
 
 	list_for_each_entry(lane, &state->lanes, link)
 		came_back |= stream_lane_poll(pool, lane, patience);
@@ -135,7 +134,7 @@ static bool poll_lanes(struct berth_pool *pool, size_t patience)
 static struct batch *oldest_after(struct stream_state *state, uint64_t serial)
 {
 	struct batch *batch, *oldest = NULL;
-	struct lane *lane;
+	struct stream_lane *lane;
 
 	list_for_each_entry(lane, &state->lanes, link)
 		list_for_each_entry(batch, &lane->batches, link)
@@ -146,7 +145,7 @@ static struct batch *oldest_after(struct stream_state *state, uint64_t serial)
 }
 
 /* Passes over fences that fail, and returns the last such error if all did. */
-static int wait_for_oldest(struct berth_pool *pool)
+static int wait_for_oldest(struct pool *pool)
 {
 	struct batch *batch;
 	uint64_t serial = 0;
@@ -165,21 +164,29 @@ static int wait_for_oldest(struct berth_pool *pool)
 	return ret;
 }
 
-/* A fence that allocates must not wait for itself, nor for a thread that may wait for it. */
-static bool should_wait_for_others(struct stream_state *state)
+/*
+ * Waits for a fence that another thread is in. A thread that is in a fence itself does not,
+ * and nor does one for which that other thread is waiting. Returns whether it waited.
+ */
+static bool wait_for_others(struct pool *pool)
 {
-	struct batch *batch;
-	struct lane *lane;
-	bool others = false;
+	struct batch *batch, *other = NULL;
+	struct stream_lane *lane;
 
-	list_for_each_entry(lane, &state->lanes, link) {
+	list_for_each_entry(lane, &pool->stream->lanes, link) {
 		list_for_each_entry(batch, &lane->batches, link) {
-			if (is_claimed(batch) && pthread_equal(batch->claimer, pthread_self()))
+			if (!is_claimed(batch))
+				continue;
+			if (holding_is_ours(&batch->claim))
 				return false;
-			others |= is_claimed(batch);
+			other = batch;
 		}
 	}
-	return others;
+	if (!other || !wait_begin(waiter_self(), &other->claim))
+		return false;
+	pool_wait(pool);
+	wait_end(waiter_self());
+	return true;
 }
 
 static int never_known(void *data __maybe_unused)
@@ -193,12 +200,12 @@ static int drain_gpu(void *data)
 }
 
 /* Takes one lane's loose blocks, and waits for them in the only way that is left. */
-static int wait_for_loose(struct berth_pool *pool)
+static int wait_for_loose(struct pool *pool)
 {
 	struct stream_state *state = pool->stream;
 	struct deferred *deferred;
 	struct batch *batch;
-	struct lane *lane;
+	struct stream_lane *lane;
 
 	list_for_each_entry(lane, &state->lanes, link) {
 		if (list_empty(&lane->loose))
@@ -218,8 +225,8 @@ static int wait_for_loose(struct berth_pool *pool)
 	return NOTHING_LEFT;
 }
 
-/* An enum progress, or an errno. */
-static int wait_for_some(struct berth_pool *pool)
+/* An enum wait_result, or an errno. */
+static int wait_for_some(struct pool *pool)
 {
 	int ret, loose;
 
@@ -228,15 +235,13 @@ static int wait_for_some(struct berth_pool *pool)
 	ret = wait_for_oldest(pool);
 	if (ret == PROGRESS)
 		return ret;
-	if (should_wait_for_others(pool->stream)) {
-		pthread_cond_wait(&pool->changed, &pool->lock);
+	if (wait_for_others(pool))
 		return PROGRESS;
-	}
 	loose = wait_for_loose(pool);
 	return loose ? loose : ret;
 }
 
-bool stream_reclaim(struct berth_pool *pool, bool wait)
+static bool stream_reclaim(struct pool *pool, bool wait)
 {
 	bool came_back = false;
 
@@ -248,10 +253,23 @@ bool stream_reclaim(struct berth_pool *pool, bool wait)
 	return came_back;
 }
 
-/* With nothing left to wait for, any batch is one whose fence this thread is in. */
-static int finish(struct berth_pool *pool)
+/* After settle(): whether any batch is left but one that this thread is releasing. */
+static bool has_pending(struct pool *pool)
 {
-	if (pool->stream->unordered.nr_batches)
+	struct batch *batch;
+	struct stream_lane *lane;
+
+	list_for_each_entry(lane, &pool->stream->lanes, link)
+		list_for_each_entry(batch, &lane->batches, link)
+			if (!holding_is_ours(&batch->claim))
+				return true;
+	return in_fence(pool, true);
+}
+
+/* With nothing left to wait for, any batch is one whose fence this thread is in. */
+static int finish(struct pool *pool)
+{
+	if (pool->stream->unordered.nr_batches || has_pending(pool))
 		return fail(-EDEADLK,
 			    "a fence of pool \"%s\" cannot destroy it; do that afterwards",
 			    pool->name);
@@ -260,7 +278,7 @@ static int finish(struct berth_pool *pool)
 	return 0;
 }
 
-static int settle(struct berth_pool *pool)
+static int settle(struct pool *pool)
 {
 	int ret = PROGRESS;
 
@@ -269,20 +287,7 @@ static int settle(struct berth_pool *pool)
 	return ret < 0 ? ret : 0;
 }
 
-/* After settle(): whether any batch is left but one that this thread is releasing. */
-static bool has_pending(struct berth_pool *pool)
-{
-	struct batch *batch;
-	struct lane *lane;
-
-	list_for_each_entry(lane, &pool->stream->lanes, link)
-		list_for_each_entry(batch, &lane->batches, link)
-			if (!pthread_equal(batch->claimer, pthread_self()))
-				return true;
-	return in_fence(pool, true);
-}
-
-int stream_settle(struct berth_pool *pool)
+static int stream_settle(struct pool *pool)
 {
 	int ret;
 
@@ -298,7 +303,7 @@ int stream_settle(struct berth_pool *pool)
 	return ret;
 }
 
-int stream_destroy(struct berth_pool *pool)
+static int stream_destroy(struct pool *pool)
 {
 	int ret;
 
@@ -309,3 +314,7 @@ int stream_destroy(struct berth_pool *pool)
 	pool_unlock(pool);
 	return ret;
 }
+
+DEFINE_POOL_EVENTS(attach_streams, .keep_captured = stream_keep_captured, .reclaim = stream_reclaim,
+		   .settle = stream_settle, .in_fence = stream_in_fence,
+		   .prepare_destroy = stream_destroy);

@@ -38,15 +38,14 @@ struct deferred {
 struct batch {
 	struct list link; /* in lane->batches */
 	struct list blocks;
-	struct lane *lane;
+	struct stream_lane *lane;
 	struct berth_fence fence;
 	uint64_t serial;
-	unsigned int generation;
-	bool claimed; /* a thread is calling the fence, without the lock */
-	pthread_t claimer;
+	unsigned int epoch;   /* Of the process that made it. */
+	struct holding claim; /* Held by a thread that is calling the fence, without the lock. */
 };
 
-struct lane {
+struct stream_lane {
 	struct list link; /* in state->lanes */
 	struct stream stream;
 	struct list batches;
@@ -59,8 +58,9 @@ struct lane {
 
 struct stream_state {
 	struct list lanes;
-	struct lane *recent;
-	struct lane unordered; /* first of the lanes: callers' fences, which finish in any order */
+	struct stream_lane *recent;
+	struct stream_lane
+		unordered; /* first of the lanes: callers' fences, which finish in any order */
 	struct list captured;
 	struct list spare;
 	size_t nr_spare;
@@ -70,40 +70,43 @@ struct stream_state {
 /* lib/stream/defer.c */
 
 /* Makes pool->stream if need be. NULL without memory, as for the next two. */
-struct stream_state *stream_state_get(struct berth_pool *pool);
-struct deferred *stream_deferred_get(struct berth_pool *pool);
+struct stream_state *stream_state_get(struct pool *pool);
+struct deferred *stream_deferred_get(struct pool *pool);
 struct batch *stream_batch_get(void);
 void stream_deferred_put(struct stream_state *state, struct deferred *deferred);
 /* Gives the blocks on a list back to the pool, or to state->captured if a graph may use them. */
-void stream_deferred_release(struct berth_pool *pool, struct list *blocks);
+void stream_deferred_release(struct pool *pool, struct list *blocks);
 /* No graph is left. A block that is also behind a fence stays there. */
-void stream_release_captured(struct berth_pool *pool);
+void stream_release_captured(struct pool *pool);
 /* Queues @batch, whose fence is set, on @lane, and moves @blocks into it. */
-void stream_batch_queue(struct stream_state *state, struct batch *batch, struct lane *lane,
+void stream_batch_queue(struct stream_state *state, struct batch *batch, struct stream_lane *lane,
 			struct list *blocks);
 void stream_batch_free(struct batch *batch);
-void stream_state_free(struct berth_pool *pool);
+void stream_state_free(struct pool *pool);
+
+/* Takes over a detached block whose note says that it is captured. */
+void stream_keep_captured(struct block *block);
 
 /* lib/stream/lane.c */
 
-void stream_lane_init(struct lane *lane);
-struct lane *stream_lane_find(struct stream_state *state, const struct stream *stream);
+void stream_lane_init(struct stream_lane *lane);
+struct stream_lane *stream_lane_find(struct stream_state *state, const struct stream *stream);
 /* Makes it if need be; NULL without memory. */
-struct lane *stream_lane_get(struct stream_state *state, const struct stream *stream);
+struct stream_lane *stream_lane_get(struct stream_state *state, const struct stream *stream);
 /* Frees the lanes that hold nothing. */
 void stream_lanes_prune(struct stream_state *state);
 /* Lets the lane's stream have the block again before its fence has finished. */
-void stream_lane_offer(struct lane *lane, struct deferred *deferred);
+void stream_lane_offer(struct stream_lane *lane, struct deferred *deferred);
 /* Revives an offered block that fits. 1: done; 0: there is none; or an errno. */
-int stream_lane_reuse(struct berth_pool *pool, struct lane *lane, const struct stream *stream,
+int stream_lane_reuse(struct pool *pool, struct stream_lane *lane, const struct stream *stream,
 		      size_t size, size_t align, void **ptr);
 /* A fence behind @stream's work, for stream_lane_seal(), which puts the loose blocks behind it. */
 int stream_lane_fence(const struct stream *stream, struct batch **batch);
-void stream_lane_seal(struct stream_state *state, struct lane *lane, struct batch *batch);
+void stream_lane_seal(struct stream_state *state, struct stream_lane *lane, struct batch *batch);
 
 /* lib/stream/reclaim.c */
 
 /* Releases blocks until @patience fences of @lane were pending. Drops the lock meanwhile. */
-bool stream_lane_poll(struct berth_pool *pool, struct lane *lane, size_t patience);
+bool stream_lane_poll(struct pool *pool, struct stream_lane *lane, size_t patience);
 
 #endif

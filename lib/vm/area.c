@@ -3,11 +3,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "lib/base/array.h"
 #include "lib/base/error.h"
 #include "lib/base/fork.h"
 #include "lib/vm/area.h"
-
-#define FIRST_CAPACITY 8
 
 static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
 
@@ -28,7 +27,8 @@ void vm_areas_unlock(void)
 	pthread_mutex_unlock(&lookup_lock);
 }
 
-void vm_areas_wait(void)
+/* Drops the lock until some area has changed. */
+static void vm_areas_wait(void)
 {
 	pthread_cond_wait(&changed, &lookup_lock);
 }
@@ -73,21 +73,37 @@ struct area *vm_areas_first(const struct areas *set, uintptr_t start, uintptr_t 
 	return start < end && i < set->count && set->items[i]->start < end ? set->items[i] : NULL;
 }
 
+struct area *vm_areas_cut(const struct areas *set, struct endpoint *end)
+{
+	uintptr_t addr = (uintptr_t)end->addr;
+	struct area *area = vm_areas_first(set, addr, addr + end->size);
+
+	if (!area)
+		return NULL;
+	end->size = min_size(end->size, (area->start > addr ? area->start : area->end) - addr);
+	return area->start > addr ? NULL : area;
+}
+
+int vm_areas_locate(struct endpoint *end, bool write,
+		    int (*locate)(struct endpoint *end, bool write))
+{
+	int ret;
+
+	vm_areas_lock();
+	while ((ret = locate(end, write)) == AREA_CLOSED)
+		vm_areas_wait();
+	vm_areas_unlock();
+	return ret;
+}
+
 int vm_areas_prepare(struct areas *set)
 {
-	size_t capacity = max_size(FIRST_CAPACITY, 2 * set->capacity);
-	struct area **items;
+	bool reserved;
 
-	if (set->count < set->capacity)
-		return 0;
 	vm_areas_lock();
-	items = reallocarray(set->items, capacity, sizeof(*items));
-	if (items) {
-		set->items = items;
-		set->capacity = capacity;
-	}
+	reserved = array_reserve(set->items, set->count, set->capacity);
 	vm_areas_unlock();
-	return items ? 0 : fail_no_metadata();
+	return reserved ? 0 : fail_no_metadata();
 }
 
 void vm_areas_add(struct areas *set, struct area *area)

@@ -9,7 +9,7 @@
 #ifndef LIB_VM_AREA_H
 #define LIB_VM_AREA_H
 
-#include "lib/base/compiler.h"
+#include "lib/driver/transfer.h"
 
 struct area {
 	uintptr_t start, end;
@@ -46,10 +46,20 @@ void vm_areas_open(struct areas *set, uintptr_t start, uintptr_t end);
 
 /* For copies. */
 
+/* From @locate: an area is being changed, so it must look again later. */
+#define AREA_CLOSED 2
+
+/* The locate() of struct pool_events: runs @locate under vm_areas_lock() until no area is closed. */
+int vm_areas_locate(struct endpoint *end, bool write,
+		    int (*locate)(struct endpoint *end, bool write));
+
 void vm_areas_lock(void);
 void vm_areas_unlock(void);
-/* The calls below need vm_areas_lock(). This one drops it until some area has changed. */
-void vm_areas_wait(void);
+
+/* The calls below need vm_areas_lock(). */
+
+/* The area that holds the start of @end, if any. It cuts @end short at the next border. */
+struct area *vm_areas_cut(const struct areas *set, struct endpoint *end);
 void vm_area_get(struct area *area);
 void vm_area_put(struct area *area);
 

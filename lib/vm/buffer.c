@@ -87,7 +87,15 @@ static int obtain(struct vm_buffer *buffer, size_t size, const int *fd)
 	if (fd)
 		return backend->import_fd(home->spec.node, *fd, size, &buffer->buffer);
 	ret = home_check_size(home, size);
-	return ret ? ret : backend->create(&home->spec, NULL, size, &buffer->buffer);
+	if (ret)
+		return ret;
+	ret = budget_count_buffer(home_budget(home), size);
+	if (ret)
+		return ret;
+	ret = backend->create(&home->spec, NULL, size, &buffer->buffer);
+	if (ret)
+		budget_count_buffer(home_budget(home), -(int64_t)size);
+	return ret;
 }
 
 /* Under vm_lock(). It takes over @home, also if it fails. */
@@ -105,6 +113,7 @@ static int buffer_create(struct home *home, size_t size, const int *fd, struct v
 	}
 	buffer->home = *home;
 	buffer->refs = 1;
+	buffer->imported = fd;
 	buffer->generation = process_generation();
 	ret = obtain(buffer, size, fd);
 	if (ret)
@@ -177,13 +186,17 @@ int vm_buffer_find(const struct berth_buffer *handle, struct vm_buffer **buffer)
 static int give_back(struct retry *retry)
 {
 	struct vm_buffer *buffer = container_of(retry, struct vm_buffer, retry);
+	size_t size;
 	int ret;
 
 	if (buffer->generation != process_generation())
 		return vm_fail_forked();
+	size = buffer->buffer->size;
 	ret = buffer->buffer->backend->release(buffer->buffer);
 	if (ret)
 		return ret;
+	if (!buffer->imported)
+		budget_count_buffer(home_budget(&buffer->home), -(int64_t)size);
 	handle_remove(&handles, buffer->handle);
 	home_exit(&buffer->home);
 	free(buffer);

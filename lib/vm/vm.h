@@ -4,7 +4,7 @@
 #define LIB_VM_VM_H
 
 #include "lib/driver/retry.h"
-#include "lib/pool/copy.h"
+#include "lib/pool/home.h"
 #include "lib/vm/area.h"
 
 /* The object behind a struct berth_buffer. */
@@ -16,6 +16,7 @@ struct vm_buffer {
 	size_t refs; /* The caller's handle counts as one, and so does each view. */
 	unsigned int generation;
 	bool exportable;
+	bool imported; /* Its memory is counted by the process that made it. */
 };
 
 struct reservation {

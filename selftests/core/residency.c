@@ -190,8 +190,9 @@ TEST_F(resident, it_spans_chunks_and_survives_a_move_and_an_eviction)
 	ASSERT_OK(berth_make_resident(ptr, &self->peer, 1, RW));
 	ASSERT_OK(berth_realloc(NULL, 19 * MiB, 0, (void **)&ptr));
 	ASSERT_OK(berth_pool_evict(self->pool, BERTH_TIER_DISCARD));
-	ASSERT_EQ(RW, residency(ptr, self->peer));
+	ASSERT_EQ(BERTH_ACCESS_NONE, residency(ptr, self->peer));
 	ASSERT_OK(berth_pool_restore(self->pool));
+	ASSERT_EQ(RW, residency(ptr, self->peer));
 	for (size_t at = 0; at < 19 * MiB; at += MiB)
 		ASSERT_EQ(RW, reach(ptr + at, self->peer));
 }

@@ -67,6 +67,9 @@ TEST_F(cgroup, ram_that_the_limit_does_not_leave_is_refused)
 
 TEST_F(cgroup, auto_takes_half_of_what_is_left)
 {
+	/* Only then does a host pool's backup go to RAM at all. */
+	ASSERT_OK(berth_pool_set_evict_opts(self->tenant.pool,
+					    EVICT_OPTS(.backup_node = BERTH_CPU(0))));
 	/* 12 MiB, less 4 that are never counted on. */
 	ASSERT_OK(berth_pool_evict(self->tenant.pool, BERTH_TIER_AUTO));
 	ASSERT_EQ(4 * MiB, evict_info(self->tenant.pool).ram_bytes);

@@ -103,15 +103,6 @@ static int find_pool_gone(void *data)
 	return unnamed_files(self->dir, NULL) ? 3 : 0;
 }
 
-TEST_F(evict, a_spilled_pool_stays_with_the_parent)
-{
-	ASSERT_OK(tenant_add_odd(&self->weights));
-	ASSERT_OK(berth_pool_set_evict_opts(self->pool, EVICT_OPTS(.ram_limit = MiB)));
-	ASSERT_OK(berth_pool_evict(self->pool, BERTH_TIER_AUTO));
-	ASSERT_EQ(0, in_child(find_pool_gone, self));
-	ASSERT_RESTORES(&self->weights);
-}
-
 static int restore_and_scribble(void *data)
 {
 	struct tenant *tenant = data;
@@ -122,6 +113,40 @@ static int restore_and_scribble(void *data)
 	if (!ret)
 		ret = tenant_cycle(tenant, BERTH_TIER_DISK);
 	return -(ret ? ret : berth_fill(tenant->blocks[0], 0, tenant->sizes[0]));
+}
+
+static int free_and_restore(void *data)
+{
+	struct tenant *tenant = data;
+
+	return tenant_free(tenant, 5) ? 1 : restore_and_scribble(tenant);
+}
+
+/* Neither side may punch or reuse the file, whichever of them goes on first. */
+TEST_F(evict, only_a_host_pools_spill_file_is_inherited)
+{
+	int go[2], status;
+	pid_t child;
+
+	ASSERT_OK(tenant_add_odd(&self->weights));
+	ASSERT_OK(berth_pool_set_evict_opts(self->pool, EVICT_OPTS(.ram_limit = MiB)));
+	ASSERT_OK(berth_pool_evict(self->pool, BERTH_TIER_AUTO));
+	if (variant->node != BERTH_CPU(0)) {
+		ASSERT_EQ(0, in_child(find_pool_gone, self));
+		ASSERT_RESTORES(&self->weights);
+		return;
+	}
+	ASSERT_EQ(0, in_child(free_and_restore, &self->weights));
+	ASSERT_EQ(0, pipe(go));
+	child = fork();
+	if (!child)
+		_exit(read(go[0], &status, 1) != 1 || restore_and_scribble(&self->weights));
+	ASSERT_OK(tenant_free(&self->weights, 4));
+	ASSERT_RESTORES(&self->weights);
+	ASSERT_OK(tenant_cycle(&self->weights, BERTH_TIER_DISK));
+	ASSERT_EQ(1, write(go[1], "", 1));
+	ASSERT_EQ(child, waitpid(child, &status, 0));
+	ASSERT_EQ(0, status);
 }
 
 TEST_F(evict, a_child_gets_a_host_pools_backup_in_ram_and_no_other)

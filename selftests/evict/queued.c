@@ -120,14 +120,14 @@ TEST_F(evict, a_capture_refuses_and_its_graph_replays_after_restore)
 	ASSERT_EQ(0, cuda_stream_destroy(stream));
 }
 
-TEST_F(evict, a_driver_that_pins_little_at_a_time_gets_small_pieces)
+TEST_F(evict, a_driver_that_pins_little_at_a_time_is_only_slower)
 {
 	if (!model_cuda())
 		SKIP(return, "there is no modelled driver to fail");
 	ASSERT_OK(tenant_add(&self->weights, 1, 5 * MiB));
 	ASSERT_EQ(0, self->model->set("register-max", self->on_device ? "2M" : NULL));
 	ASSERT_OK(berth_pool_evict(self->pool, BERTH_TIER_HOST));
-	ASSERT_EQ(self->on_device ? 5 * MiB : 0, evict_info(self->pool).pinned_bytes);
+	ASSERT_EQ(5 * MiB, evict_info(self->pool).ram_bytes);
 	ASSERT_RESTORES(&self->weights);
 	ASSERT_OK(tenant_cycle(&self->weights, BERTH_TIER_DISK));
 }

@@ -92,6 +92,17 @@ struct berth_usage_info node_usage(int node, enum berth_memory memory)
 	return info;
 }
 
+bool is_ram(int node, enum berth_memory memory)
+{
+	struct berth_node_info info = { .sz = sizeof(info) };
+	struct berth_topology *topology;
+
+	if (berth_topology_open(NULL, &topology) || berth_topology_find(topology, node, &info))
+		abort();
+	berth_topology_close(topology);
+	return memory != BERTH_MEMORY_DEVICE || info.flags & BERTH_NODE_APU;
+}
+
 struct model_counts driver_counts(int node)
 {
 	struct model_counts counts = { 0 };

@@ -36,6 +36,9 @@ static inline bool is_evicted(const struct tenant *tenant)
 	return evict_info(tenant->pool).state == BERTH_STATE_EVICTED;
 }
 
+/* Whether such memory is the host's RAM, as all of an APU's may be. */
+bool is_ram(int node, enum berth_memory memory);
+
 #define EVICT_OPTS(...) \
 	(&(struct berth_evict_opts){ .sz = sizeof(struct berth_evict_opts), __VA_ARGS__ })
 

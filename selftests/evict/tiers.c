@@ -14,6 +14,7 @@ TEST_F(evict, every_tier_brings_every_byte_back)
 		uint64_t held = pool_stats(self->pool).held_bytes;
 		uint64_t live = pool_stats(self->pool).live_bytes;
 		struct berth_evict_info info;
+		bool to_disk;
 
 		ASSERT_OK(berth_pool_evict(self->pool, keeping[i]));
 		ASSERT_EVICTED(&self->weights);
@@ -21,10 +22,14 @@ TEST_F(evict, every_tier_brings_every_byte_back)
 		ASSERT_EQ(held, info.returned_bytes);
 		ASSERT_EQ(i + 1, info.evictions);
 		ASSERT_EQ(0, info.discarded_bytes);
-		ASSERT_EQ(0, keeping[i] == BERTH_TIER_DISK ? info.ram_bytes : info.disk_bytes);
+		/* A backup of RAM in RAM would free nothing. */
+		to_disk = keeping[i] == BERTH_TIER_DISK ||
+			  (keeping[i] == BERTH_TIER_AUTO && is_ram(variant->node, variant->memory));
+		ASSERT_EQ(0, to_disk ? info.ram_bytes : info.disk_bytes);
 		ASSERT_GE(info.ram_bytes + info.disk_bytes, live);
 		ASSERT_LE(info.ram_bytes + info.disk_bytes, live + 4 * getpagesize());
-		ASSERT_EQ(self->on_device ? info.ram_bytes : 0, info.pinned_bytes);
+		/* Only a backup that is kept is worth pinning. */
+		ASSERT_EQ(0, info.pinned_bytes);
 
 		ASSERT_RESTORES(&self->weights);
 		info = evict_info(self->pool);
@@ -231,11 +236,16 @@ TEST_F(evict, a_kept_backup_is_pinned_once)
 		getrusage(RUSAGE_SELF, &after);
 		ASSERT_OK(berth_pool_restore(self->pool));
 		if (self->on_device) {
+			/* KFD would stop the process's queues whenever the kernel moved a page of it. */
+			bool pinned = !self->model || self->model != model_kfd();
+
 			ASSERT_EQ(calls, pinning_calls(self->model));
-			ASSERT_EQ(MiB, evict_info(self->pool).pinned_bytes);
+			if (self->model)
+				ASSERT_EQ(pinned ? MiB : 0, evict_info(self->pool).pinned_bytes);
 			/* Trimmed, the driver has nothing else registered. */
 			ASSERT_OK(berth_pool_trim(self->pool));
-			ASSERT_EQ(!!self->model, driver_counts(variant->node).registrations);
+			ASSERT_EQ(self->model && pinned,
+				  driver_counts(variant->node).registrations);
 		} else {
 			ASSERT_LT(after.ru_minflt - before.ru_minflt, MiB / getpagesize() / 2);
 		}

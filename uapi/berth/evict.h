@@ -10,7 +10,7 @@ extern "C" {
 #endif
 
 enum berth_tier {
-	BERTH_TIER_AUTO,    /* RAM up to a budget, the rest on disk */
+	BERTH_TIER_AUTO,    /* RAM up to a budget, the rest on disk; disk for host memory */
 	BERTH_TIER_HOST,    /* RAM near the pool */
 	BERTH_TIER_DISK,    /* an unnamed file in the spill folder */
 	BERTH_TIER_DISCARD, /* only the addresses; restore gives zeros */
@@ -30,8 +30,53 @@ BERTH_API int berth_pool_evict(struct berth_pool *pool, enum berth_tier tier);
  */
 BERTH_API int berth_pool_restore(struct berth_pool *pool);
 
+/* Part of a pool. It is widened or narrowed to chunks, whichever loses nothing. */
+struct berth_range {
+	void *addr;
+	size_t size;
+};
+
+struct berth_request {
+	size_t sz;
+	const struct berth_range *ranges; /* worked on in this order; NULL: the whole pool */
+	size_t range_count;
+	uint64_t flags;	      /* none yet */
+	enum berth_tier tier; /* of evict and save */
+	uint32_t reserved;
+};
+
+struct berth_job;
+
+/*
+ * A NULL @request means the defaults. With a NULL @job these three return when done; else they
+ * start a job, which berth_job_wait() must end.
+ *
+ * Evict takes only the chunks whose live bytes all lie in the ranges. The rest of the pool works,
+ * and allocates. Of bytes that are evicted already, BERTH_TIER_HOST moves the backup to RAM and
+ * BERTH_TIER_DISCARD drops it.
+ */
+BERTH_API int berth_evict(struct berth_pool *pool, const struct berth_request *request,
+			  struct berth_job **job);
+/* If it fails, each chunk is as it was, except those that berth_await() has promised. */
+BERTH_API int berth_restore(struct berth_pool *pool, const struct berth_request *request,
+			    struct berth_job **job);
+/*
+ * Changes where the backup is, and never what is present. It moves the backup of evicted bytes
+ * to the tier, makes that of sealed bytes ahead, and for other bytes prepares the RAM.
+ */
+BERTH_API int berth_save(struct berth_pool *pool, const struct berth_request *request,
+			 struct berth_job **job);
+
+/*
+ * Returns once these bytes of a block are present and usable. It moves them to the front of a
+ * running restore or load, or restores just them. On present bytes it takes no lock.
+ */
+BERTH_API int berth_await(const void *ptr, size_t size);
+
 /* Restores the pool if need be, and refuses eviction and migration until unpinned. Pins nest. */
 BERTH_API int berth_pool_pin(struct berth_pool *pool);
+/* A pin that neither restores nor waits for a restore. Use berth_await() before each access. */
+BERTH_API int berth_pool_pin_lazy(struct berth_pool *pool);
 BERTH_API int berth_pool_unpin(struct berth_pool *pool);
 
 #define BERTH_EVICT_KEEP_BACKUP (1ULL << 0) /* keep the backup's RAM for the next eviction */
@@ -58,12 +103,15 @@ struct berth_evict_opts {
 /* Replaces all of them; NULL gives the defaults. Waits for an eviction or restore to end. */
 BERTH_API int berth_pool_set_evict_opts(struct berth_pool *pool,
 					const struct berth_evict_opts *opts);
+/* Gives them as they are, so that one can be changed and the others kept. */
+BERTH_API int berth_pool_get_evict_opts(struct berth_pool *pool, struct berth_evict_opts *opts);
 
 enum berth_evict_state {
-	BERTH_STATE_RESIDENT,
+	BERTH_STATE_RESIDENT, /* every committed byte is present */
 	BERTH_STATE_EVICTING,
 	BERTH_STATE_EVICTED,
 	BERTH_STATE_RESTORING,
+	BERTH_STATE_PARTIAL, /* some bytes are present, and some evicted */
 };
 
 /* How a spill file was written or read. A flag is missing where the system refused it. */
@@ -89,6 +137,17 @@ struct berth_evict_info {
 	/* Of the last write or read of a spill file. */
 	uint64_t io; /* BERTH_IO_* */
 	uint64_t staging_bytes;
+	/* Of the pool's chunks, now. */
+	uint64_t present_bytes;
+	uint64_t absent_bytes;
+	uint64_t sealed_bytes; /* of its blocks */
+	uint64_t file_bytes;   /* whose backup is the caller's own file */
+	/* Over the pool's life. */
+	uint64_t copied_bytes;	/* out of the pool, into a backup */
+	uint64_t written_bytes; /* to spill files */
+	uint64_t restores;
+	uint64_t evict_ns; /* spent in evictions, after their callbacks */
+	uint64_t restore_ns;
 };
 
 BERTH_API int berth_pool_evict_info(struct berth_pool *pool, struct berth_evict_info *info);
@@ -106,13 +165,13 @@ struct berth_usage_info {
 	uint64_t held_bytes;
 	uint64_t peak_held;
 	uint64_t backup_bytes; /* the part of @held_bytes that is backups */
+	uint64_t
+		buffer_bytes; /* of berth_buffer_create(), which no limit and no other field counts */
 };
 
 BERTH_API int berth_node_usage(int node, enum berth_memory memory, struct berth_usage_info *info);
 
 /* Evict and restore on a thread of their own. Those of one pool run in the order of the calls. */
-struct berth_job;
-
 BERTH_API int berth_pool_evict_start(struct berth_pool *pool, enum berth_tier tier,
 				     struct berth_job **job);
 BERTH_API int berth_pool_restore_start(struct berth_pool *pool, struct berth_job **job);

@@ -1,0 +1,52 @@
+/* SPDX-License-Identifier: MIT */
+/* Finding room for one pool in the others: first what they do not use, then those that opted in. */
+#ifndef LIB_EVICT_ROOM_H
+#define LIB_EVICT_ROOM_H
+
+#include "lib/evict/operation.h"
+
+/* Locked: the pool's last pin has gone. */
+void room_note_unpin(struct pool *pool);
+/* An eviction has given memory back. */
+void room_note_eviction(void);
+
+/*
+ * One restore's search for room. It evicts another pool while its own bytes come in, so that
+ * both directions of the link are busy. Start it zeroed, but for @needy. None of the calls on it
+ * may hold a lock, except room_search_give_way(), and none changes the last error.
+ */
+struct room_search {
+	struct pool *needy;
+	unsigned int tries;
+
+	bool evicting; /* @eviction is under way, in the turn of its pool. */
+	struct operation eviction;
+	uint64_t
+		serial; /* Marks the pools whose eviction failed halfway, so that it passes them over. */
+
+	/* Its place at the front of the queue for a budget. */
+	struct list link;
+	struct budget_key key;
+	struct holding front;
+};
+
+/*
+ * Pools that take turns get their buffers one pool at a time, from this call until the next.
+ * Else two could each take half of the room that one of them needs, and both fail.
+ */
+void room_search_queue(struct room_search *search);
+void room_search_give_way(struct room_search *search);
+
+/*
+ * Memory under @key was refused, of which at least @needed bytes are lacking. Both return whether
+ * another try makes sense. The first may leave an eviction running, and each later call then
+ * waits for one more of its chunks. The second sees any eviction to its end.
+ */
+bool room_search_start(struct room_search *search, struct budget_key key, uint64_t needed);
+bool room_search_now(struct room_search *search, struct budget_key key, uint64_t needed);
+void room_search_end(struct room_search *search);
+
+/* The make_room() of struct pool_events. */
+bool room_make(struct pool *pool, struct budget_key key, uint64_t needed);
+
+#endif

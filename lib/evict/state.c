@@ -41,7 +41,7 @@ int evict_check_caps(struct pool *pool)
 		return 0;
 	return fail(
 		-EOPNOTSUPP,
-		"%s's driver cannot give this kind of memory its addresses back, so it cannot be evicted; use device memory",
+		"%s's driver cannot give this kind of memory its addresses back, so it cannot be evicted; use device memory, or update the driver",
 		node_text(home->spec.node).s);
 }
 

@@ -35,30 +35,12 @@ int change_begin(struct change *change)
 	return 0;
 }
 
-void change_add(struct change *change, struct chunk *chunk)
-{
-	debug_assert(chunk->pool->change == change);
-	if (chunk->change)
-		return;
-	chunk->change = change;
-	list_add_tail(&chunk->change_link, &change->chunks);
-	/* A change copies whole runs of blocks, padding and all. */
-	annotate_usable(chunk_start(chunk), chunk->map.size);
-}
-
 void change_add_all(struct change *change)
 {
 	struct chunk *chunk;
 
 	list_for_each_entry(chunk, &change->turn.pool->chunks, link)
 		change_add(change, chunk);
-}
-
-void change_remove(struct chunk *chunk)
-{
-	debug_assert(chunk->state != CHUNK_SAVING && chunk->state != CHUNK_LOADING);
-	list_del(&chunk->change_link);
-	chunk->change = NULL;
 }
 
 void change_leave_out(struct chunk *chunk)

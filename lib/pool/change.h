@@ -15,6 +15,7 @@
 #ifndef LIB_POOL_CHANGE_H
 #define LIB_POOL_CHANGE_H
 
+#include "lib/pool/annotate.h"
 #include "lib/pool/turn.h"
 
 enum change_kind {
@@ -38,11 +39,29 @@ struct change {
 
 /* The change has its turn. It fails if the pool's health does not allow this kind. */
 int change_begin(struct change *change);
+
 /* Adding a chunk again does nothing. */
-void change_add(struct change *change, struct chunk *chunk);
+static inline void change_add(struct change *change, struct chunk *chunk)
+{
+	debug_assert(chunk->pool->change == change);
+	if (chunk->change)
+		return;
+	chunk->change = change;
+	list_add_tail(&chunk->change_link, &change->chunks);
+	/* A change copies whole runs of blocks, padding and all. */
+	annotate_usable(chunk_start(chunk), chunk->map.size);
+}
+
 void change_add_all(struct change *change);
+
 /* Takes a chunk out that is at rest, and absent or about to go. */
-void change_remove(struct chunk *chunk);
+static inline void change_remove(struct chunk *chunk)
+{
+	debug_assert(chunk->state != CHUNK_SAVING && chunk->state != CHUNK_LOADING);
+	list_del(&chunk->change_link);
+	chunk->change = NULL;
+}
+
 /* Takes a chunk out that the change has not touched. */
 void change_leave_out(struct chunk *chunk);
 /* Drops the lock while it waits. It fails if one of those copies lost the device. */

@@ -43,18 +43,6 @@ void chunk_set_state(struct chunk *chunk, enum chunk_state state)
 		pthread_cond_broadcast(&pool->changed);
 }
 
-struct chunk *chunk_first(uintptr_t start, uintptr_t end)
-{
-	while (start < end) {
-		struct chunk *chunk = index_chunk(start);
-
-		if (chunk)
-			return chunk;
-		start = align_up(start + 1, index_leaf(start) ? INDEX_CELL : INDEX_LEAF);
-	}
-	return NULL;
-}
-
 struct endpoint chunk_endpoint(uintptr_t addr, size_t size)
 {
 	struct chunk *chunk = index_chunk(addr);

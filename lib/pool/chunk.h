@@ -77,7 +77,17 @@ static inline bool chunk_on_host(const struct chunk *chunk)
 }
 
 /* The first chunk that overlaps [@start, @end), or NULL. Only a sparse block has gaps. */
-struct chunk *chunk_first(uintptr_t start, uintptr_t end);
+static inline struct chunk *chunk_first(uintptr_t start, uintptr_t end)
+{
+	while (start < end) {
+		struct chunk *chunk = index_chunk(start);
+
+		if (chunk)
+			return chunk;
+		start = align_up(start + 1, index_leaf(start) ? INDEX_CELL : INDEX_LEAF);
+	}
+	return NULL;
+}
 
 #define for_each_chunk(chunk, start, end)                          \
 	for (struct chunk *chunk = chunk_first(start, end); chunk; \

@@ -172,7 +172,7 @@ struct pool *pool_next(struct pool *pool);
 void pool_get(struct pool *pool);
 void pool_put(struct pool *pool);
 
-/* Who may use a pool, in state.c. */
+/* Who may use a pool, in health.c and state.c. */
 
 __cold int pool_refuse_handle(const struct berth_pool *handle);
 /* Locked: the error for a pool that is not sound. */

@@ -369,3 +369,9 @@ class Sleeping(GpuTest):
             self.assertEqual([], warnings_from(exposed))
         said = [warnings_from(pool) for pool in (self.pool, exposed, exposed)]
         self.assertEqual([[], [(__file__, True)], []], said)
+
+    def test_any_eviction_warns_once_pytorch_has_an_nccl_group(self):
+        store = torch.distributed.HashStore()
+        torch.distributed.init_process_group("nccl", store=store, rank=0, world_size=1)
+        with warnings.catch_warnings(action="error"):
+            self.assertRaisesRegex(UserWarning, "NCCL_GRAPH_REGISTER=0", self.pool.evict)

@@ -116,13 +116,23 @@ def _drop_dead_cache(handle: Handle, saves: bool) -> None:
                     lib.fill(address, 0, size)
 
 
+def _nccl_may_register(handle: Handle) -> bool:
+    """PyTorch always loads NCCL, so that alone counts only for a pool meant to be shared."""
+    groups = sys.modules.get("torch.distributed")
+    if groups and groups.is_available() and groups.is_initialized():  # noqa: SIM102
+        if "nccl" in groups.get_backend_config():
+            return True
+    try:
+        ctypes.CDLL("libnccl.so.2", mode=os.RTLD_NOLOAD | os.RTLD_LAZY)
+    except OSError:
+        return False
+    return bool(_values.flag_names("POOL", handle.info().flags) & {"rdma", "exportable"})
+
+
 def _warn_of_nccl(handle: Handle) -> None:
     if handle.node()[0] != "cuda" or os.environ.get("NCCL_GRAPH_REGISTER") == "0":
         return
-    if not _values.flag_names("POOL", handle.info().flags) & {"rdma", "exportable"}:
-        return
-    with contextlib.suppress(OSError):
-        ctypes.CDLL("libnccl.so.2", mode=os.RTLD_NOLOAD | os.RTLD_LAZY)
+    if _nccl_may_register(handle):
         errors.warn_once(
             "NCCL registers the buffers of a captured graph, and a replay can hang once they have "
             "been evicted or moved; set NCCL_GRAPH_REGISTER=0 before NCCL starts"

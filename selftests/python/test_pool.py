@@ -15,6 +15,8 @@ from pathlib import Path
 from typing import Any
 
 import berth
+from berth import _abi
+from berth._library import lib
 
 MiB = 1 << 20
 DATA = bytes(range(256)) * 4096
@@ -140,6 +142,18 @@ class Pools(unittest.TestCase):
             self.assertTrue(self.pool.evicted)
         self.assertIn(block, self.pool)
 
+    def test_new_evict_options_replace_the_old_and_keep_the_callbacks(self) -> None:
+        handle, calls = self.pool._live(), []
+        opts = _abi.EvictOpts(data=1234, ram_limit=4096)
+        opts.quiesce = type(opts.quiesce)(lambda _, data: calls.append(data) or 0)
+        lib.pool_set_evict_opts(handle, opts)
+        self.pool.set_evict_options(priority=3)
+        now = _abi.EvictOpts()
+        lib.pool_get_evict_opts(handle, now)
+        self.assertEqual((3, 0), (now.priority, now.ram_limit))
+        self.pool.evict()
+        self.assertEqual([1234], calls)
+
     def test_jobs_run_in_the_background(self) -> None:
         block = self.pool.alloc(len(DATA))
         block.write(DATA)
@@ -159,7 +173,8 @@ class Pools(unittest.TestCase):
             spill_dir.mkdir()
             pool = berth.Pool(spill_dir=spill_dir)
             spill_dir.rmdir()
-            with pool, pool.alloc(1):
+            with pool, pool.alloc(1) as block:
+                block.fill(7)
                 job = pool.start_evict("disk")
                 for _ in range(2):
                     self.assertRaisesRegex(berth.Error, "absent", job.wait)

@@ -28,8 +28,9 @@ ENUMS = {
     "MEMORY": {"device": 0, "host": 1, "shared": 2},
     "GRAIN": {"default": 0, "coarse": 1, "fine": 2, "extended_fine": 3, "kernarg": 4},
     "ACCESS": {"none": 0, "read": 1, "read_write": 2},
+    "HEALTH": {"sound": 0, "stranded": 1, "lost": 2},
     "TIER": {"auto": 0, "host": 1, "disk": 2, "discard": 3},
-    "STATE": {"resident": 0, "evicting": 1, "evicted": 2, "restoring": 3},
+    "STATE": {"resident": 0, "evicting": 1, "evicted": 2, "restoring": 3, "partial": 4},
     "ISA": {"absent": 0, "any": 1, "off": 2, "on": 3},
     "SEGMENT": {"global_program": 0, "global_agent": 1, "readonly_agent": 2, "code_agent": 3},
     "ADVICE": {"none": 0, "preferred": 1, "accessed_by": 2, "read_mostly": 3},
@@ -41,7 +42,7 @@ ENUMS = {
 }
 FLAGS = {
     "POOL": {"strict": 1, "dedicated": 2, "exportable": 4, "executable": 8, "contiguous": 16, "uncached": 32, "rdma": 64},
-    "CAP": {"cpu_access": 1, "cpu_resident": 2, "read_only": 4, "evict": 8, "migrate": 16, "migrate_host": 32, "export": 64, "streams": 128, "prefetch": 256, "vm": 512, "vm_partial": 1024},
+    "CAP": {"cpu_access": 1, "cpu_resident": 2, "read_only": 4, "evict": 8, "migrate": 16, "migrate_host": 32, "export": 64, "streams": 128, "prefetch": 256, "vm": 512, "vm_partial": 1024, "sparse": 2048},
     "EVICT": {"keep_backup": 1, "auto": 2},
     "IO": {"uring": 1, "direct": 2, "tmpfile": 4, "registered": 8},
     "ISA": {"generic": 1},
@@ -74,6 +75,10 @@ class EvictOpts(Sized):
 
 class Fence(Sized):
     """struct berth_fence"""
+
+
+class FileBlock(c.Structure):
+    """struct berth_file_block"""
 
 
 class Isa(Sized):
@@ -136,8 +141,16 @@ class PtrInfo(Sized):
     """struct berth_ptr_info"""
 
 
+class Range(c.Structure):
+    """struct berth_range"""
+
+
 class RegionInfo(Sized):
     """struct berth_region_info"""
+
+
+class Request(Sized):
+    """struct berth_request"""
 
 
 class Segment(c.Structure):
@@ -187,6 +200,8 @@ PoolInfo._fields_ = [
     ("granule", c.c_size_t),
     ("grain", c.c_uint),
     ("reserved", c.c_uint32),
+    ("health", c.c_uint),
+    ("reserved2", c.c_uint32),
 ]
 PoolStats._fields_ = [
     ("sz", c.c_size_t),
@@ -211,6 +226,18 @@ SyclOps._fields_ = [
     ("sz", c.c_size_t),
     ("reaches_host", c.CFUNCTYPE(c.c_int, c.c_void_p, c.c_void_p)),
     ("fence", c.CFUNCTYPE(c.c_int, c.c_void_p, c.POINTER(Fence))),
+]
+Range._fields_ = [
+    ("addr", c.c_void_p),
+    ("size", c.c_size_t),
+]
+Request._fields_ = [
+    ("sz", c.c_size_t),
+    ("ranges", c.POINTER(Range)),
+    ("range_count", c.c_size_t),
+    ("flags", c.c_uint64),
+    ("tier", c.c_uint),
+    ("reserved", c.c_uint32),
 ]
 EvictOpts._fields_ = [
     ("sz", c.c_size_t),
@@ -239,6 +266,15 @@ EvictInfo._fields_ = [
     ("returned_bytes", c.c_uint64),
     ("io", c.c_uint64),
     ("staging_bytes", c.c_uint64),
+    ("present_bytes", c.c_uint64),
+    ("absent_bytes", c.c_uint64),
+    ("sealed_bytes", c.c_uint64),
+    ("file_bytes", c.c_uint64),
+    ("copied_bytes", c.c_uint64),
+    ("written_bytes", c.c_uint64),
+    ("restores", c.c_uint64),
+    ("evict_ns", c.c_uint64),
+    ("restore_ns", c.c_uint64),
 ]
 UsageInfo._fields_ = [
     ("sz", c.c_size_t),
@@ -246,6 +282,7 @@ UsageInfo._fields_ = [
     ("held_bytes", c.c_uint64),
     ("peak_held", c.c_uint64),
     ("backup_bytes", c.c_uint64),
+    ("buffer_bytes", c.c_uint64),
 ]
 KfdInfo._fields_ = [
     ("sz", c.c_size_t),
@@ -314,6 +351,11 @@ PlacementInfo._fields_ = [
     ("absent_bytes", c.c_uint64),
     ("huge_bytes", c.c_uint64),
     ("reason", c.c_char * 256),
+]
+FileBlock._fields_ = [
+    ("offset", c.c_uint64),
+    ("size", c.c_size_t),
+    ("ptr", c.c_void_p),
 ]
 Share._fields_ = [
     ("sz", c.c_size_t),
@@ -401,6 +443,9 @@ CALLS: dict[str, list[Any]] = {
     "calloc": [c.c_int, c.POINTER(Pool), c.c_size_t, c.c_size_t, c.c_size_t, c.POINTER(c.c_void_p)],
     "realloc": [c.c_int, c.POINTER(Pool), c.c_size_t, c.c_size_t, c.POINTER(c.c_void_p)],
     "free": [c.c_int, c.c_void_p],
+    "alloc_sparse": [c.c_int, c.POINTER(Pool), c.c_size_t, c.c_size_t, c.POINTER(c.c_void_p)],
+    "commit": [c.c_int, c.c_void_p, c.c_size_t],
+    "decommit": [c.c_int, c.c_void_p, c.c_size_t],
     "query": [c.c_int, c.c_void_p, c.POINTER(PtrInfo)],
     "make_resident": [c.c_int, c.c_void_p, c.POINTER(c.c_int), c.c_size_t, c.c_uint],
     "make_unresident": [c.c_int, c.c_void_p, c.POINTER(c.c_int), c.c_size_t],
@@ -429,9 +474,15 @@ CALLS: dict[str, list[Any]] = {
     "umf_provider": [c.c_void_p],
     "pool_evict": [c.c_int, c.POINTER(Pool), c.c_uint],
     "pool_restore": [c.c_int, c.POINTER(Pool)],
+    "evict": [c.c_int, c.POINTER(Pool), c.POINTER(Request), c.POINTER(c.POINTER(Job))],
+    "restore": [c.c_int, c.POINTER(Pool), c.POINTER(Request), c.POINTER(c.POINTER(Job))],
+    "save": [c.c_int, c.POINTER(Pool), c.POINTER(Request), c.POINTER(c.POINTER(Job))],
+    "await": [c.c_int, c.c_void_p, c.c_size_t],
     "pool_pin": [c.c_int, c.POINTER(Pool)],
+    "pool_pin_lazy": [c.c_int, c.POINTER(Pool)],
     "pool_unpin": [c.c_int, c.POINTER(Pool)],
     "pool_set_evict_opts": [c.c_int, c.POINTER(Pool), c.POINTER(EvictOpts)],
+    "pool_get_evict_opts": [c.c_int, c.POINTER(Pool), c.POINTER(EvictOpts)],
     "pool_evict_info": [c.c_int, c.POINTER(Pool), c.POINTER(EvictInfo)],
     "node_set_limit": [c.c_int, c.c_int, c.c_uint, c.c_size_t],
     "node_usage": [c.c_int, c.c_int, c.c_uint, c.POINTER(UsageInfo)],
@@ -470,6 +521,12 @@ CALLS: dict[str, list[Any]] = {
     "pool_placement": [c.c_int, c.POINTER(Pool), c.POINTER(PlacementInfo)],
     "thread_place": [c.c_int, c.POINTER(Placement), c.c_uint64],
     "nodes_parse": [c.c_int, c.c_char_p, c.POINTER(c.c_int), c.POINTER(c.c_size_t)],
+    "seal": [c.c_int, c.c_void_p],
+    "unseal": [c.c_int, c.c_void_p],
+    "pool_seal": [c.c_int, c.POINTER(Pool)],
+    "pool_unseal": [c.c_int, c.POINTER(Pool)],
+    "pool_load": [c.c_int, c.POINTER(Pool), c.c_int, c.POINTER(FileBlock), c.c_size_t, c.POINTER(c.POINTER(Job))],
+    "pool_store": [c.c_int, c.POINTER(Pool), c.c_int, c.POINTER(FileBlock), c.c_size_t, c.POINTER(c.POINTER(Job))],
     "export": [c.c_int, c.c_void_p, c.POINTER(Share)],
     "unexport": [c.c_int, c.c_void_p],
     "import": [c.c_int, c.POINTER(Share), c.c_int, c.POINTER(c.c_void_p)],

@@ -237,15 +237,18 @@ class Pool:
         backup_node: str | None = None,
         ram_limit: Size | None = None,
     ) -> None:
-        """Replaces all of them. With `auto`, others may evict the pool: use it only pinned."""
-        opts = _abi.EvictOpts(
-            flags=_values.flags("EVICT", keep_backup=keep_backup, auto=auto),
-            priority=_values.integer(priority, "the priority", -(2**31), 2**31 - 1),
-            auto_tier=_values.enum("TIER", auto_tier),
-            backup_node=_values.node(backup_node),
-            ram_limit=_values.size(ram_limit, "ram_limit"),
-        )
-        lib.pool_set_evict_opts(self._live(), ctypes.byref(opts))
+        """Replaces all of these, and keeps any callbacks that C code has set.
+
+        With `auto`, others may evict the pool: use it only pinned.
+        """
+        handle = self._live()
+        opts = _values.ask(_abi.EvictOpts, lib.pool_get_evict_opts, handle)
+        opts.flags = _values.flags("EVICT", keep_backup=keep_backup, auto=auto)
+        opts.priority = _values.integer(priority, "the priority", -(2**31), 2**31 - 1)
+        opts.auto_tier = _values.enum("TIER", auto_tier)
+        opts.backup_node = _values.node(backup_node)
+        opts.ram_limit = _values.size(ram_limit, "ram_limit")
+        lib.pool_set_evict_opts(handle, ctypes.byref(opts))
 
     def evict_info(self) -> EvictInfo:
         info = self._live().evict_info()

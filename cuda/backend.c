@@ -51,7 +51,7 @@ static int gpu_available(int node, uint64_t *free_bytes, uint64_t *total_bytes)
 	{                                                                                     \
 		return gpu_create(&v##_vendor, spec, addr, size, buffer);                     \
 	}                                                                                     \
-	static int v##_scan(struct berth_topology *topology, const char *root)                \
+	static int v##_scan(struct topology *topology, const char *root)                      \
 	{                                                                                     \
 		return root ? 0 : gpu_scan(&v##_vendor, topology);                            \
 	}                                                                                     \

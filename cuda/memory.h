@@ -180,6 +180,6 @@ void own_stream_stock(const struct scope *scope);
 int own_stream_finish(const struct scope *scope, struct own_stream *own, bool queued, int ret);
 
 /* scan.c */
-int gpu_scan(struct gpu_vendor *vendor, struct berth_topology *topology);
+int gpu_scan(struct gpu_vendor *vendor, struct topology *topology);
 
 #endif

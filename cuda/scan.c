@@ -14,7 +14,7 @@ static uint64_t number(const struct gpu_device *gpu, CUdevice_attribute attribut
 	return value;
 }
 
-static int name_node(const struct gpu_device *gpu, struct berth_topology *topology,
+static int name_node(const struct gpu_device *gpu, struct topology *topology,
 		     struct berth_node_info *node)
 {
 	uint64_t major = number(gpu, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
@@ -43,8 +43,7 @@ static int name_node(const struct gpu_device *gpu, struct berth_topology *topolo
 	return node->pci ? 0 : fail_no_metadata();
 }
 
-static struct berth_region_info *add_region(const struct gpu_device *gpu,
-					    struct berth_topology *topology,
+static struct berth_region_info *add_region(const struct gpu_device *gpu, struct topology *topology,
 					    enum berth_memory memory, bool allocatable)
 {
 	struct berth_region_info *region = topology_add_region(topology, gpu->node);
@@ -62,7 +61,7 @@ static struct berth_region_info *add_region(const struct gpu_device *gpu,
 	return region;
 }
 
-static int add_regions(const struct gpu_device *gpu, struct berth_topology *topology,
+static int add_regions(const struct gpu_device *gpu, struct topology *topology,
 		       struct berth_node_info *node)
 {
 	CUmemAllocationProp prop = gpu_properties(gpu, &(struct memory_spec){ .node = gpu->node });
@@ -89,7 +88,7 @@ static int add_regions(const struct gpu_device *gpu, struct berth_topology *topo
 	return 0;
 }
 
-static int add_gpu(struct gpu_device *gpu, struct berth_topology *topology)
+static int add_gpu(struct gpu_device *gpu, struct topology *topology)
 {
 	const struct driver *driver = gpu->driver;
 	struct berth_node_info *node = topology_add_node(topology, gpu->node);
@@ -114,7 +113,7 @@ static int add_gpu(struct gpu_device *gpu, struct berth_topology *topology)
 }
 
 /* Without @to_own, @from reaches the host and managed memory of @to, but not its own. */
-static int add_link(struct berth_topology *topology, int from, int to, bool to_own)
+static int add_link(struct topology *topology, int from, int to, bool to_own)
 {
 	struct berth_link_info *link = topology_add_link(topology, from, to);
 
@@ -127,18 +126,19 @@ static int add_link(struct berth_topology *topology, int from, int to, bool to_o
 	return 0;
 }
 
-static int add_links(const struct gpu_device *gpu, struct berth_topology *topology)
+static int add_links(const struct gpu_device *gpu, struct topology *topology)
 {
 	const struct driver *driver = gpu->driver;
-	struct berth_node_info cpu = { .sz = sizeof(cpu) };
 	int ret = 0;
 
-	for (size_t i = 0; i < berth_topology_count(topology) && !ret; i++) {
-		if (berth_topology_node(topology, i, &cpu) || !node_is_cpu(cpu.node))
+	for (size_t i = 0; i < topology_count(topology) && !ret; i++) {
+		int cpu = topology_node_at(topology, i)->node;
+
+		if (!node_is_cpu(cpu))
 			continue;
-		ret = add_link(topology, cpu.node, gpu->node, false);
+		ret = add_link(topology, cpu, gpu->node, false);
 		if (!ret && gpu->has_registration)
-			ret = add_link(topology, gpu->node, cpu.node, true);
+			ret = add_link(topology, gpu->node, cpu, true);
 	}
 	for (int i = 0; i < driver->gpu_count && !ret; i++) {
 		bool peer;
@@ -152,7 +152,7 @@ static int add_links(const struct gpu_device *gpu, struct berth_topology *topolo
 	return ret;
 }
 
-int gpu_scan(struct gpu_vendor *vendor, struct berth_topology *topology)
+int gpu_scan(struct gpu_vendor *vendor, struct topology *topology)
 {
 	struct driver *driver;
 	int ret = driver_start(vendor, &driver);

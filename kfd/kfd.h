@@ -82,6 +82,6 @@ int kfd_userptr_unregister(struct registration *registration);
 int kfd_copy(const struct transfer *transfers, size_t count);
 int kfd_fill(const struct span *dst, uint8_t byte, size_t size);
 
-int kfd_scan(struct berth_topology *topology, const char *root);
+int kfd_scan(struct topology *topology, const char *root);
 
 #endif

@@ -15,7 +15,7 @@
 	(BERTH_POOL_STRICT | BERTH_POOL_DEDICATED | BERTH_POOL_EXECUTABLE | BERTH_POOL_UNCACHED)
 
 struct scan {
-	struct berth_topology *topology;
+	struct topology *topology;
 	const char *root;
 	const struct kfd_machine *machine;
 	/* What only /dev/kfd tells. Without it, @fd is negative and the rest zero. */
@@ -301,13 +301,9 @@ static int link_gpu(const struct scan *scan, size_t index, size_t cpu_count)
 	const struct kfd_node *gpu = machine->gpus[index];
 	int ret = 0;
 
-	for (size_t i = 0; i < cpu_count && !ret; i++) {
-		struct berth_node_info cpu = { .sz = sizeof(cpu) };
-
-		ret = berth_topology_node(scan->topology, i, &cpu);
-		if (!ret)
-			ret = link_with_cpu(scan, BERTH_AMD(index), gpu, cpu.node);
-	}
+	for (size_t i = 0; i < cpu_count && !ret; i++)
+		ret = link_with_cpu(scan, BERTH_AMD(index), gpu,
+				    topology_node_at(scan->topology, i)->node);
 	for (size_t i = 0; i < machine->visible_count && !ret; i++) {
 		const struct kfd_node *peer = machine->gpus[i];
 		const struct kfd_link *link = kfd_link_find(gpu, peer);
@@ -348,7 +344,7 @@ static int add_machine(const struct scan *scan)
 			ret = link_cpu(scan, &machine->nodes[i]);
 	}
 	/* Only the host back end has gone before. */
-	cpu_count = berth_topology_count(scan->topology);
+	cpu_count = topology_count(scan->topology);
 	for (size_t i = 0; i < machine->visible_count && !ret; i++) {
 		ret = add_gpu(scan, BERTH_AMD(i), machine->gpus[i]);
 		if (!ret)
@@ -390,7 +386,7 @@ static void ask_driver(struct scan *scan)
 		topology_note(scan->topology, "%s", berth_last_error());
 }
 
-int kfd_scan(struct berth_topology *topology, const char *root)
+int kfd_scan(struct topology *topology, const char *root)
 {
 	struct scan scan = { .topology = topology, .root = root, .fd = -1 };
 	struct kfd_machine *fresh = NULL;

@@ -17,7 +17,7 @@
 
 struct reader {
 	const char *root;
-	struct berth_topology *notes;
+	struct topology *notes;
 	struct host_machine *machine;
 	int shortage; /* A lack of memory or descriptors, which would make the answer wrong. */
 };
@@ -230,7 +230,7 @@ static void find_ids(struct reader *reader, struct idset *ids)
 	free(found);
 }
 
-int machine_read(const char *root, struct berth_topology *notes, struct host_machine **result)
+int machine_read(const char *root, struct topology *notes, struct host_machine **result)
 {
 	struct reader reader = { .root = root, .notes = notes };
 	struct idset ids = { 0 };

@@ -5,6 +5,7 @@
 
 #include <berth.h>
 
+#include "lib/driver/topology.h"
 #include "numa/idset.h"
 
 #define NODE_DIR "/sys/devices/system/node"
@@ -31,7 +32,7 @@ struct host_machine {
  * Reads the machine captured at @root, or this one if it is NULL. Files that are
  * missing or contradict each other are noted in @notes, unless that is NULL.
  */
-int machine_read(const char *root, struct berth_topology *notes, struct host_machine **machine);
+int machine_read(const char *root, struct topology *notes, struct host_machine **machine);
 void machine_free(struct host_machine *machine);
 
 /* This machine as it was at the first call. It is never freed. */
@@ -54,6 +55,6 @@ int cpuset_read(const char *root, struct idset *allowed);
 /* Estimates what @nodes can give without swapping. BERTH_UNKNOWN if nothing tells. */
 uint64_t nodes_room(const struct host_machine *machine, const struct idset *nodes);
 
-int host_scan(struct berth_topology *topology, const char *root);
+int host_scan(struct topology *topology, const char *root);
 
 #endif

@@ -7,7 +7,7 @@
 #include "lib/driver/topology.h"
 #include "numa/host.h"
 
-static const char *cpus_text(struct berth_topology *topology, const struct idset *cpus)
+static const char *cpus_text(struct topology *topology, const struct idset *cpus)
 {
 	size_t size = idset_format(cpus, NULL, 0) + 1;
 	char *list = malloc(size);
@@ -21,7 +21,7 @@ static const char *cpus_text(struct berth_topology *topology, const struct idset
 	return text;
 }
 
-static int add_regions(struct berth_topology *topology, int node, uint64_t bytes, bool live)
+static int add_regions(struct topology *topology, int node, uint64_t bytes, bool live)
 {
 	static const enum berth_grain grains[] = { BERTH_GRAIN_FINE, BERTH_GRAIN_KERNARG,
 						   BERTH_GRAIN_COARSE };
@@ -43,7 +43,7 @@ static int add_regions(struct berth_topology *topology, int node, uint64_t bytes
 	return 0;
 }
 
-static int add_links(struct berth_topology *topology, const struct host_machine *machine,
+static int add_links(struct topology *topology, const struct host_machine *machine,
 		     const struct host_node *from)
 {
 	for (size_t i = 0; i < machine->count; i++) {
@@ -63,7 +63,7 @@ static int add_links(struct berth_topology *topology, const struct host_machine 
 	return 0;
 }
 
-static int add_node(struct berth_topology *topology, const struct host_machine *machine,
+static int add_node(struct topology *topology, const struct host_machine *machine,
 		    const struct host_node *node, const struct idset *allowed, bool live)
 {
 	struct berth_node_info *info = topology_add_node(topology, BERTH_CPU(node->id));
@@ -104,7 +104,7 @@ static int find_allowed(const struct host_machine *machine, const char *root, st
 	return 0;
 }
 
-int host_scan(struct berth_topology *topology, const char *root)
+int host_scan(struct topology *topology, const char *root)
 {
 	struct host_machine *machine;
 	struct idset allowed;

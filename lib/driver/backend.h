@@ -6,9 +6,22 @@
  * Every operation returns 0, or a negative errno with the last error set and
  * nothing changed, so that it can be tried again. All may be called from any
  * thread. Calls that change one mapping never overlap each other, but a copy
- * may overlap a set_access() for other nodes. An operation that a driver lacks
- * is NULL. In the child of a fork(), a GPU back end that the parent had
- * started gives -ENODEV.
+ * may overlap a set_access() for other nodes. In the child of a fork(), a GPU
+ * back end that the parent had started gives -ENODEV.
+ *
+ * Every back end has open, describe, create, release, map, unmap, set_access,
+ * copy and fill. The other operations may be NULL, on these terms:
+ *
+ *	scan, near, available, move,	each by itself
+ *	drain, trim, import_fd
+ *	reserve, unreserve		both or neither
+ *	export_fd			if describe() never gives BERTH_CAP_EXPORT
+ *	prefetch, advise		if it never gives BERTH_CAP_PREFETCH
+ *	the three stream_*		together, if it never gives BERTH_CAP_STREAMS
+ *	register_host, register_access,	together, if it never names the host back end
+ *	unregister_host			in struct memory_traits
+ *
+ * examples/backend is a small back end to start from.
  */
 #ifndef LIB_DRIVER_BACKEND_H
 #define LIB_DRIVER_BACKEND_H
@@ -23,6 +36,7 @@
 
 struct backend;
 struct placement; /* numa/numa.h */
+struct topology;  /* lib/driver/topology.h */
 
 /* A kind of memory. */
 struct memory_spec {
@@ -42,12 +56,16 @@ struct memory_traits {
 	 */
 	const struct backend *backend;
 	size_t granule;	     /* buffer sizes and addresses are multiples of this */
-	size_t best_granule; /* and best of this */
+	size_t best_granule; /* multiples of this are fastest */
 	uint64_t caps;	     /* BERTH_CAP_* */
 	bool zeroed;	     /* a new buffer reads as zeros */
 	bool whole_blocks;   /* a block must lie inside one buffer */
-	bool counts_as_host; /* for budgets */
-	int passing_error;   /* which made it host pages this time, with the last error set; or 0 */
+	bool counts_as_host; /* it is charged to the host's budget */
+	/*
+	 * Usually 0. If a transient failure made describe() fall back to host pages, this is its
+	 * errno, and the last error is set. A caller that cannot use host pages returns it.
+	 */
+	int passing_error;
 };
 
 /* Physical memory. A back end embeds this in a struct of its own. */
@@ -56,7 +74,7 @@ struct buffer {
 	int node;
 	enum berth_memory memory;
 	size_t size;
-	struct refusal *refusal; /* lib/'s */
+	struct refusal *refusal; /* Private to lib/, which retries a refused release(). */
 };
 
 /* Part of a buffer at an address. lib/ fills in all but @priv. */
@@ -79,7 +97,7 @@ struct registration {
 /* One end of a copy. It lies inside one mapping or registration, or is plain host memory. */
 struct span {
 	void *addr;
-	struct mapping *mapping;	   /* only if it is the copying back end's own */
+	struct mapping *mapping;	   /* NULL unless the copying back end made it */
 	struct registration *registration; /* likewise */
 };
 
@@ -99,16 +117,16 @@ struct backend {
 	 */
 	bool registrations_stall;
 
-	/* Starts the driver if need be, and checks that @node is there. Cheap after the first. */
+	/* Starts the driver if need be, and checks that @node is there. Later calls must be cheap. */
 	int (*open)(int node);
 	/*
 	 * Adds its nodes, regions and links (lib/driver/topology.h). The host back end
 	 * goes first. @root is a captured tree or NULL. No driver is no error.
 	 */
-	int (*scan)(struct berth_topology *topology, const char *root);
+	int (*scan)(struct topology *topology, const char *root);
 	/* The NUMA id nearest an open GPU, or -1. */
 	int (*near)(int node);
-	/* What the driver would give now, as an estimate. */
+	/* Estimates how much memory the driver would give now. */
 	int (*available)(int node, uint64_t *free_bytes, uint64_t *total_bytes);
 	/*
 	 * Checks @spec and fills in the zeroed @traits. It is also asked about
@@ -117,9 +135,9 @@ struct backend {
 	int (*describe)(const struct memory_spec *spec, struct memory_traits *traits);
 
 	/*
-	 * Addresses that fault. NULL: the driver maps into ordinary PROT_NONE
-	 * ranges (lib/base/addresses.h), and so can follow any other such driver at
-	 * an address. With whole_blocks, each range gets one buffer of its
+	 * Reserves addresses that fault. NULL: the driver maps into ordinary PROT_NONE
+	 * ranges (lib/base/addresses.h), so memory can migrate in place between it and
+	 * any other such driver. With whole_blocks, each range gets one buffer of its
 	 * size, so a driver that picks its own addresses may allocate here.
 	 */
 	int (*reserve)(const struct memory_spec *spec, size_t size, size_t align, void *hint,
@@ -127,7 +145,7 @@ struct backend {
 	int (*unreserve)(const struct memory_spec *spec, void *addr, size_t size);
 
 	/*
-	 * With @addr, a chunk: it is only ever mapped whole and there, and its
+	 * With @addr, the buffer is a chunk: it is only ever mapped whole and there, and its
 	 * contents are undefined after unmap(). Another buffer may still be
 	 * mapped at @addr, so create() leaves the range alone. With NULL, a
 	 * free buffer: it is mapped any number of times and keeps its contents.
@@ -142,8 +160,8 @@ struct backend {
 	/* Ends all access. The range stays reserved throughout, and faults. */
 	int (*unmap)(struct mapping *mapping);
 	/*
-	 * For all of @nodes or none. They are open, distinct, and its own or
-	 * CPU nodes. Not counted; giving a node what it has is no error. For
+	 * Sets the access of all of @nodes or of none. They are open, distinct, and the
+	 * back end's own or CPU nodes. Calls are not counted, and giving a node what it has is no error. For
 	 * device memory, lib/ passes one CPU node to stand for them all.
 	 */
 	int (*set_access)(struct mapping *mapping, const int *nodes, size_t count,
@@ -167,7 +185,7 @@ struct backend {
 	int (*import_fd)(int node, int fd, size_t size, struct buffer **buffer);
 
 	/*
-	 * Whole pages of writable host memory, overlapping none of its other
+	 * Takes whole pages of writable host memory that overlap none of its other
 	 * registrations. @spec gives a node of its own, the grain and flags.
 	 * No node has access at first. -E2BIG: try smaller pieces.
 	 */
@@ -179,7 +197,7 @@ struct backend {
 	/* Ends all access. */
 	int (*unregister_host)(struct registration *registration);
 
-	/* Of whole pages in a chunk of BERTH_MEMORY_SHARED. @node is its own or a CPU node. */
+	/* Both take whole pages of a BERTH_MEMORY_SHARED chunk, and its own or a CPU node. */
 	int (*prefetch)(struct mapping *mapping, void *addr, size_t size, int node);
 	int (*advise)(struct mapping *mapping, void *addr, size_t size, enum berth_advice advice,
 		      int node);

@@ -23,7 +23,7 @@ struct topology_link {
 	size_t serial;	     /* of two between the same nodes, the later counts */
 };
 
-struct berth_topology {
+struct topology {
 	struct table nodes; /* by ascending node, once open */
 	struct table links; /* by ascending from, to and serial, once open */
 	struct table texts, notes;
@@ -32,9 +32,8 @@ struct berth_topology {
 
 extern const struct berth_link_info topology_no_link;
 
-struct topology_node *topology_node_of(const struct berth_topology *topology, int node);
+struct topology_node *topology_node_of(const struct topology *topology, int node);
 /* Of an open topology. NULL if there is none. */
-const struct topology_link *topology_link_of(const struct berth_topology *topology, int from,
-					     int to);
+const struct topology_link *topology_link_of(const struct topology *topology, int from, int to);
 
 #endif

@@ -6,10 +6,19 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
-#include "lib/base/call.h"
 #include "lib/driver/backend.h"
 #include "lib/driver/node.h"
 #include "lib/driver/topology-tables.h"
+
+const struct berth_link_info topology_no_link = {
+	.sz = sizeof(topology_no_link),
+	.reach = BERTH_REACH_NEVER,
+	.type = BERTH_LINK_NONE,
+	.hops = BERTH_UNKNOWN,
+	.weight = BERTH_UNKNOWN,
+	.min_bandwidth = BERTH_UNKNOWN,
+	.max_bandwidth = BERTH_UNKNOWN,
+};
 
 /* Takes @item, which may be NULL. Returns it, or frees it and returns NULL. */
 static void *table_add(struct table *table, void *item)
@@ -42,7 +51,7 @@ static void table_sort(struct table *table, int (*compare)(const void *, const v
 		qsort(table->items, table->count, sizeof(*table->items), compare);
 }
 
-struct topology_node *topology_node_of(const struct berth_topology *topology, int node)
+struct topology_node *topology_node_of(const struct topology *topology, int node)
 {
 	for (size_t i = 0; i < topology->nodes.count; i++) {
 		struct topology_node *entry = topology->nodes.items[i];
@@ -53,14 +62,26 @@ struct topology_node *topology_node_of(const struct berth_topology *topology, in
 	return NULL;
 }
 
-struct berth_node_info *topology_find_node(const struct berth_topology *topology, int node)
+struct berth_node_info *topology_find_node(const struct topology *topology, int node)
 {
 	struct topology_node *entry = topology_node_of(topology, node);
 
 	return entry ? &entry->info : NULL;
 }
 
-struct berth_region_info *topology_region_at(const struct berth_topology *topology, int node,
+size_t topology_count(const struct topology *topology)
+{
+	return topology->nodes.count;
+}
+
+struct berth_node_info *topology_node_at(const struct topology *topology, size_t index)
+{
+	struct topology_node *entry = topology->nodes.items[index];
+
+	return &entry->info;
+}
+
+struct berth_region_info *topology_region_at(const struct topology *topology, int node,
 					     size_t index)
 {
 	struct topology_node *entry = topology_node_of(topology, node);
@@ -68,7 +89,7 @@ struct berth_region_info *topology_region_at(const struct berth_topology *topolo
 	return entry && index < entry->regions.count ? entry->regions.items[index] : NULL;
 }
 
-struct berth_node_info *topology_add_node(struct berth_topology *topology, int node)
+struct berth_node_info *topology_add_node(struct topology *topology, int node)
 {
 	struct topology_node *entry = topology_node_of(topology, node);
 
@@ -91,7 +112,7 @@ struct berth_node_info *topology_add_node(struct berth_topology *topology, int n
 	return &entry->info;
 }
 
-struct berth_region_info *topology_add_region(struct berth_topology *topology, int node)
+struct berth_region_info *topology_add_region(struct topology *topology, int node)
 {
 	struct topology_node *entry = topology_node_of(topology, node);
 	struct berth_region_info *region;
@@ -115,7 +136,7 @@ struct berth_region_info *topology_add_region(struct berth_topology *topology, i
 	return region;
 }
 
-struct berth_link_info *topology_add_link(struct berth_topology *topology, int from, int to)
+struct berth_link_info *topology_add_link(struct topology *topology, int from, int to)
 {
 	struct topology_link *link = table_add(&topology->links, malloc(sizeof(*link)));
 
@@ -138,7 +159,7 @@ __printf(2, 0) static char *add_text(struct table *table, const char *fmt, va_li
 	return vasprintf(&text, fmt, args) < 0 ? NULL : table_add(table, text);
 }
 
-const char *topology_text(struct berth_topology *topology, const char *fmt, ...)
+const char *topology_text(struct topology *topology, const char *fmt, ...)
 {
 	const char *text;
 	va_list args;
@@ -149,7 +170,7 @@ const char *topology_text(struct berth_topology *topology, const char *fmt, ...)
 	return text;
 }
 
-void topology_note(struct berth_topology *topology, const char *fmt, ...)
+void topology_note(struct topology *topology, const char *fmt, ...)
 {
 	va_list args;
 
@@ -179,8 +200,7 @@ static int compare_links(const void *a, const void *b)
 	return order ? order : (x->serial > y->serial) - (x->serial < y->serial);
 }
 
-const struct topology_link *topology_link_of(const struct berth_topology *topology, int from,
-					     int to)
+const struct topology_link *topology_link_of(const struct topology *topology, int from, int to)
 {
 	size_t low = 0, high = topology->links.count;
 
@@ -198,7 +218,7 @@ const struct topology_link *topology_link_of(const struct berth_topology *topolo
 }
 
 /* A driver names the node that a GPU hangs from, which may have no memory. */
-static void settle_near(struct berth_topology *topology)
+static void settle_near(struct topology *topology)
 {
 	for (size_t i = 0; i < topology->nodes.count; i++) {
 		struct topology_node *entry = topology->nodes.items[i];
@@ -209,8 +229,7 @@ static void settle_near(struct berth_topology *topology)
 	}
 }
 
-/* @only is a kind of GPU, or 0 for all. */
-static int scan_all(struct berth_topology *topology, const char *root, int only)
+static int scan_all(struct topology *topology, const char *root, int only)
 {
 	for (int kind = BERTH_KIND_CPU; kind < NR_NODE_KINDS; kind++) {
 		const struct backend *backend = backend_of_kind(kind);
@@ -242,16 +261,19 @@ static int check_root(const char *root)
 		    errno_text(err).s);
 }
 
-static int open_topology(const char *root, int only, struct berth_topology **result)
+int topology_scan(const char *root, int only, struct topology **result)
 {
-	struct berth_topology *topology = calloc(1, sizeof(*topology));
-	int ret;
+	struct topology *topology;
+	int ret = root ? check_root(root) : 0;
 
+	if (ret)
+		return ret;
+	topology = calloc(1, sizeof(*topology));
 	if (!topology)
 		return fail_no_metadata();
 	ret = scan_all(topology, root, only);
 	if (ret) {
-		berth_topology_close(topology);
+		topology_free(topology);
 		return ret;
 	}
 	settle_near(topology);
@@ -261,25 +283,8 @@ static int open_topology(const char *root, int only, struct berth_topology **res
 	return 0;
 }
 
-int topology_open_kind(int kind, struct berth_topology **topology)
+void topology_free(struct topology *topology)
 {
-	return open_topology(NULL, kind, topology);
-}
-
-DEFINE_CALL(berth_topology_open, const char *, root, struct berth_topology **, topology)
-{
-	int ret;
-
-	if (!topology)
-		return fail(-EINVAL, "berth_topology_open needs a place for the topology");
-	ret = root ? check_root(root) : 0;
-	return ret ? ret : open_topology(root, 0, topology);
-}
-
-void berth_topology_close(struct berth_topology *topology)
-{
-	if (!topology)
-		return;
 	for (size_t i = 0; i < topology->nodes.count; i++) {
 		struct topology_node *entry = topology->nodes.items[i];
 

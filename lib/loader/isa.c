@@ -5,6 +5,7 @@
 #include "lib/base/call.h"
 #include "lib/base/sized.h"
 #include "lib/driver/node.h"
+#include "lib/driver/topology.h"
 #include "lib/loader/loader.h"
 
 #define TRIPLE "amdgcn-amd-amdhsa--"
@@ -150,7 +151,7 @@ static int check_node(const struct berth_isa *isa, const struct berth_node_info 
 
 DEFINE_CALL(berth_isa_supported, const struct berth_isa *, isa, int, node)
 {
-	struct berth_topology *topology;
+	struct topology *topology;
 	struct berth_node_info info;
 	struct berth_isa ours;
 	int ret;
@@ -167,6 +168,6 @@ DEFINE_CALL(berth_isa_supported, const struct berth_isa *, isa, int, node)
 	if (ret)
 		return ret;
 	ret = check_node(&ours, &info);
-	berth_topology_close(topology);
+	topology_free(topology);
 	return ret;
 }

@@ -76,43 +76,48 @@ int loader_operation_result(const struct loader *loader, const char *name, int r
 		    errno_text(ret).s);
 }
 
-int loader_describe_node(int node, struct berth_topology **topology, struct berth_node_info *info)
+int loader_describe_node(int node, struct topology **topology, struct berth_node_info *info)
 {
+	const struct berth_node_info *found;
 	const struct backend *backend;
 	int ret;
 
 	ret = node_open(node, &backend);
 	if (ret)
 		return ret;
-	ret = topology_open_kind(BERTH_NODE_KIND(node), topology);
+	ret = topology_scan(NULL, BERTH_NODE_KIND(node), topology);
 	if (ret)
 		return ret;
-	info->sz = sizeof(*info);
-	ret = berth_topology_find(*topology, node, info);
-	if (ret)
-		berth_topology_close(*topology);
-	return ret;
+	found = topology_find_node(*topology, node);
+	if (!found) {
+		topology_free(*topology);
+		return fail(-ENODEV, "%s is not in this topology; \"berth topo\" lists its nodes",
+			    node_text(node).s);
+	}
+	*info = *found;
+	return 0;
 }
 
-static int find_peers(struct loader *loader, const struct berth_topology *topology)
+static int find_peers(struct loader *loader, const struct topology *topology)
 {
-	size_t count = berth_topology_count(topology);
-	struct berth_node_info info = { .sz = sizeof(info) };
+	size_t count = topology_count(topology);
 	int node = loader->opts.node;
 
 	loader->peers = calloc(count, sizeof(*loader->peers));
 	if (!loader->peers)
 		return fail_no_metadata();
-	for (size_t i = 0; i < count; i++)
-		if (!berth_topology_node(topology, i, &info) && info.node != node &&
-		    BERTH_NODE_KIND(info.node) == BERTH_NODE_KIND(node))
-			loader->peers[loader->peer_count++] = info.node;
+	for (size_t i = 0; i < count; i++) {
+		int other = topology_node_at(topology, i)->node;
+
+		if (other != node && BERTH_NODE_KIND(other) == BERTH_NODE_KIND(node))
+			loader->peers[loader->peer_count++] = other;
+	}
 	return 0;
 }
 
 static int learn_node(struct loader *loader)
 {
-	struct berth_topology *topology;
+	struct topology *topology;
 	struct berth_node_info info;
 	int ret;
 
@@ -122,7 +127,7 @@ static int learn_node(struct loader *loader)
 	loader->full_profile = node_is_cpu(info.node) || (info.flags & BERTH_NODE_FULL_PROFILE);
 	if (!node_is_cpu(info.node))
 		ret = find_peers(loader, topology);
-	berth_topology_close(topology);
+	topology_free(topology);
 	return ret;
 }
 

@@ -32,11 +32,13 @@ struct loader {
 	struct list segments;
 };
 
+struct topology;
+
 /* Finds the loader of a caller's @handle, or fails with -EINVAL. */
 int loader_find(const struct berth_loader *handle, struct loader **loader);
 
-/* @info's strings live until the caller closes @topology. Starts no other kind's driver. */
-int loader_describe_node(int node, struct berth_topology **topology, struct berth_node_info *info);
+/* @info's strings live until the caller frees @topology. Starts no other kind's driver. */
+int loader_describe_node(int node, struct topology **topology, struct berth_node_info *info);
 
 int loader_pool(struct loader *loader, enum segment_home home, struct berth_pool **pool);
 

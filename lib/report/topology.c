@@ -1,28 +1,56 @@
 // SPDX-License-Identifier: MIT
+/* The public questions about the machine. */
 #include "lib/base/call.h"
+#include "lib/base/handle.h"
 #include "lib/base/sized.h"
 #include "lib/driver/backend.h"
 #include "lib/driver/node.h"
 #include "lib/driver/topology-tables.h"
 #include "numa/numa.h"
 
-const struct berth_link_info topology_no_link = {
-	.sz = sizeof(topology_no_link),
-	.reach = BERTH_REACH_NEVER,
-	.type = BERTH_LINK_NONE,
-	.hops = BERTH_UNKNOWN,
-	.weight = BERTH_UNKNOWN,
-	.min_bandwidth = BERTH_UNKNOWN,
-	.max_bandwidth = BERTH_UNKNOWN,
-};
+static struct handle_table topology_handles;
 
-#define fail_no_topology() fail(-EINVAL, "the topology is NULL; get one from berth_topology_open")
+static int refuse_handle(const struct berth_topology *handle)
+{
+	return fail(-EINVAL, "the topology is %s; get one from berth_topology_open",
+		    handle ? "closed, or never was one" : "NULL");
+}
 
-static int find_node(const struct berth_topology *topology, int node,
+DEFINE_CALL(berth_topology_open, const char *, root, struct berth_topology **, result)
+{
+	struct berth_topology *handle;
+	struct topology *topology;
+	int ret;
+
+	if (!result)
+		return fail(-EINVAL, "berth_topology_open needs a place for the topology");
+	ret = topology_scan(root, 0, &topology);
+	if (ret)
+		return ret;
+	handle = handle_add(&topology_handles, topology);
+	if (!handle) {
+		topology_free(topology);
+		return fail_no_metadata();
+	}
+	*result = handle;
+	return 0;
+}
+
+void berth_topology_close(struct berth_topology *handle)
+{
+	struct topology *topology = handle_remove(&topology_handles, handle);
+
+	if (topology)
+		topology_free(topology);
+}
+
+static int find_node(const struct berth_topology *handle, int node,
 		     const struct topology_node **entry)
 {
+	const struct topology *topology = handle_find(&topology_handles, handle);
+
 	if (!topology)
-		return fail_no_topology();
+		return refuse_handle(handle);
 	*entry = topology_node_of(topology, node);
 	if (!*entry)
 		return fail(-ENODEV, "%s is not in this topology; \"berth topo\" lists its nodes",
@@ -30,11 +58,11 @@ static int find_node(const struct berth_topology *topology, int node,
 	return 0;
 }
 
-static int find_region(const struct berth_topology *topology, int node, size_t index,
+static int find_region(const struct berth_topology *handle, int node, size_t index,
 		       const struct berth_region_info **region)
 {
 	const struct topology_node *entry;
-	int ret = find_node(topology, node, &entry);
+	int ret = find_node(handle, node, &entry);
 
 	if (ret)
 		return ret;
@@ -45,57 +73,58 @@ static int find_region(const struct berth_topology *topology, int node, size_t i
 	return 0;
 }
 
-size_t berth_topology_count(const struct berth_topology *topology)
+size_t berth_topology_count(const struct berth_topology *handle)
 {
+	const struct topology *topology = handle_find(&topology_handles, handle);
+
 	return topology ? topology->nodes.count : 0;
 }
 
-DEFINE_CALL(berth_topology_node, const struct berth_topology *, topology, size_t, index,
+DEFINE_CALL(berth_topology_node, const struct berth_topology *, handle, size_t, index,
 	    struct berth_node_info *, info)
 {
-	const struct topology_node *entry;
+	const struct topology *topology = handle_find(&topology_handles, handle);
 
 	if (!topology)
-		return fail_no_topology();
+		return refuse_handle(handle);
 	if (index >= topology->nodes.count)
 		return fail(-ENOENT, "the topology has %zu nodes, so none at index %zu",
 			    topology->nodes.count, index);
-	entry = topology->nodes.items[index];
-	return sized_out(info, &entry->info);
+	return sized_out(info, topology_node_at(topology, index));
 }
 
-DEFINE_CALL(berth_topology_find, const struct berth_topology *, topology, int, node,
+DEFINE_CALL(berth_topology_find, const struct berth_topology *, handle, int, node,
 	    struct berth_node_info *, info)
 {
 	const struct topology_node *entry;
-	int ret = find_node(topology, node, &entry);
+	int ret = find_node(handle, node, &entry);
 
 	return ret ? ret : sized_out(info, &entry->info);
 }
 
-DEFINE_CALL(berth_topology_region, const struct berth_topology *, topology, int, node, size_t,
-	    index, struct berth_region_info *, info)
+DEFINE_CALL(berth_topology_region, const struct berth_topology *, handle, int, node, size_t, index,
+	    struct berth_region_info *, info)
 {
 	const struct berth_region_info *region;
-	int ret = find_region(topology, node, index, &region);
+	int ret = find_region(handle, node, index, &region);
 
 	return ret ? ret : sized_out(info, region);
 }
 
-DEFINE_CALL(berth_topology_link, const struct berth_topology *, topology, int, from, int, node,
+DEFINE_CALL(berth_topology_link, const struct berth_topology *, handle, int, from, int, node,
 	    size_t, index, struct berth_link_info *, info)
 {
 	struct berth_link_info answer = topology_no_link;
 	const struct berth_region_info *region;
 	const struct topology_node *entry;
 	const struct topology_link *link;
-	int ret = find_node(topology, from, &entry);
+	int ret = find_node(handle, from, &entry);
 
 	if (!ret)
-		ret = find_region(topology, node, index, &region);
+		ret = find_region(handle, node, index, &region);
 	if (ret)
 		return ret;
-	link = topology_link_of(topology, from, node);
+	link = topology_link_of(handle_find(&topology_handles, handle), from, node);
 	if (link) {
 		answer = link->info;
 		if (link->denied & 1U << region->grain ||
@@ -109,8 +138,10 @@ DEFINE_CALL(berth_topology_link, const struct berth_topology *, topology, int, f
 	return sized_out(info, &answer);
 }
 
-const char *berth_topology_note(const struct berth_topology *topology, size_t index)
+const char *berth_topology_note(const struct berth_topology *handle, size_t index)
 {
+	const struct topology *topology = handle_find(&topology_handles, handle);
+
 	return topology && index < topology->notes.count ? topology->notes.items[index] : NULL;
 }
 

@@ -18,7 +18,7 @@ from .errors import (
     NotSupportedError,
     OutOfMemoryError,
 )
-from .eviction import EvictInfo, Job
+from .eviction import EvictInfo, Job, wait_for
 from .machine import (
     Link,
     Node,
@@ -64,5 +64,6 @@ __all__ = [
     "set_node_limit",
     "topology",
     "version",
+    "wait_for",
     "where",
 ]

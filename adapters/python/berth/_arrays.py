@@ -4,7 +4,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from . import _values, errors
@@ -40,16 +40,45 @@ def _span(first: int, shape: Sequence[int], strides: Sequence[int], item: int) -
     return first + sum(step for step in steps if step < 0), sum(abs(step) for step in steps) + item
 
 
-def host_span(thing: Any) -> tuple[int, int]:
+def _span_of(thing: Any) -> tuple[int, int] | None:
     """The lowest byte of `thing`, and how far it is from there to past the highest."""
     if isinstance(thing, Block):
         return thing.address, thing.size
     if hasattr(thing, "data_ptr"):
-        if thing.device.type != "cpu":
-            raise errors.invalid(f"the tensor is on {thing.device}, and so has no host pages")
         item = thing.element_size()
         return _span(thing.data_ptr(), thing.shape, [n * item for n in thing.stride()], item)
-    if hasattr(thing, "__array_interface__"):
-        first = thing.__array_interface__["data"][0]
-        return _span(first, thing.shape, thing.strides, thing.itemsize)
-    raise TypeError(f"where() takes a Block, a NumPy array or a tensor, not {type(thing).__name__}")
+    for name in ("__cuda_array_interface__", "__array_interface__"):
+        if hasattr(thing, name):
+            first = getattr(thing, name)["data"][0]
+            return _span(first, thing.shape, thing.strides, thing.itemsize)
+    return None
+
+
+def spans(things: Any) -> list[tuple[int, int]]:
+    """The address and size of each piece of memory in `things`, in order, without empty ones."""
+    span = _span_of(things)
+    if isinstance(things, tuple) and [type(each) for each in things] == [int, int]:
+        span = _values.integer(things[0], "the address"), _values.integer(things[1], "the size")
+    if span:
+        return [span] if span[1] else []
+    if hasattr(things, "parameters") and hasattr(things, "buffers"):
+        things = [*things.parameters(), *things.buffers()]
+    elif isinstance(things, Mapping):
+        things = things.values()
+    if isinstance(things, str) or not isinstance(things, Iterable):
+        raise TypeError(
+            "memory is named by a Block, an array, a tensor, a module, an (address, size) tuple, "
+            f"or a list or dict of them, but by no {type(things).__name__}"
+        )
+    return [span for thing in things for span in spans(thing)]
+
+
+def host_span(thing: Any) -> tuple[int, int]:
+    if hasattr(thing, "data_ptr") and thing.device.type != "cpu":
+        raise errors.invalid(f"the tensor is on {thing.device}, and so has no host pages")
+    span = None if hasattr(thing, "__cuda_array_interface__") else _span_of(thing)
+    if not span:
+        raise TypeError(
+            f"where() takes a Block, a NumPy array or a tensor, not {type(thing).__name__}"
+        )
+    return span

@@ -162,6 +162,30 @@ def evicting(handle: Handle, *, saves: bool) -> Iterator[None]:
             _torch_cache.retire_idle(handle.pointer)
 
 
+@contextlib.contextmanager
+def sealing(handle: Handle) -> Iterator[None]:
+    """PyTorch must never again cut a tensor from a segment that is sealed."""
+    _refuse_during_capture(handle)
+    with _torch.paused(), _torch_cache.lock:
+        caches = [cache for cache in _torch_cache.of(handle.pointer) if not cache.retired]
+        if any(cache.recording for cache in caches):
+            raise errors.from_errno(
+                errno.EBUSY, "another thread is inside use() of this pool; seal it after that"
+            )
+        if any(cache.for_graphs and cache.segments() for cache in caches):
+            raise errors.from_errno(
+                errno.EBUSY,
+                "a graph was captured in this pool, and each replay writes to it; "
+                "capture graphs in another pool, or call Pool.release_captured()",
+            )
+        if caches:
+            _drop_dead_cache(handle, saves=True)
+            _torch_cache.retire_idle(handle.pointer)
+        if _serves_frameworks(handle.node()[0]):
+            lib.node_drain(handle.info().node)
+        yield
+
+
 def _blocks_by_device(handle: Handle) -> list[tuple[int, int]]:
     return _cupy.arrays_in(handle.pointer) + [
         (segment["address"], cache.device)

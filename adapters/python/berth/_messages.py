@@ -13,7 +13,12 @@ _CALL = r"(?<![\w\"/])berth_(\w+)(?:\((?:0x[0-9a-f]+)?\))?"
 # Those that are not a method of Pool under the same name.
 _CALLS = {
     "alloc": "Pool.alloc()",
+    "alloc_sparse": "Pool.alloc_sparse()",
+    "await": "berth.wait_for()",
+    "commit": "Block.commit()",
     "copy": "Block.read() and write()",
+    "decommit": "Block.decommit()",
+    "evict": "Pool.evict()",
     "export": "Block.export()",
     "free": "Block.free()",
     "job_wait": "Job.wait()",
@@ -23,9 +28,15 @@ _CALLS = {
     "node_set_limit": "berth.set_node_limit()",
     "pool_create": "berth.Pool()",
     "pool_set_evict_opts": "Pool.set_evict_options()",
+    "restore": "Pool.restore()",
+    "save": "Pool.back_up()",
+    "seal": "Block.seal()",
     "unexport": "Share.close()",
+    "unseal": "Block.unseal() or Pool.unseal()",
 }
-_POOL_METHODS = "evict migrate pin release_captured restore set_limit trim unpin".split()
+_POOL_METHODS = (
+    "evict migrate pin release_captured restore seal set_limit trim unpin unseal".split()
+)
 _CALLS.update({f"pool_{name}": f"Pool.{name}()" for name in _POOL_METHODS})
 
 _CONSTANTS = {

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from . import _values, _views, errors
 from ._lease import Lease
 from ._library import lib
-from ._values import Nodes
+from ._values import Nodes, Size
 
 if TYPE_CHECKING:
     from .sharing import Share
@@ -79,6 +79,26 @@ class Block:
     def make_unresident(self, nodes: Nodes) -> None:
         numbers = _values.nodes(nodes)
         lib.make_unresident(self.address, numbers, len(numbers))
+
+    def seal(self) -> None:
+        """Promises that the block will not be written until unseal(), so it is saved only once."""
+        lib.seal(self.address)
+
+    def unseal(self) -> None:
+        lib.unseal(self.address)
+
+    def _part(self, size: Size | None, offset: Size) -> tuple[int, int]:
+        start = _values.size(offset, "the offset")
+        count = self._size - start if size is None else _values.size(size, "the size")
+        return self._at(start, count), count
+
+    def commit(self, size: Size | None = None, offset: Size = 0) -> None:
+        """Backs `size` bytes, or the rest, of a sparse block with zeros, in steps of 2 MiB."""
+        lib.commit(*self._part(size, offset))
+
+    def decommit(self, size: Size | None = None, offset: Size = 0) -> None:
+        """Gives that backing up. Queued work on it must have finished."""
+        lib.decommit(*self._part(size, offset))
 
     def export(self, *, read_only: bool = False) -> Share:
         """For another process. The pool must be exportable, and stays awake until Share.close()."""

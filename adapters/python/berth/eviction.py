@@ -10,14 +10,15 @@ import threading
 from dataclasses import dataclass
 from typing import Any
 
-from . import errors
+from . import _abi, _arrays, _values, errors
 from ._handle import Handle, on_collection
 from ._library import lib
+from ._values import Tier
 
 
 @dataclass(frozen=True)
 class EvictInfo:
-    """struct berth_evict_info. `state` is resident, evicting, evicted or restoring."""
+    """struct berth_evict_info. `state` is resident, evicting, evicted, restoring or partial."""
 
     state: str
     backup_node: str | None
@@ -31,6 +32,34 @@ class EvictInfo:
     returned_bytes: int
     io: frozenset[str]
     staging_bytes: int
+    present_bytes: int = 0
+    absent_bytes: int = 0
+    sealed_bytes: int = 0
+    file_bytes: int = 0
+    copied_bytes: int = 0
+    written_bytes: int = 0
+    restores: int = 0
+    evict_ns: int = 0
+    restore_ns: int = 0
+
+
+def request(tier: Tier, only: Any) -> Any:
+    """A struct berth_request for the memory of `only`, or for the whole pool if that is None."""
+    result = _abi.Request(tier=_values.enum("TIER", tier))
+    if only is not None:
+        spans = _arrays.spans(only)
+        result.ranges = (_abi.Range * len(spans))(*(_abi.Range(*span) for span in spans))
+        result.range_count = len(spans)
+    return result
+
+
+def wait_for(things: Any) -> None:
+    """Returns once `things` are present: berth_await(). It takes what Pool.evict(only=) takes.
+
+    They go to the front of a running restore, or else only they are restored.
+    """
+    for address, size in _arrays.spans(things):
+        getattr(lib, "await")(address, size)
 
 
 def _finish(_pool: Handle, job: Any) -> None:
@@ -39,7 +68,7 @@ def _finish(_pool: Handle, job: Any) -> None:
 
 
 class Job:
-    """From Pool.start_evict() or start_restore(). Dropping a job waits for it."""
+    """From Pool.start_evict(), start_restore() or start_back_up(). Dropping it waits for it."""
 
     def __init__(self, handle: Handle, job: Any) -> None:
         self._job = job

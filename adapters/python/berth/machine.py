@@ -83,6 +83,7 @@ class Usage:
     held_bytes: int
     peak_held: int
     backup_bytes: int
+    buffer_bytes: int = 0
 
 
 def _link(snapshot: object, source: int, node: int, region: int) -> Link:

@@ -17,7 +17,7 @@ from ._library import lib, query, text
 from ._routing import Framework
 from ._values import Grain, Memory, Nodes, Size, Tier
 from .block import Block, new_block
-from .eviction import EvictInfo, Job
+from .eviction import EvictInfo, Job, request
 from .placement import Pages, Placement, PlacementInfo, list_pages, to_struct
 
 
@@ -112,6 +112,11 @@ class Pool:
         return _values.flag_names("CAP", self._info().caps)
 
     @property
+    def health(self) -> str:
+        """enum berth_health, which says what to do after EIO: "sound", "stranded" or "lost"."""
+        return _values.enum_name("HEALTH", self._info().health)
+
+    @property
     def pointer(self) -> int:
         """The struct berth_pool *, for C code. It is valid while the pool is open."""
         return self._live().pointer
@@ -152,6 +157,14 @@ class Pool:
             address = _values.ask(ctypes.c_void_p, lib.alloc, handle, count, align)
         return new_block(Allocated(handle, address.value or 0), count)
 
+    def alloc_sparse(self, size: Size, *, align: int = 0) -> Block:
+        """Addresses without backing, for Block.commit(). The size is rounded up to its step."""
+        handle, count = self._live(), _values.size(size, "the size")
+        align = _values.integer(align, "the alignment")
+        address = _values.ask(ctypes.c_void_p, lib.alloc_sparse, handle, count, align).value or 0
+        block = query(address)
+        return new_block(Allocated(handle, address), block.size if block else 0)
+
     def __contains__(self, thing: Any) -> bool:
         """Whether an address, a Block, an array or a tensor is in this pool, evicted or not.
 
@@ -190,38 +203,78 @@ class Pool:
         with _frameworks.migrating(handle, number):
             lib.pool_migrate(handle, number)
 
-    def evict(self, tier: Tier = "auto") -> None:
-        """Gives the backing to its driver. Until restore(), touching the memory is a crash."""
-        handle, number = self._live(), _values.enum("TIER", tier)
+    def evict(self, tier: Tier = "auto", *, only: Any = None) -> None:
+        """Gives the backing to its driver. Until restore(), touching the memory is a crash.
+
+        `only` is a Block, an array, a tensor, a module, an (address, size) tuple, or a list or
+        dict of them. A chunk that also holds anything else stays.
+        """
+        handle, wanted = self._live(), request(tier, only)
         with _frameworks.evicting(handle, saves=tier != "discard"):
-            lib.pool_evict(handle, number)
+            if only is None:
+                lib.pool_evict(handle, wanted.tier)
+            else:
+                lib.evict(handle, wanted, None)
 
-    def restore(self) -> None:
-        """Brings it back. After a failure the pool is still evicted and whole."""
-        _frameworks.wake(lib.pool_restore, self._live())
+    def restore(self, *, only: Any = None) -> None:
+        """Brings it back, or `only` those things in their order. A failure changes nothing."""
+        wanted = request("auto", only)
+        _frameworks.wake(lambda handle: lib.restore(handle, wanted, None), self._live())
 
-    def start_evict(self, tier: Tier = "auto") -> Job:
-        handle, number = self._live(), _values.enum("TIER", tier)
-        with _frameworks.evicting(handle, saves=tier != "discard"):
-            job = _values.ask(ctypes.POINTER(_abi.Job), lib.pool_evict_start, handle, number)
-            return Job(handle, job)
+    def back_up(self, tier: Tier = "auto", *, only: Any = None) -> None:
+        """Changes where the backup is, and never what is present: berth_save().
 
-    def start_restore(self) -> Job:
+        It moves the backup of what is evicted to `tier`, makes that of what is sealed ahead, and
+        prepares the RAM for the rest.
+        """
+        lib.save(self._live(), request(tier, only), None)
+
+    def _start(self, call: Any, wanted: Any) -> Job:
         handle = self._live()
-        _frameworks.make_room_to_wake(handle)
-        return Job(handle, _values.ask(ctypes.POINTER(_abi.Job), lib.pool_restore_start, handle))
+        return Job(handle, _values.ask(ctypes.POINTER(_abi.Job), call, handle, wanted))
 
-    def pin(self) -> None:
-        """Restores the pool if need be, and refuses eviction until unpin(). Pins nest."""
-        _frameworks.wake(lib.pool_pin, self._live())
+    def start_evict(self, tier: Tier = "auto", *, only: Any = None) -> Job:
+        wanted = request(tier, only)
+        with _frameworks.evicting(self._live(), saves=tier != "discard"):
+            if only is None:
+                return self._start(lib.pool_evict_start, wanted.tier)
+            return self._start(lib.evict, wanted)
+
+    def start_restore(self, *, only: Any = None) -> Job:
+        _frameworks.make_room_to_wake(self._live())
+        return self._start(lib.restore, request("auto", only))
+
+    def start_back_up(self, tier: Tier = "auto", *, only: Any = None) -> Job:
+        return self._start(lib.save, request(tier, only))
+
+    def seal(self) -> None:
+        """Promises that nothing now in the pool will be written until unseal().
+
+        It is then saved only once. A write may crash the program. Later tensors are not sealed.
+        """
+        with _frameworks.sealing(self._live()):
+            lib.pool_seal(self._live())
+
+    def unseal(self) -> None:
+        lib.pool_unseal(self._live())
+
+    def pin(self, *, lazy: bool = False) -> None:
+        """Restores the pool if need be, and refuses eviction until unpin(). Pins nest.
+
+        A `lazy` pin restores nothing, so call berth.wait_for() before each access.
+        """
+        if lazy:
+            lib.pool_pin_lazy(self._live())
+        else:
+            _frameworks.wake(lib.pool_pin, self._live())
 
     def unpin(self) -> None:
         lib.pool_unpin(self._live())
 
     @contextlib.contextmanager
-    def pinned(self) -> Iterator[Pool]:
+    def pinned(self, *, lazy: bool = False) -> Iterator[Pool]:
         handle = self._live()
-        _frameworks.wake(lib.pool_pin, handle)
+        self.pin(lazy=lazy)
         try:
             yield self
         finally:
@@ -262,7 +315,7 @@ class Pool:
 
     @property
     def evicted(self) -> bool:
-        """True from the start of an eviction to the end of the restore."""
+        """True from the start of an eviction until all of the pool is back."""
         return self.evict_info().state != "resident"
 
     @property

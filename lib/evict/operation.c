@@ -7,15 +7,20 @@
 #include "lib/base/thread.h"
 #include "lib/evict/operation.h"
 
+static void forget_request(struct operation *op)
+{
+	op->ranges = NULL;
+	op->blocks = NULL;
+	op->file = NULL;
+}
+
 void operation_free(struct operation *op)
 {
 	free(op->ranges);
 	free(op->blocks);
 	if (op->file)
 		file_put_later(op->file);
-	op->ranges = NULL;
-	op->blocks = NULL;
-	op->file = NULL;
+	forget_request(op);
 }
 
 int operation_submit(struct pool *pool, struct operation *op, struct berth_job **job)
@@ -26,6 +31,8 @@ int operation_submit(struct pool *pool, struct operation *op, struct berth_job *
 		ret = job_start(pool, op, job);
 		if (ret)
 			operation_free(op);
+		else
+			forget_request(op);
 		return ret;
 	}
 	ret = turn_take(pool, &op->change.turn);

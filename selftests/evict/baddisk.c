@@ -76,6 +76,13 @@ static void on_create(fuse_req_t request, fuse_ino_t parent, const char *name, m
 	fuse_reply_create(request, &entry, file);
 }
 
+static void on_open(fuse_req_t request, fuse_ino_t inode, struct fuse_file_info *file)
+{
+	state->files++;
+	file->noflush = 1;
+	fuse_reply_open(request, file);
+}
+
 static void on_unlink(fuse_req_t request, fuse_ino_t parent, const char *name)
 {
 	named = 0;
@@ -148,6 +155,7 @@ static int serve(int fd)
 		.getattr = on_getattr,
 		.setattr = on_setattr,
 		.create = on_create,
+		.open = on_open,
 		.unlink = on_unlink,
 		.release = on_release,
 		.write = on_write,

@@ -5,6 +5,7 @@
  */
 #include <berth/loader.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "selftests/faults/trial.h"
 #include "selftests/lib/harness.h"
@@ -261,6 +262,66 @@ static void free_later(void)
 	MUST(pool_stats(pool).live_bytes != 1000);
 }
 
+static void work_on_parts(void)
+{
+	struct berth_pool *pool = watched_pool(0);
+	struct berth_range range = { watched_block(pool, 2 * MiB), 2 * MiB };
+	BERTH_OPTS(berth_request, request, &range, 1, .tier = BERTH_TIER_HOST);
+	void *more;
+
+	watched_block(pool, 1000);
+	TRY(berth_evict(pool, &request, NULL));
+	TRY(berth_alloc(pool, 70000, 0, &more));
+	request.tier = BERTH_TIER_DISK;
+	TRY(berth_save(pool, &request, NULL));
+	TRY(berth_await(range.addr, range.size));
+}
+
+static void seal_and_save(void)
+{
+	struct berth_pool *pool = watched_pool(0);
+	void *block = watched_block(pool, 70000), *more;
+	BERTH_OPTS(berth_request, request, .tier = BERTH_TIER_HOST);
+
+	watched_block(pool, 1000);
+	TRY(berth_seal(block));
+	TRY(berth_save(pool, &request, NULL));
+	TRY(berth_pool_seal(pool));
+	TRY(berth_alloc(pool, 1000, 0, &more));
+	MUST(pattern_write(more, 1000, 1));
+	TRY(berth_unseal(block));
+	TRY(berth_pool_unseal(pool));
+}
+
+static void store_and_load(void)
+{
+	struct berth_pool *pool = watched_pool(0);
+	struct berth_file_block block = { 13, 70000, watched_block(pool, 70000) };
+	char path[] = "/var/tmp/berth-sweep-XXXXXX";
+	int fd = mkstemp(path);
+
+	MUST(fd < 0 || unlink(path));
+	TRY(berth_pool_store(pool, fd, &block, 1, NULL));
+	TRY(berth_pool_load(pool, fd, &block, 1, NULL));
+	MUST(close(fd));
+	MUST(pattern_check(block.ptr, block.size, 0));
+}
+
+static void commit(void)
+{
+	struct berth_pool *pool = watched_pool(0);
+	void *block;
+
+	watched_block(pool, 1000);
+	if (!(caps_of(pool) & BERTH_CAP_SPARSE))
+		return;
+	TRY(berth_alloc_sparse(pool, GiB, 0, &block));
+	TRY(berth_commit(block, 4 * MiB));
+	MUST(bytes_check((char *)block + 2 * MiB - 100, 200, 0));
+	TRY(berth_decommit(block, 4 * MiB));
+	MUST(pool_stats(pool).live_bytes != 1000);
+}
+
 static int invalidate(void *data, int node, const void *addr, size_t size)
 {
 	return 0;
@@ -324,6 +385,10 @@ SWEEP(migrate)
 SWEEP(evict_to_ram_and_restore)
 SWEEP(evict_to_disk_and_restore)
 SWEEP(discard_and_restore)
+SWEEP(work_on_parts)
+SWEEP(seal_and_save)
+SWEEP(store_and_load)
+SWEEP(commit)
 SWEEP(take_turns)
 SWEEP(free_later)
 SWEEP(freeze)

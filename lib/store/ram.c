@@ -17,20 +17,35 @@
 /* Spare RAM lies in about the order in which it is wanted, so a short search will do. */
 #define SPARE_PROBES 256
 
-/* Guards the idle staging, and each RAM's @store, @refs and the setting of its @registration. */
+/*
+ * Guards the two variables below, and each RAM's @store, @refs, @will_register and the setting
+ * of its @registration.
+ */
 DEFINE_GLOBAL_LOCK(ram_lock, RANK_LEAF);
 static DEFINE_LIST(idle_staging);
+/* Each open source with a GPU stands for a sleep or a wake that is under way. */
+static int gpu_sources;
+
+static void count_source(const struct ram_source *source, int change)
+{
+	pthread_mutex_lock(&ram_lock);
+	gpu_sources += source->gpu ? change : 0;
+	pthread_mutex_unlock(&ram_lock);
+}
 
 int ram_open(struct ram_source *source, int near, int gpu)
 {
 	int ret;
 
-	*source = (struct ram_source){ .gpu = gpu };
+	*source = (struct ram_source){ 0 };
 	/* It is never strict, because a full node is just when an eviction is wanted. */
 	ret = placement_create(NULL, near, 0, &source->placement);
-	if (!ret)
-		source->node = placement_node(source->placement);
-	return ret;
+	if (ret)
+		return ret;
+	source->node = placement_node(source->placement);
+	source->gpu = gpu;
+	count_source(source, 1);
+	return 0;
 }
 
 static void free_pages(void *addr, size_t size)
@@ -42,6 +57,7 @@ static void free_pages(void *addr, size_t size)
 
 void ram_close(struct ram_source *source)
 {
+	count_source(source, -1);
 	free_pages(source->next, source->left);
 	placement_put(source->placement);
 	*source = (struct ram_source){ 0 };
@@ -216,10 +232,15 @@ static void try_register(struct ram *ram)
 
 static bool take_on_registering(struct ram *ram)
 {
-	if (!ram->gpu || ram->will_register || backend_of_node(ram->gpu)->registrations_stall)
+	bool taken;
+
+	if (!ram->gpu || backend_of_node(ram->gpu)->registrations_stall)
 		return false;
+	pthread_mutex_lock(&ram_lock);
+	taken = ram->will_register;
 	ram->will_register = true;
-	return true;
+	pthread_mutex_unlock(&ram_lock);
+	return !taken;
 }
 
 void ram_register(struct ram *ram)
@@ -228,13 +249,18 @@ void ram_register(struct ram *ram)
 		try_register(ram);
 }
 
+/*
+ * A driver's other calls queue behind a registration, which would slow a wake to a third. So
+ * this gives way, and the RAM is offered again after its pool's next sleep or wake.
+ */
 static void register_now(struct chore *chore)
 {
 	struct ram *ram = container_of(chore, struct ram, register_chore);
 	bool wanted;
 
 	pthread_mutex_lock(&ram_lock);
-	wanted = ram->store && !is_parents(ram);
+	wanted = ram->store && !is_parents(ram) && !gpu_sources;
+	ram->will_register = wanted;
 	pthread_mutex_unlock(&ram_lock);
 	if (wanted)
 		try_register(ram);

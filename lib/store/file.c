@@ -335,21 +335,20 @@ int file_open_callers(int fd, bool writing, struct store_file **file)
 	return ret;
 }
 
-bool file_has_changed(struct store_file *file)
+int file_check_stamp(struct store_file *file)
 {
 	const struct stat *stamp = &file->stamp;
 	struct stat now;
 
 	if (__atomic_load_n(&file->changed, __ATOMIC_SEQ_CST))
-		return true;
-	/* A file that cannot be examined is not relied on, but may do next time. */
+		return 1;
 	if (fstat(file->fd, &now))
-		return true;
+		return -errno;
 	if (now.st_size == stamp->st_size && now.st_mtim.tv_sec == stamp->st_mtim.tv_sec &&
 	    now.st_mtim.tv_nsec == stamp->st_mtim.tv_nsec)
-		return false;
+		return 0;
 	store_relaxed(&file->changed, true);
-	return true;
+	return 1;
 }
 
 static bool overwrites(const struct berth_file_block *blocks, size_t count, uint64_t offset,

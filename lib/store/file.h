@@ -46,8 +46,8 @@ void spill_forget(struct store *store);
 
 /* Takes a descriptor of its own for the caller's regular file. file_put() must follow success. */
 int file_open_callers(int fd, bool writing, struct store_file **file);
-/* Whether the size or mtime of a caller's file differs from its stamp. */
-bool file_has_changed(struct store_file *file);
+/* 1 if the size or mtime of a caller's file differs from its stamp, 0 if not, or an errno. */
+int file_check_stamp(struct store_file *file);
 /*
  * Before @blocks, which are sorted by offset, are written to @file: fails if that would pass a
  * limit, or overwrite the only copy of some bytes. Other copies in the same file become invalid.

@@ -210,7 +210,8 @@ void image_drop_changed(struct image *image)
 	for_each_piece_safe(piece, next, image) {
 		if (!piece->file || !piece->file->callers || piece->file == unchanged)
 			continue;
-		if (!file_has_changed(piece->file)) {
+		/* A file that cannot be examined is not relied on either. */
+		if (!file_check_stamp(piece->file)) {
 			unchanged = piece->file;
 			continue;
 		}

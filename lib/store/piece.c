@@ -207,6 +207,8 @@ static const struct run *last_run(const struct piece *piece)
 
 static int verify(struct piece *piece, const char *data)
 {
+	int ret;
+
 	if (piece->has_checksums) {
 		for_each_run(run, piece)
 			if (checksum(data + run->at, run->size) != run->checksum)
@@ -214,7 +216,10 @@ static int verify(struct piece *piece, const char *data)
 		return 0;
 	}
 	/* This is the first read of a caller's file, so only its stamp can vouch for the bytes. */
-	if (file_has_changed(piece->file))
+	ret = file_check_stamp(piece->file);
+	if (ret < 0)
+		return file_fail(piece->file, false, ret);
+	if (ret)
 		return fail_damaged(piece, last_run(piece), "was not read before that");
 	sum_runs(piece, data);
 	return 0;

@@ -99,7 +99,7 @@ check "--chunk-size" chunk_size
 check "a node that is not there" fails 1 cpu4000 berth replay small.csv --node cpu4000
 check "a GPU that is not there" fails 1 amd8 on amd berth replay small.csv --node amd8
 check "a spill folder that is not there" fails 1 nowhere \
-	berth replay small.csv --evict-every 3 --tier disk --spill-dir nowhere
+	berth replay small.csv --verify --evict-every 3 --tier disk --spill-dir nowhere
 
 # Until the model has no call left to fail. A failure that the library rides out is fine.
 driver_failures() {

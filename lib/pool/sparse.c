@@ -92,12 +92,24 @@ static void count_committed(const struct block *block, int64_t bytes)
 	cache_count_live(block->pool, bytes);
 }
 
+/* An earlier commit failed before it had cleared this step, and the driver would not unmap it. */
+static int resume_step(struct change *change, struct chunk *chunk)
+{
+	change_add(change, chunk);
+	chunk_set_state(chunk, CHUNK_LOADING);
+	return chunk_back(chunk);
+}
+
 static int add_step(struct change *change, const struct block *block, uintptr_t addr)
 {
 	struct pool *pool = block->pool;
-	struct chunk *chunk;
-	int ret = chunk_add(pool, &pool->home, NULL, addr, pool->heap.step, &chunk);
+	struct chunk *chunk = index_chunk(addr);
+	int ret;
 
+	if (chunk)
+		return chunk->state == CHUNK_EMPTY && chunk->mapped ? resume_step(change, chunk) :
+								      0;
+	ret = chunk_add(pool, &pool->home, NULL, addr, pool->heap.step, &chunk);
 	if (ret)
 		return ret;
 	change_add(change, chunk);
@@ -149,13 +161,13 @@ static int add_steps(struct change *change, struct interval part)
 	struct block block;
 	int ret = find_sparse(pool, part, &block) ?: pool_check_awake(pool);
 
-	if (ret || !missing)
+	if (!ret && missing)
+		ret = home_check_size(&pool->home, missing) ?: growth_make_room(pool, missing);
+	if (ret)
 		return ret;
-	ret = home_check_size(&pool->home, missing) ?: growth_make_room(pool, missing);
 	chunks = pool->nr_chunks;
 	for (uintptr_t at = part.start; !ret && at < part.end; at += step)
-		if (!index_chunk(at))
-			ret = add_step(change, &block, at);
+		ret = add_step(change, &block, at);
 	count_committed(&block, (pool->nr_chunks - chunks) * step);
 	for_each_changing(chunk, change)
 		if (!ret && chunk->state == CHUNK_LOADING)

@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* In the "tiers" guest: where an evicted pool's contents go, under real limits and on a real disk. */
+#include <sys/mman.h>
+
 #include "selftests/guest/admin.h"
 #include "selftests/lib/harness.h"
 
@@ -42,13 +44,24 @@ FIXTURE_TEARDOWN(backup)
 		ASSERT_TRUE(placed_intact(&self->block));        \
 	} while (0)
 
-TEST_F(backup, stays_in_ram_on_the_pools_node_where_there_is_room)
+TEST_F(backup, a_sleep_frees_the_ram_of_a_host_pool)
+{
+	long before = anonymous_bytes(1);
+
+	FILL_POOL();
+	EVICT(BERTH_TIER_AUTO);
+	ASSERT_EQ(SIZE, self->info.disk_bytes);
+	ASSERT_LT(anonymous_bytes(1) - before, (long)SIZE / 8);
+	RESTORE();
+}
+
+TEST_F(backup, in_ram_it_is_on_the_pools_node)
 {
 	long before;
 
 	FILL_POOL();
 	before = anonymous_bytes(1);
-	EVICT(BERTH_TIER_AUTO);
+	EVICT(BERTH_TIER_HOST);
 	ASSERT_EQ(SIZE, self->info.ram_bytes);
 	ASSERT_EQ(0, self->info.disk_bytes);
 	ASSERT_EQ(BERTH_CPU(1), self->info.backup_node);
@@ -86,8 +99,11 @@ TEST_F(backup, a_strict_pool_that_fills_its_node_can_leave_it)
 /* The machine has gigabytes free (sglang#35641). The guest fails if anything is killed. */
 TEST_F(backup, a_cgroups_limit_sends_the_rest_to_disk)
 {
+	BERTH_OPTS(berth_evict_opts, opts, .backup_node = BERTH_CPU(1));
+
 	ASSERT_EQ(0, cgroup_enter("memory.max", "176M"));
 	FILL_POOL();
+	ASSERT_OK(berth_pool_set_evict_opts(self->block.pool, &opts));
 	EVICT(BERTH_TIER_AUTO);
 	ASSERT_GT(self->info.ram_bytes, 0);
 	ASSERT_LE(self->info.ram_bytes, (176 * MiB - SIZE) / 2);
@@ -113,6 +129,21 @@ TEST_F(backup, a_limit_that_was_lowered_refuses_restore_until_it_is_raised)
 	ASSERT_EQ(0, cgroup_enter("memory.max", "64M"));
 	ASSERT_FAILS(-ENOMEM, berth_pool_restore(self->block.pool), "cgroup");
 	ASSERT_EQ(0, cgroup_enter("memory.max", "128M"));
+	RESTORE();
+}
+
+TEST_F(backup, pages_in_swap_are_not_taken_for_unwritten)
+{
+	size_t in_ram;
+
+	FILL_POOL();
+	ASSERT_EQ(0, system("dd if=/dev/zero of=/swap bs=1M count=16 2>/dev/null && "
+			    "mkswap /swap >/dev/null 2>&1 && swapon /swap"));
+	EXPECT_EQ(0, madvise(self->block.ptr, 8 * MiB, MADV_PAGEOUT));
+	in_ram = placed_on(&self->block, ANY_NODE);
+	EXPECT_OK(berth_pool_evict(self->block.pool, BERTH_TIER_DISK));
+	ASSERT_EQ(0, system("swapoff /swap && rm /swap"));
+	ASSERT_LT(in_ram, SIZE);
 	RESTORE();
 }
 

@@ -13,6 +13,8 @@
 
 #include "models/common/state.h"
 
+#define DEAD_BYTES_MAX (2 * GiB)
+
 /* This process's references, by buffer index. Guarded by the state's lock. */
 static uint32_t references[MAX_BUFFERS];
 static uint32_t references_end;
@@ -69,10 +71,36 @@ static bool is_open(const struct shared_buffer *entry)
 	       (entry->exported && has_descriptor(entry));
 }
 
+static int punch(uint64_t offset, uint64_t size)
+{
+	return raw(fallocate, backing_fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset, size);
+}
+
 int model_buffer_clear(struct model_buffer *buffer, uint64_t offset, uint64_t size)
 {
-	return raw(fallocate, backing_fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
-		   buffer->offset + offset, size);
+	return punch(buffer->offset + offset, size);
+}
+
+/*
+ * Freeing the host's pages takes time by the byte, which a driver's release does not. So the timed
+ * mode puts it off, up to a limit. No buffer ever gets those offsets again.
+ */
+static void free_backing(const struct model_buffer *buffer)
+{
+	uint64_t size = model_buffer_notes(buffer) + MODEL_NOTES_SIZE;
+
+	if (timing_now() && state->dead_count < MAX_DEAD_RANGES &&
+	    state->dead_bytes + size <= DEAD_BYTES_MAX) {
+		state->dead_ranges[state->dead_count].offset = buffer->offset;
+		state->dead_ranges[state->dead_count++].size = size;
+		state->dead_bytes += size;
+		return;
+	}
+	punch(buffer->offset, size);
+	for (; state->dead_count; state->dead_count--)
+		punch(state->dead_ranges[state->dead_count - 1].offset,
+		      state->dead_ranges[state->dead_count - 1].size);
+	state->dead_bytes = 0;
 }
 
 uint64_t model_buffer_hole(const struct model_buffer *buffer, uint64_t offset)
@@ -94,7 +122,7 @@ static void destroy(struct shared_buffer *entry)
 		export_path(entry, path);
 		raw(unlinkat, AT_FDCWD, path, 0);
 	}
-	model_buffer_clear(buffer, 0, model_buffer_notes(buffer) + MODEL_NOTES_SIZE);
+	free_backing(buffer);
 	state->gpus[buffer->gpu].held -= buffer->charge;
 	state->gpus[buffer->gpu].slack -= -buffer->charge % (2 * MiB);
 	if (buffer->gpu < MODEL_HOST)

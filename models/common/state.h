@@ -10,11 +10,13 @@
 #include <unistd.h>
 
 #include "models/common/model.h"
+#include "models/common/timing.h"
 
 #define MAX_PROCESSES 256
 #define MAX_BUFFERS (1 << 18)
 #define MAX_CALL_NAMES 256
 #define MAX_LEAKERS 8
+#define MAX_DEAD_RANGES 1024
 
 struct process {
 	pid_t pid; /* 0: a free slot */
@@ -26,6 +28,7 @@ struct process {
 
 struct shared_gpu {
 	uint64_t capacity, held, slack, peak, rival;
+	struct engines engines; /* Atomic, and not under the lock. */
 };
 
 struct shared_buffer {
@@ -55,6 +58,12 @@ struct state {
 	struct model_counts leaks;
 	int leaker_count;
 	struct process leakers[MAX_LEAKERS];
+
+	/* Of the backing file, which destroyed buffers have left and which still hold pages. */
+	struct {
+		uint64_t offset, size;
+	} dead_ranges[MAX_DEAD_RANGES];
+	uint64_t dead_count, dead_bytes;
 
 	uint64_t next_offset;
 	uint32_t buffer_end, free_buffers, orphans; /* index 0 is none */

@@ -44,6 +44,9 @@ static CUresult allocate_device(CUdeviceptr *ptr, size_t size, CUcontext context
 		model_buffer_put(buffer);
 		return CUDA_ERROR_OUT_OF_MEMORY;
 	}
+	call_costs(COST_CREATE, 0);
+	call_costs(COST_MAP, 0);
+	call_costs(COST_SET_ACCESS, 0);
 	region = region_add(DEVICE_ALLOC, *ptr, size, NULL);
 	region->buffer = buffer;
 	region->context = context;
@@ -61,6 +64,8 @@ static CUresult allocate_host(CUdeviceptr *ptr, size_t size, enum region_kind ki
 		    -1, 0);
 	if (host == MAP_FAILED)
 		return CUDA_ERROR_OUT_OF_MEMORY;
+	if (kind == HOST_ALLOC)
+		call_costs(COST_HOST_ALLOC, size);
 	memset(host, JUNK, min_size(size, HOST_JUNK_SIZE));
 	*ptr = (uintptr_t)host;
 	region_add(kind, *ptr, size, host);
@@ -74,8 +79,13 @@ static CUresult deallocate(CUdeviceptr ptr, unsigned int kinds)
 
 	if (!region || region->extent.start != ptr || !(kinds & 1U << region->kind))
 		return CUDA_ERROR_INVALID_VALUE;
-	if (region->buffer)
+	if (region->buffer) {
+		call_costs(COST_UNMAP, 0);
+		call_costs(COST_RELEASE, 0);
 		model_buffer_put(region->buffer);
+	} else if (region->kind == HOST_ALLOC) {
+		call_costs(COST_UNREGISTER, region->extent.size);
+	}
 	munmap((void *)ptr,
 	       region->buffer ? align_up(region->extent.size, GRANULE) : region->extent.size);
 	region_remove(region);
@@ -123,7 +133,7 @@ CUresult cuMemFreeAsync(CUdeviceptr ptr, CUstream stream)
 
 	if (result)
 		return result;
-	queue_run(queue, queue->queued);
+	queue_finish(queue);
 	return deallocate(ptr, 1U << DEVICE_ALLOC);
 }
 
@@ -178,6 +188,7 @@ CUresult cuMemHostRegister_v2(void *host, size_t size, unsigned int flags)
 		if (!alias)
 			return CUDA_ERROR_OUT_OF_MEMORY;
 	}
+	call_costs(COST_REGISTER, size);
 	region = region_add(REGISTERED, (uintptr_t)host, size, host);
 	region->read_only = read_only;
 	if (alias) {
@@ -197,6 +208,7 @@ CUresult cuMemHostUnregister(void *host)
 		return CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED;
 	if (region->host != host)
 		return CUDA_ERROR_INVALID_VALUE;
+	call_costs(COST_UNREGISTER, region->extent.size);
 	if (region->alias) {
 		munmap((void *)region->alias->extent.start, align_up(region->extent.size, GRANULE));
 		region_remove(region->alias);

@@ -41,6 +41,17 @@ void transfer_run(int gpu, const struct work *work)
 	sticky_error = CUDA_ERROR_ILLEGAL_ADDRESS;
 }
 
+uint64_t transfer_book(int gpu, const struct work *work, uint64_t ready)
+{
+	enum cost_kind kind =
+		cost_of_copy(space_is_on_device(gpu, work->dst),
+			     work->kind == WORK_FILL || space_is_on_device(gpu, work->src));
+
+	if (work->src_pageable || work->dst_pageable)
+		kind = kind == COST_UPLOAD ? COST_PAGEABLE_UPLOAD : COST_PAGEABLE_DOWNLOAD;
+	return timing_book(h100_costs, kind, gpu, work->size, ready);
+}
+
 /* An end lies in one region, or in none. It may cross mappings, but not registrations. */
 static CUresult check_end(const struct queue *queue, CUdeviceptr ptr, size_t size, bool write,
 			  bool *pageable)
@@ -72,7 +83,7 @@ static CUresult copy(CUdeviceptr dst, CUdeviceptr src, size_t size, CUstream str
 	if (result)
 		free(work.staged);
 	else if (!work.staged && (blocking || work.src_pageable || work.dst_pageable))
-		queue_run(queue, queue->queued);
+		queue_finish(queue);
 	return result ?: sticky_error;
 }
 

@@ -4,7 +4,8 @@
  * only reported or assumed to fail: selftests/cuda/probe tries those on hardware.
  *
  * One lock covers it all. Queued work runs only when somebody waits for it,
- * on the thread that waits.
+ * on the thread that waits. In the timed mode its time is booked when it is
+ * queued, and a call lets time pass after it has dropped the lock.
  */
 #ifndef MODELS_CUDA_DRIVER_H
 #define MODELS_CUDA_DRIVER_H
@@ -12,6 +13,7 @@
 #include <pthread.h>
 
 #include "lib/base/list.h"
+#include "models/common/timing.h"
 #include "models/cuda/api.h"
 #include "models/cuda/family.h"
 #include "models/cuda/unsupported.h"
@@ -42,6 +44,11 @@ struct call {
 
 struct call call_begin(const char *name, unsigned int flags);
 void call_end(struct call *call);
+/* In the timed mode, these two put off the return of the call that has the lock. */
+void call_costs(enum cost_kind kind, uint64_t bytes);
+void call_lasts_until(uint64_t time);
+/* When work that this call queues can start. 0 unless the mode is timed. */
+uint64_t call_work_ready(void);
 
 /* The first line of each call. It holds the lock until the function returns. */
 #define CALL(flags)                                                                        \
@@ -155,6 +162,7 @@ int space_check(int gpu, CUdeviceptr start, size_t size, bool write);
 int space_read(int gpu, void *to, CUdeviceptr from, size_t size);
 int space_write(int gpu, CUdeviceptr to, const void *from, size_t size);
 int space_fill(int gpu, CUdeviceptr to, uint8_t byte, size_t size);
+bool space_is_on_device(int gpu, CUdeviceptr address);
 /* Readies a device buffer for a CPU mapping. Its untouched pages become zeros. */
 void space_unscramble(struct model_buffer *buffer);
 
@@ -193,6 +201,7 @@ struct queue {
 	unsigned int refs;
 	struct list work;
 	uint64_t queued, done;
+	uint64_t ends; /* timed: when all that is queued does */
 	struct capture *capture;
 	struct queue *parent;	   /* the last one that drew it into the capture */
 	uint64_t captured, joined; /* steps taken in it, and those that others wait for */
@@ -202,7 +211,7 @@ struct CUevent_st {
 	enum object_kind kind;
 	CUcontext context;
 	struct queue *queue; /* NULL: never recorded */
-	uint64_t until;
+	uint64_t until, ends;
 	uint64_t capture;    /* its id, if recorded in one */
 	bool on_two_streams; /* it was recorded on several streams of that capture */
 };
@@ -212,7 +221,8 @@ extern struct list queues;
 CUresult queue_find(CUstream stream, struct queue **queue);
 /* Queues or captures a copy of @work. */
 CUresult queue_add(struct queue *queue, const struct work *work);
-void queue_run(struct queue *queue, uint64_t until);
+/* Runs all of its work, and has the call last as long as that does. */
+void queue_finish(struct queue *queue);
 void context_run(CUcontext context);
 
 static inline bool queue_is_legacy(const struct queue *queue)
@@ -222,6 +232,8 @@ static inline bool queue_is_legacy(const struct queue *queue)
 
 /* copy.c */
 void transfer_run(int gpu, const struct work *work);
+/* Books a copy or fill that can start at @ready, and returns when it ends. */
+uint64_t transfer_book(int gpu, const struct work *work, uint64_t ready);
 
 /* capture.c. Those that return an error have invalidated the captures in the way. */
 CUresult capture_check_unsafe(void);

@@ -14,6 +14,8 @@ __thread bool in_host_function;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static bool attached, initialized, inherited;
 static void *objects;
+/* Timed: when the call that has the lock returns, by its costs so far. */
+static uint64_t call_ends;
 
 static void in_child(void)
 {
@@ -60,6 +62,8 @@ static CUresult check_call(struct call *call, const char *name, unsigned int fla
 
 struct call call_begin(const char *name, unsigned int flags)
 {
+	/* The wait for the lock is the model's own, so it counts towards the call's time. */
+	uint64_t begins = flags & LOCAL ? 0 : timing_now();
 	struct call call = { 0 };
 
 	if (inherited || !attached)
@@ -68,14 +72,36 @@ struct call call_begin(const char *name, unsigned int flags)
 		return (struct call){ CUDA_ERROR_NOT_PERMITTED };
 	pthread_mutex_lock(&lock);
 	call.locked = true;
+	call_ends = begins;
+	call_costs(COST_OTHER, 0);
 	call.refusal = check_call(&call, name, flags);
 	return call;
 }
 
 void call_end(struct call *call)
 {
-	if (call->locked)
-		pthread_mutex_unlock(&lock);
+	uint64_t end;
+
+	if (!call->locked)
+		return;
+	end = call_ends;
+	pthread_mutex_unlock(&lock);
+	timing_sleep_until(end);
+}
+
+void call_costs(enum cost_kind kind, uint64_t bytes)
+{
+	call_ends = timing_book(h100_costs, kind, 0, bytes, call_ends);
+}
+
+void call_lasts_until(uint64_t time)
+{
+	call_ends = max_size(call_ends, time);
+}
+
+uint64_t call_work_ready(void)
+{
+	return timing_book(h100_costs, COST_LATENCY, 0, 0, call_ends);
 }
 
 void *must_calloc(size_t size)

@@ -32,6 +32,7 @@ static const struct model_name options[] = {
 	{ "wsl", "RDMA memory cannot be given access, and a full GPU is \"not ready\"" },
 	{ "keep-released", "the memory of a released buffer never returns" },
 	{ "skip-kernels", "cuGetProcAddress finds the calls for kernels, which run no code" },
+	{ "timed", "calls and copies take this NUMBER of times what they cost on an H100" },
 	{ "rival-on-query", "a rival takes all free memory after each cuMemGetInfo" },
 	{ NULL }
 };

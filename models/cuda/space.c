@@ -107,6 +107,14 @@ int space_check(int gpu, CUdeviceptr start, size_t size, bool write)
 	return 0;
 }
 
+bool space_is_on_device(int gpu, CUdeviceptr address)
+{
+	struct piece piece;
+
+	return !resolve(gpu, address, 1, false, &piece) && piece.buffer &&
+	       piece.buffer->gpu != MODEL_HOST;
+}
+
 /*
  * Device memory is kept XOR the junk byte, so untouched pages read as junk and take no room.
  * A page that was filled with zeros is kept plain from then on, so that it takes none either.

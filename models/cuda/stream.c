@@ -61,14 +61,19 @@ CUresult queue_find(CUstream stream, struct queue **queue)
 static void append(struct queue *queue, const struct work *work)
 {
 	struct work *copy = must_calloc(sizeof(*copy));
+	uint64_t ready = call_work_ready();
 
 	*copy = *work;
 	list_add_tail(&copy->link, &queue->work);
 	queue->queued++;
+	if (ready && (work->kind == WORK_COPY || work->kind == WORK_FILL))
+		queue->ends =
+			transfer_book(queue->context->gpu, work, max_size(queue->ends, ready));
 }
 
-static void append_wait(struct queue *queue, struct queue *awaited, uint64_t until)
+static void append_wait(struct queue *queue, struct queue *awaited, uint64_t until, uint64_t ends)
 {
+	queue->ends = max_size(queue->ends, ends);
 	if (awaited == queue || awaited->done >= until)
 		return;
 	awaited->refs++;
@@ -85,7 +90,7 @@ static void order_implicitly(struct queue *queue)
 	list_for_each_entry(other, &queues, link) {
 		if (other->context == queue->context && other->blocking &&
 		    (queue_is_legacy(queue) || queue_is_legacy(other)))
-			append_wait(queue, other, other->queued);
+			append_wait(queue, other, other->queued, other->ends);
 	}
 }
 
@@ -103,6 +108,8 @@ CUresult queue_add(struct queue *queue, const struct work *work)
 	}
 	return CUDA_SUCCESS;
 }
+
+static void queue_run(struct queue *queue, uint64_t until);
 
 static void execute(const struct queue *queue, const struct work *work)
 {
@@ -122,7 +129,7 @@ static void execute(const struct queue *queue, const struct work *work)
 	}
 }
 
-void queue_run(struct queue *queue, uint64_t until)
+static void queue_run(struct queue *queue, uint64_t until)
 {
 	struct work *work, *next;
 
@@ -135,6 +142,12 @@ void queue_run(struct queue *queue, uint64_t until)
 		free(work->staged);
 		free(work);
 	}
+}
+
+void queue_finish(struct queue *queue)
+{
+	queue_run(queue, queue->queued);
+	call_lasts_until(queue->ends);
 }
 
 /* A wait for work that has finished is no work, so it does not keep its stream busy. */
@@ -157,7 +170,7 @@ void context_run(CUcontext context)
 
 	list_for_each_entry(queue, &queues, link) {
 		if (queue->context == context)
-			queue_run(queue, queue->queued);
+			queue_finish(queue);
 	}
 	sweep();
 }
@@ -167,6 +180,7 @@ CUresult cuStreamCreate(CUstream *stream, unsigned int flags)
 	CALL(NEEDS_CONTEXT | ALLOCATES);
 	if (!stream || flags > CU_STREAM_NON_BLOCKING)
 		return CUDA_ERROR_INVALID_VALUE;
+	call_costs(COST_QUEUE, 0);
 	*stream = object_new(OBJECT_STREAM, sizeof(**stream));
 	(*stream)->queue = queue_new(current_context(), !flags);
 	return CUDA_SUCCESS;
@@ -184,6 +198,7 @@ CUresult cuStreamDestroy_v2(CUstream stream)
 	CALL(0);
 	if (!object_check(stream, OBJECT_STREAM))
 		return CUDA_ERROR_INVALID_HANDLE;
+	call_costs(COST_QUEUE, 0);
 	capture_leave(stream->queue);
 	stream->queue->destroyed = true;
 	stream->queue->refs--;
@@ -203,7 +218,7 @@ CUresult cuStreamSynchronize(CUstream stream)
 		return result;
 	if (queue_is_legacy(queue))
 		order_implicitly(queue);
-	queue_run(queue, queue->queued);
+	queue_finish(queue);
 	return sticky_error ?: call.outcome;
 }
 
@@ -213,7 +228,9 @@ CUresult cuStreamQuery(CUstream stream)
 	struct queue *queue;
 	CUresult result = queue_find(stream, &queue) ?: capture_check_wait(queue);
 
-	return result ?: queue->done == queue->queued ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
+	if (!result && (queue->done != queue->queued || timing_is_ahead(queue->ends)))
+		return CUDA_ERROR_NOT_READY;
+	return result;
 }
 
 CUresult cuStreamGetCtx(CUstream stream, CUcontext *context)
@@ -294,6 +311,7 @@ CUresult cuEventRecord(CUevent event, CUstream stream)
 	} else {
 		order_implicitly(queue);
 		event->until = queue->queued;
+		event->ends = queue->ends;
 		event->capture = 0;
 	}
 	return CUDA_SUCCESS;
@@ -311,7 +329,7 @@ CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned int flags)
 	if (event->capture || (queue->capture && event->queue))
 		return capture_wait(queue, event);
 	if (event->queue)
-		append_wait(queue, event->queue, event->until);
+		append_wait(queue, event->queue, event->until, event->ends);
 	return CUDA_SUCCESS;
 }
 
@@ -334,7 +352,7 @@ static bool has_finished(CUevent event)
 	if (!event->queue)
 		return true;
 	queue_pass_waits(event->queue);
-	return event->queue->done >= event->until;
+	return event->queue->done >= event->until && !timing_is_ahead(event->ends);
 }
 
 CUresult cuEventQuery(CUevent event)
@@ -354,5 +372,6 @@ CUresult cuEventSynchronize(CUevent event)
 		return result;
 	if (event->queue)
 		queue_run(event->queue, event->until);
+	call_lasts_until(event->ends);
 	return sticky_error ?: call.outcome;
 }

@@ -191,6 +191,7 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
 	       &(struct tags){ prop->location.type, prop->requestedHandleTypes,
 			       prop->allocFlags.gpuDirectRDMACapable, prop->location.id },
 	       sizeof(struct tags));
+	call_costs(on_device ? COST_CREATE : COST_HOST_ALLOC, size);
 	if (!on_device)
 		write_junk(buffer);
 	*handle = memory_new(buffer);
@@ -204,6 +205,7 @@ CUresult cuMemRelease(CUmemGenericAllocationHandle handle)
 
 	if (!memory)
 		return CUDA_ERROR_INVALID_VALUE;
+	call_costs(COST_RELEASE, 0);
 	memory->handles--;
 	model_count(buffers, -1);
 	memory_settle(memory);
@@ -227,6 +229,7 @@ CUresult cuMemMap(CUdeviceptr ptr, size_t size, size_t offset, CUmemGenericAlloc
 	if (has_default_cpu_mapping() && model_buffer_mmap(memory->buffer, (void *)ptr, size,
 							   PROT_NONE, MAP_FIXED, 0) == MAP_FAILED)
 		return CUDA_ERROR_OUT_OF_MEMORY;
+	call_costs(COST_MAP, 0);
 	mapping = must_calloc(sizeof(*mapping));
 	*mapping = (struct vmm_mapping){ { ptr, size }, memory->buffer, memory };
 	memory->mapped++;
@@ -281,6 +284,7 @@ CUresult cuMemUnmap(CUdeviceptr ptr, size_t size)
 
 		if (set_cpu_access(mapping, CU_MEM_ACCESS_FLAGS_PROT_NONE))
 			return CUDA_ERROR_OUT_OF_MEMORY;
+		call_costs(COST_UNMAP, 0);
 		done += mapping->extent.size;
 		extent_remove(&mappings, &mapping->extent);
 		mapping->memory->mapped--;
@@ -323,6 +327,7 @@ static CUresult check_desc(struct vmm_mapping *mapping, const CUmemAccessDesc *d
 
 static CUresult apply_desc(struct vmm_mapping *mapping, const CUmemAccessDesc *desc)
 {
+	call_costs(COST_SET_ACCESS, 0);
 	if (desc->location.type != CU_MEM_LOCATION_TYPE_DEVICE)
 		return set_cpu_access(mapping, desc->flags);
 	mapping->access[contexts[desc->location.id].gpu] = desc->flags;

@@ -5,4 +5,5 @@
 #include "models/common/calls.c"
 #include "models/common/options.c"
 #include "models/common/state.c"
+#include "models/common/timing.c"
 /* NOLINTEND(bugprone-suspicious-include) */

@@ -101,8 +101,10 @@ struct queue {
 	int gpu, type;
 	int engine, slot; /* SDMA: which engine, and which of its queues */
 	uint64_t ring, size, rptr, wptr;
-	uint64_t done; /* SDMA: bytes; AQL: packets */
-	uint64_t rung; /* AQL: the doorbell when the ring was last found empty */
+	uint64_t done;	     /* SDMA: bytes; AQL: packets */
+	uint64_t rung;	     /* AQL: the doorbell when the ring was last found empty */
+	uint64_t busy_until; /* SDMA, timed: when its last copy or fill ends */
+	uint64_t backlog;    /* SDMA, timed: the doorbell as last seen before that end */
 	uint64_t held[5];
 	bool stopped, paused;
 };
@@ -239,6 +241,16 @@ void tlb_keep(struct file *vm, const struct mapping *old);
 void tlb_flush(int gpu);
 /* As vm_lookup(), but what the GPU believes. */
 const struct mapping *tlb_lookup(int gpu, uint64_t address);
+
+/* timing.c. An ioctl's costs lie between the first two, and call_end() drops the lock meanwhile. */
+void call_begin(void);
+void call_end(void);
+void call_costs(enum cost_kind kind, uint64_t bytes);
+void call_allocates(const struct object *object);
+void call_frees(const struct object *object);
+/* Whether the time of the queue's last copy or fill is still passing. */
+bool engine_is_busy(struct queue *queue);
+void engine_costs(struct queue *queue, enum cost_kind kind, uint64_t bytes);
 
 /* vm.c */
 /* Takes over the reference to @model's buffer, also on failure. */

@@ -266,6 +266,7 @@ static int drm_va(struct file *file, void *data)
 
 	model_log("gem_va gpu=%d op=%u va=%#lx offset=%llu size=%llu flags=%#x", file->gpu,
 		  args->operation, va, args->offset_in_bo, args->map_size, args->flags);
+	call_costs(args->operation == AMDGPU_VA_OP_UNMAP ? COST_UNMAP : COST_MAP, 0);
 	if (err || args->operation == AMDGPU_VA_OP_CLEAR)
 		return err ?: clear_mappings(file, mapping.range);
 	if (!mapping.object)
@@ -315,7 +316,9 @@ int drm_ioctl(struct file *file, unsigned int command, void *arg)
 	}
 	if (command & IOC_IN && model_copy(data, arg, size))
 		return -EFAULT;
+	call_begin();
 	err = (call->counted ? injected(call->name) : 0) ?: call->run(file, data);
+	call_end();
 	if (command & call->command & IOC_OUT && model_copy(arg, data, size))
 		err = -EFAULT;
 	model_log("%s = %d", call->name, err);

@@ -199,7 +199,9 @@ int kfd_ioctl(struct file *file, unsigned int command, void *arg)
 	data = __builtin_memset(__builtin_alloca(room), 0, room);
 	if (call->command & IOC_IN && model_copy(data, arg, size))
 		return -EFAULT;
+	call_begin();
 	err = run_call(call, data, size);
+	call_end();
 	if (call->command & IOC_OUT && model_copy(arg, data, size))
 		err = -EFAULT;
 	model_log("%s = %d", call->name, err);

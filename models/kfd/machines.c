@@ -34,6 +34,9 @@ static const struct chip
 	mi300a = { "ip discovery", 90402, 0x74a0, CAPABILITY_INSTINCT | CAPABILITY_COHERENT_HOST,
 		  228, 4, 24, 1, 64, 8, 6, 2100,   2, 10, 8, 150,
 		  96 * GiB, 8192, 1300, 0 },
+	mi300x = { "ip discovery", 90402, 0x74a1, CAPABILITY_INSTINCT,
+		  304, 4, 32, 1, 64, 8, 8, 2100,   2, 14, 8, 150,
+		  192 * GiB, 8192, 1300, 64000 },
 	mi300x_part = { "ip discovery", 90402, 0x74a1, CAPABILITY_INSTINCT,
 		  38, 4, 4, 1, 64, 8, 1, 2100,   2, 0, 8, 150,
 		  24 * GiB, 8192, 1300, 64000 },
@@ -76,6 +79,7 @@ const struct model_name builtin_machines[] = {
 	{ "radeon-mixed", "4 Radeons with PCIe peer access: gfx1201, gfx1100, gfx1010, gfx900" },
 	{ "mi300x-dpx", "2 MI300X in two partitions each, with their own ids as on Linux 7.2" },
 	{ "strix-halo", "an APU (gfx1151) whose VRAM is a 96 GiB carve-out, as on Linux 7.2" },
+	{ "mi300x", "one MI300X (gfx942) that is not partitioned" },
 	{ NULL },
 };
 
@@ -88,6 +92,7 @@ static const struct design designs[] = {
 	{ { &navi48, &navi31, &navi10, &vega10 }, 4, 1, 0, 1 },
 	{ { &mi300x_half }, 2, 2, 2, 1, true },
 	{ { &strix_halo }, 1, 1, 0, 1 },
+	{ { &mi300x }, 1, 1, 0, 1 },
 };
 
 /* A machine being built. GPU i is node socket_count + i. */

@@ -183,6 +183,7 @@ int ioctl_alloc(void *data)
 				    take_memory(&model, align_up(size, GPU_PAGE));
 	if (err)
 		return err;
+	call_allocates(&model);
 	err = add_handle(object_create(process->devices[model.gpu].vm, &model), false,
 			 &args->handle);
 	if (!err)
@@ -207,6 +208,7 @@ int ioctl_free(void *data)
 	if (interrupted())
 		return -EINTR;
 	model_log("free gpu=%d va=%#lx", object->gpu, object->va);
+	call_frees(object);
 	device = &process->devices[object->gpu];
 	table_remove(&device->handles, (uint32_t)args->handle);
 	if (object->user) {
@@ -316,6 +318,7 @@ static int step(struct object *object, const uint32_t *user_id, bool map)
 		return gpu;
 	model_log("%s gpu=%d va=%#lx size=%lu", map ? "map" : "unmap", gpu, object->va,
 		  object->buffer->size);
+	call_costs(map ? COST_MAP : COST_UNMAP, 0);
 	return map ? map_on(object, gpu) : unmap_from(object, gpu);
 }
 

@@ -341,6 +341,7 @@ int ioctl_create_queue(void *data)
 		return id;
 	model_log("queue gpu=%d id=%d type=%d size=%lu engine=%d", queue.gpu, id, queue.type,
 		  queue.size, queue.engine);
+	call_costs(COST_QUEUE, 0);
 	args->ring_size = queue.size;
 	args->queue_id = id;
 	args->doorbell_offset =
@@ -378,6 +379,7 @@ int ioctl_destroy_queue(void *data)
 
 	if (!queue)
 		return refuse(EINVAL, "pqm_destroy_queue", "no such queue");
+	call_costs(COST_QUEUE, 0);
 	hold_buffers(queue, -1);
 	table_remove(&process->queue_ids, queue->id);
 	list_del(&queue->link);

@@ -14,6 +14,7 @@ const struct model_name kfd_quirks[] = {
 	{ "sdma-queues", "the NUMBER of queues on each SDMA engine" },
 	{ "sdma-taken", "the NUMBER of SDMA queues that other processes hold on each GPU" },
 	{ "stale-tlb", "a GPU sees no GEM_VA change until KFD next flushes its TLBs" },
+	{ "timed", "calls and copies take this NUMBER of times what they cost on an MI300X" },
 	{ "xnack", "page faults are retried from the start, as with noretry=0" },
 	{ "ram", "the SIZE that the quotas on host memory follow; default 512G or more" },
 	{ "gfx", "every GPU's gfx_target_version, such as 110000 (at the start only)" },

@@ -41,10 +41,12 @@ static void check_engine(const struct queue *queue, bool host_to_device)
 static int run_copy(struct queue *queue, const uint32_t *packet)
 {
 	uint64_t from = address_at(packet + 3), to = address_at(packet + 5);
+	bool from_vram = gpu_sees_vram(queue->gpu, from), to_vram = gpu_sees_vram(queue->gpu, to);
 
 	if (!count_fits(queue, packet[1]))
 		return 0;
-	check_engine(queue, !gpu_sees_vram(queue->gpu, from) && gpu_sees_vram(queue->gpu, to));
+	check_engine(queue, !from_vram && to_vram);
+	engine_costs(queue, cost_of_copy(to_vram, from_vram), packet[1] + 1);
 	return gpu_copy(queue->gpu, to, from, packet[1] + 1) ?: 1;
 }
 
@@ -56,6 +58,7 @@ static int run_fill(struct queue *queue, const uint32_t *packet)
 	if (!count_fits(queue, packet[4]))
 		return 0;
 	check_engine(queue, false);
+	engine_costs(queue, cost_of_copy(gpu_sees_vram(queue->gpu, to), true), packet[4] + 1);
 	if (!unit)
 		return gpu_fill(queue->gpu, to, byte * 0x01010101, packet[4] + 1) ?: 1;
 	if (unit != FILL_DWORDS || to % 4)
@@ -185,7 +188,7 @@ static int64_t pending_bytes(struct queue *queue)
 
 int sdma_step(struct queue *queue)
 {
-	int64_t pending = pending_bytes(queue);
+	int64_t pending = engine_is_busy(queue) ? 0 : pending_bytes(queue);
 	const struct opcode *opcode;
 	uint32_t packet[256];
 	uint64_t words;

@@ -34,6 +34,7 @@ gpus() {
 machines() {
 	gpus '[[8,"gfx90a",64]]' mi210x8
 	gpus '[[4,"gfx942",96]]' mi300a
+	gpus '[[1,"gfx942",192]]' mi300x
 	gpus '[[64,"gfx942",24]]' mi300x-cpx
 	gpus '[[4,"gfx942",96]]' mi300x-dpx
 	gpus '[[1,"gfx1151",96]]' strix-halo

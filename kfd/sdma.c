@@ -235,8 +235,11 @@ int kfd_sdma_close(struct sdma_stream *stream)
 
 static size_t longest_copy(const struct kfd_node *node)
 {
-	return node->target == GFX(9, 0, 10) || node->target >= GFX(10, 3, 0) ? LONG_COUNT_MAX :
-										SHORT_COUNT_MAX;
+	uint64_t target = node->target;
+
+	if (target == GFX(9, 0, 10) || (target >= GFX(9, 4, 2) && target < GFX(10, 0, 0)))
+		return LONG_COUNT_MAX;
+	return target >= GFX(10, 3, 0) ? LONG_COUNT_MAX : SHORT_COUNT_MAX;
 }
 
 /* Copies from @src or, without one, fills with @pattern. */

@@ -152,4 +152,24 @@ TEST_F(capture, the_fences_of_many_streams_each_cover_their_work)
 		ASSERT_FALSE(cuda_stream_busy(streams[i]));
 }
 
+/* HIP waits for every stream when it unregisters memory, so a restore must not do that. */
+TEST_F(capture, a_restore_waits_for_no_other_stream)
+{
+	struct berth_pool *other;
+	void *block, *unrelated;
+
+	ASSERT_OK(berth_pool_create(OPTS(.node = HIP0), &other));
+	ASSERT_OK(berth_alloc(other, 64 * KiB, 0, &unrelated));
+	ASSERT_OK(berth_alloc(self->pool, 32 * MiB, 0, &block));
+	ASSERT_OK(pattern_write(block, 32 * MiB, 1));
+	ASSERT_OK(berth_pool_evict(self->pool, BERTH_TIER_HOST));
+	cuda_hold();
+	ASSERT_CU(cuda_write_later(self->stream, unrelated, 1, 64 * KiB));
+	ASSERT_OK(berth_pool_restore(self->pool));
+	ASSERT_TRUE(cuda_stream_busy(self->stream));
+	ASSERT_CU(cuda_stream_wait(self->stream));
+	ASSERT_OK(pattern_check(block, 32 * MiB, 1));
+	ASSERT_OK(berth_pool_destroy(other));
+}
+
 TEST_HARNESS_MAIN

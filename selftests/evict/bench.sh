@@ -1,17 +1,29 @@
 #!/bin/bash
 # SPDX-License-Identifier: MIT
-# The benchmark runs and reports. Its figures are not judged here.
+# The benchmark runs, and reports every row. Its times are not judged here.
 # shellcheck source=../lib/tap.sh
 . "$(dirname "$(readlink -f "$0")")/../lib/tap.sh"
 
-reports() {
-	"$BERTH_BUILD/selftests/evict/bench" -m 32 -r 2 >"$scratch/report"
-	same 4 "$(grep -cE '^  (spill|restore) .*\([0-9.]+ to [0-9.]+\)$' "$scratch/report")"
+bench=$BERTH_BUILD/selftests/evict/bench
+
+reports_the_disk() {
+	"$bench" -m 32 -r 2 disk | tee "$scratch/report"
+	same 9 "$(grep -cE ' [0-9.]+ \([0-9.]+ to [0-9.]+\)' "$scratch/report")"
+	grep 'copied or wrote 0 bytes' "$scratch/report"
 }
 
-if fio --name=probe --ioengine=io_uring --size=4k --filename="$scratch/probe" >/dev/null 2>&1; then
-	check "the benchmark reports its ratios" reports
+# A busy host only slows a simulation, so no row can ever be faster than the link.
+simulates_the_link() {
+	"$bench" -m 32 -s 16 link | tee "$scratch/report"
+	same 48 "$(grep -c '  simulated$' "$scratch/report")"
+	same "" "$(grep -E 'GB/s +[0-9.]+ GB/s +[1-9]' "$scratch/report")"
+}
+
+if dd if=/dev/zero of="${BERTH_SPILL_DIR:-/var/tmp}/berth-probe-$$" bs=4k count=1 oflag=direct status=none; then
+	check "the rows for the disk" reports_the_disk
 else
-	skip "the benchmark reports its ratios" "io_uring is refused, or fio is missing"
+	skip "the rows for the disk" "the spill folder has no direct I/O"
 fi
+rm -f "${BERTH_SPILL_DIR:-/var/tmp}/berth-probe-$$"
+check "the simulated rows" simulates_the_link
 finish

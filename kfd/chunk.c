@@ -9,6 +9,7 @@
 struct kfd_chunk {
 	struct kfd_buffer buffer;
 	struct cpu_map cpu;
+	char *cpu_addr; /* The buffer's own address, except while host memory is mapped aside. */
 	bool dedicated;
 };
 
@@ -21,8 +22,8 @@ static int set_cpu(struct kfd_chunk *chunk, enum berth_access access)
 {
 	struct kfd_bo *bo = chunk->buffer.bo;
 
-	return kfd_cpu_map_set(&chunk->cpu, bo->addr, bo->size, bo->gpu->render_fd, bo->mmap_offset,
-			       access);
+	return kfd_cpu_map_set(&chunk->cpu, chunk->cpu_addr, bo->size, bo->gpu->render_fd,
+			       bo->mmap_offset, access);
 }
 
 /* Changes the CPU's access and the GPUs' as one step. */
@@ -48,8 +49,10 @@ static int set_both(struct kfd_chunk *chunk, enum berth_access cpu_access, const
 static int chunk_map(struct mapping *mapping)
 {
 	struct kfd_chunk *chunk = to_chunk(mapping->buffer);
-	int ret = chunk->buffer.host_mapped ? set_cpu(chunk, BERTH_ACCESS_READ_WRITE) : 0;
+	int ret;
 
+	chunk->cpu_addr = mapping->addr;
+	ret = chunk->buffer.host_mapped ? set_cpu(chunk, BERTH_ACCESS_READ_WRITE) : 0;
 	if (!ret && chunk->dedicated)
 		kfd_dedicated_add(chunk->buffer.bo);
 	return ret;

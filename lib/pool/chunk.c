@@ -4,6 +4,7 @@
 
 #include "lib/base/addresses.h"
 #include "lib/base/stable.h"
+#include "lib/driver/retry.h"
 #include "lib/pool/annotate.h"
 #include "lib/pool/change.h"
 #include "lib/pool/events.h"
@@ -25,7 +26,18 @@ static const unsigned int transitions[NR_CHUNK_STATES] = {
 	[CHUNK_LOADING] = TO(PRESENT) | TO(SAVED) | TO(EMPTY),
 };
 
+/* Addresses at which a chunk was mapped aside, and which their driver would not take back. */
+struct refused_range {
+	struct retry retry;
+	const struct backend *backend;
+	struct memory_spec spec;
+	void *addr;
+	size_t size;
+};
+
 static struct stable_list unused_chunks;
+/* Its address stands for the owner of their retries. */
+static const char refused_ranges;
 
 void chunk_set_state(struct chunk *chunk, enum chunk_state state)
 {
@@ -57,27 +69,95 @@ struct endpoint chunk_endpoint(uintptr_t addr, size_t size)
 	return end;
 }
 
+static bool is_drivers(const struct chunk *chunk)
+{
+	return !backend_is_host(chunk->map.buffer->backend);
+}
+
+/* A driver's shared memory is left out: its pages go with their mapping, and cannot be moved. */
 static bool maps_aside(const struct chunk *chunk)
 {
-	return chunk->state == CHUNK_LOADING && backend_is_host(chunk->map.buffer->backend) &&
-	       (!placement_huge_size(chunk->home.spec.placement) || addresses_move_huge_pages());
+	if (chunk->state != CHUNK_LOADING)
+		return false;
+	if (is_drivers(chunk))
+		return chunk->map.buffer->memory == BERTH_MEMORY_HOST;
+	return !placement_huge_size(chunk->home.spec.placement) || addresses_move_huge_pages();
+}
+
+/* Whether the CPU is to get access to device memory that has not been filled yet. */
+static bool would_show_cpu(const struct chunk *chunk)
+{
+	if (chunk->state != CHUNK_LOADING || chunk_on_host(chunk))
+		return false;
+	for (unsigned int i = 0; i < chunk->nr_claims; i++)
+		if (node_is_cpu(chunk->claims[i].node))
+			return true;
+	return false;
+}
+
+static int retry_unreserve(struct retry *retry)
+{
+	struct refused_range *range = container_of(retry, struct refused_range, retry);
+	int ret = backend_unreserve(range->backend, &range->spec, range->addr, range->size);
+
+	if (!ret)
+		free(range);
+	return ret;
+}
+
+/* The range holds no memory, so a refusal is no failure. The last error stays as it is. */
+static void unreserve_aside(const struct chunk *chunk, void *addr)
+{
+	const struct memory_spec *spec = &chunk->home.spec;
+	struct refused_range range = { .backend = chunk->map.buffer->backend,
+				       .spec = { spec->node, spec->memory },
+				       .addr = addr,
+				       .size = chunk->map.size };
+	struct refused_range *kept = NULL;
+	struct saved_error cause;
+
+	error_save(&cause);
+	if (backend_unreserve(range.backend, spec, addr, range.size))
+		kept = malloc(sizeof(*kept));
+	if (kept) {
+		*kept = range;
+		retry_later(&kept->retry, &refused_ranges, retry_unreserve);
+	}
+	error_restore(&cause);
 }
 
 static int map_aside(struct chunk *chunk)
 {
+	const struct backend *backend = chunk->map.buffer->backend;
 	struct mapping aside = chunk->map;
-	int ret = addresses_reserve(aside.size, chunk->pool->heap.step, NULL, &aside.addr);
+	int ret = backend_reserve(backend, &chunk->home.spec, aside.size, chunk->pool->heap.step,
+				  NULL, &aside.addr);
 
 	if (ret)
 		return ret;
-	ret = aside.buffer->backend->map(&aside);
+	ret = backend->map(&aside);
 	if (ret) {
-		addresses_free(aside.addr, aside.size);
+		unreserve_aside(chunk, aside.addr);
 		return ret;
 	}
 	chunk->aside = aside.addr;
 	chunk->map.priv = aside.priv;
 	return 0;
+}
+
+static int unmap_aside(struct chunk *chunk)
+{
+	struct mapping aside = chunk->map;
+	int ret;
+
+	if (!is_drivers(chunk))
+		return addresses_free(chunk->aside, aside.size);
+	aside.addr = chunk->aside;
+	ret = aside.buffer->backend->unmap(&aside);
+	chunk->map.priv = aside.priv;
+	if (!ret)
+		unreserve_aside(chunk, chunk->aside);
+	return ret;
 }
 
 int chunk_map(struct chunk *chunk)
@@ -95,18 +175,44 @@ int chunk_map(struct chunk *chunk)
 			return ret;
 		chunk->mapped = true;
 	}
-	return chunk->aside ? 0 : chunk_sync_access(chunk);
+	/* Copies need no access, so it can wait for chunk_reveal(). */
+	return chunk->aside || would_show_cpu(chunk) ? 0 : chunk_sync_access(chunk);
+}
+
+/* After a failure the pages are gone from both places. */
+static int move_into_place(struct chunk *chunk)
+{
+	int ret = addresses_move(chunk->aside, chunk->map.addr, chunk->map.size,
+				 chunk->home.traits.granule);
+
+	chunk->aside = NULL;
+	chunk->mapped = !ret;
+	return ret;
+}
+
+/* A driver's host memory keeps its bytes from one mapping to the next. */
+static int remap_into_place(struct chunk *chunk)
+{
+	int ret;
+
+	pool_count_driver_call(chunk->pool);
+	ret = unmap_aside(chunk);
+	chunk->ready = false;
+	chunk_forget_grants(chunk);
+	if (ret)
+		return ret;
+	chunk->aside = NULL;
+	pool_count_driver_call(chunk->pool);
+	ret = chunk->map.buffer->backend->map(&chunk->map);
+	chunk->mapped = !ret;
+	return ret;
 }
 
 int chunk_reveal(struct chunk *chunk)
 {
 	if (chunk->aside) {
-		int ret = addresses_move(chunk->aside, chunk->map.addr, chunk->map.size,
-					 chunk->home.traits.granule);
+		int ret = is_drivers(chunk) ? remap_into_place(chunk) : move_into_place(chunk);
 
-		/* After a failure the pages are gone from both places. */
-		chunk->aside = NULL;
-		chunk->mapped = !ret;
 		if (ret)
 			return ret;
 	}
@@ -131,8 +237,7 @@ int chunk_unmap(struct chunk *chunk)
 		return ret;
 	annotate_usable(chunk_start(chunk), chunk->map.size);
 	pool_count_driver_call(chunk->pool);
-	ret = chunk->aside ? addresses_free(chunk->aside, chunk->map.size) :
-			     chunk->map.buffer->backend->unmap(&chunk->map);
+	ret = chunk->aside ? unmap_aside(chunk) : chunk->map.buffer->backend->unmap(&chunk->map);
 	/* A driver that refuses may have ended the access first, so it is given anew either way. */
 	chunk->ready = false;
 	chunk->fresh = false;
@@ -224,6 +329,7 @@ int chunk_destroy(struct chunk *chunk)
 
 	if (ret)
 		return ret;
+	retry_run_quietly(&refused_ranges);
 	if (chunk->backup)
 		events_chunk_gone(chunk);
 	if (chunk->state != CHUNK_EMPTY)

@@ -100,6 +100,7 @@ static int mark(const void *ptr, size_t size, uint64_t seed)
 /* The model refuses registrations that share a page, and a copy that lies across two. */
 TEST(a_backup_is_registered_in_pieces)
 {
+	BERTH_OPTS(berth_request, request, .tier = BERTH_TIER_HOST);
 	struct berth_pool *pool;
 	void *ptr;
 
@@ -108,9 +109,11 @@ TEST(a_backup_is_registered_in_pieces)
 	ASSERT_OK(berth_pool_create(OPTS(.node = CUDA0, .flags = BERTH_POOL_DEDICATED), &pool));
 	ASSERT_OK(berth_alloc(pool, LARGE, 0, &ptr));
 	ASSERT_OK(marks(mark, ptr));
-	ASSERT_OK(berth_pool_evict(pool, BERTH_TIER_HOST));
+	/* A sleep pins nothing but staging, so the backup's RAM is prepared first. */
+	ASSERT_OK(berth_save(pool, &request, NULL));
 	ASSERT_GE(evict_info(pool).pinned_bytes, LARGE);
 	ASSERT_GT(held_by(model_cuda()).registrations, LARGE / CAP);
+	ASSERT_OK(berth_pool_evict(pool, BERTH_TIER_HOST));
 	ASSERT_OK(berth_pool_restore(pool));
 	ASSERT_OK(marks(pattern_check, ptr));
 	ASSERT_OK(berth_pool_destroy(pool));

@@ -25,7 +25,7 @@ numpy_example() {
 	grep -x 'asleep: 0 held, 32 MiB on disk' "$scratch/said"
 }
 
-for module in test_snapshot test_pool test_parts test_numpy test_block; do
+for module in test_snapshot test_pool test_parts test_numpy test_block test_weights_files; do
 	suite "$module" "${run_tests[@]}" "$module"
 done
 check "the NumPy example" numpy_example

@@ -79,6 +79,15 @@ def wake(call: Callable[[Handle], object], handle: Handle) -> None:
         route.pin()
 
 
+@contextlib.contextmanager
+def pinned(handle: Handle) -> Iterator[None]:
+    wake(lib.pool_pin, handle)
+    try:
+        yield
+    finally:
+        lib.pool_unpin(handle)
+
+
 def make_room_to_wake(handle: Handle) -> None:
     """For a restore in the background, which cannot try again."""
     kind, device = handle.node()
@@ -96,6 +105,15 @@ def _refuse_during_capture(handle: Handle) -> None:
         )
 
 
+def _zero_gap(address: int, size: int) -> None:
+    try:
+        lib.fill(address, 0, size)
+    except errors.Error as error:
+        # The segment may be sealed, or a job that was started earlier may have taken it away.
+        if error.errno not in (errno.EPERM, errno.EBUSY):
+            raise
+
+
 def _drop_dead_cache(handle: Handle, saves: bool) -> None:
     """Frees the segments without a tensor, and zeroes the gaps in the others."""
     with _torch_cache.lock:
@@ -109,11 +127,9 @@ def _drop_dead_cache(handle: Handle, saves: bool) -> None:
         # Queued kernels may still use a tensor that PyTorch has freed.
         for device in {cache.device for cache in _torch_cache.of(handle.pointer)}:
             lib.node_drain(_values.node(f"{_torch_private.built_for()}{device}"))
-        # A job that was started earlier may take the pool away at any point.
-        with contextlib.suppress(errors.BusyError):
-            for address, size in _torch_cache.unused_ranges(handle.pointer):
-                if size >= _SMALLEST_GAP_TO_ZERO:
-                    lib.fill(address, 0, size)
+        for address, size in _torch_cache.unused_ranges(handle.pointer):
+            if size >= _SMALLEST_GAP_TO_ZERO:
+                _zero_gap(address, size)
 
 
 def _nccl_may_register(handle: Handle) -> bool:

@@ -11,6 +11,7 @@ import importlib
 import os
 import re
 import sys
+from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
@@ -20,6 +21,8 @@ PoolId = tuple[int, int]
 
 # Before PyTorch 2.8, which brought the first of these, a MemPool took every thread's tensors.
 _CALLS = ("_cuda_beginAllocateCurrentThreadToPool", "_cuda_endAllocateToPool", "_cuda_releasePool")
+# Where a torch.nn.Module looks its own tensors up.
+TENSOR_TABLES = ("_parameters", "_buffers")
 _SETTINGS = ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_HIP_ALLOC_CONF")
 
 
@@ -82,9 +85,54 @@ def release(device: int, mem_pool: PoolId) -> None:
     _torch()._C._cuda_releasePool(device, mem_pool)
 
 
-def called_by_compiler() -> bool:
-    """Whether torch.compile() is capturing. It checks that its graphs' memory is where it says."""
+def _called_from(module: str) -> bool:
     frame: FrameType | None = sys._getframe()
-    while frame and frame.f_globals.get("__name__") != "torch._inductor.cudagraph_trees":
+    while frame and frame.f_globals.get("__name__") != module:
         frame = frame.f_back
     return frame is not None
+
+
+def called_by_compiler() -> bool:
+    """Whether torch.compile() is capturing. It checks that its graphs' memory is where it says."""
+    return _called_from("torch._inductor.cudagraph_trees")
+
+
+def in_compiled_call() -> bool:
+    """Whether a caller came from torch.compile(), even one that has fallen back to eager code."""
+    return _called_from("torch._dynamo.eval_frame")
+
+
+def is_compiled(module: Any) -> bool:
+    """Whether it came from torch.compile(), or its compile() was called."""
+    return hasattr(module, "_orig_mod") or getattr(module, "_compiled_call_impl", None) is not None
+
+
+@functools.cache
+def _operator_mode() -> Any:
+    base: Any = importlib.import_module("torch.utils._python_dispatch").TorchDispatchMode
+
+    class Mode(base):  # type: ignore[misc]
+        supports_higher_order_operators = True
+
+        def __init__(self, see: Callable[[list[Any] | None], None]) -> None:
+            super().__init__()
+            self.see = see
+
+        @classmethod
+        def _should_skip_dynamo(cls) -> bool:
+            """Otherwise the first operator imports the compiler, which takes seconds."""
+            return False
+
+        def __torch_dispatch__(self, call: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+            operands: list[Any] = []
+            for each in (*args, *(kwargs or {}).values()):
+                operands += each if isinstance(each, (list, tuple)) else [each]
+            self.see(None if isinstance(call, _torch()._ops.HigherOrderOperator) else operands)
+            return call(*args, **(kwargs or {}))
+
+    return Mode
+
+
+def before_each_operator(see: Callable[[list[Any] | None], None]) -> Any:
+    """A context in which `see` gets this thread's operands, or None where they are unknown."""
+    return _operator_mode()(see)

@@ -7,11 +7,23 @@ import contextlib
 import ctypes
 import errno
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import Any, Literal, TypeVar
 
-from . import _abi, _arrays, _frameworks, _handle, _numpy, _routing, _values, errors
+from . import (
+    _abi,
+    _adopt,
+    _arrays,
+    _frameworks,
+    _handle,
+    _numpy,
+    _routing,
+    _values,
+    _weights,
+    errors,
+)
 from ._lease import Allocated
 from ._library import lib, query, text
 from ._routing import Framework
@@ -19,6 +31,8 @@ from ._values import Grain, Memory, Nodes, Size, Tier
 from .block import Block, new_block
 from .eviction import EvictInfo, Job, request
 from .placement import Pages, Placement, PlacementInfo, list_pages, to_struct
+
+_Module = TypeVar("_Module")
 
 
 @dataclass(frozen=True)
@@ -186,6 +200,39 @@ class Pool:
             raise errors.from_errno(errno.EBUSY, f'pool "{self.name}" is evicted; restore it')
         with _routing.use(self._live(), frameworks):
             yield self
+
+    def load(
+        self, path: str | os.PathLike[str], framework: Literal["torch", "numpy"] = "torch"
+    ) -> dict[str, Any]:
+        """The tensors of a safetensors file, index or folder, in the pool.
+
+        They are sealed, and the file is their backup, so a sleep writes nothing. Call unseal()
+        before writing to one: PyTorch does not know that it is read-only, and would crash.
+        """
+        return _weights.load(self._live(), Path(path), framework)
+
+    def save(
+        self,
+        tensors: Mapping[str, Any],
+        path: str | os.PathLike[str],
+        seal: bool = False,
+        *,
+        metadata: Mapping[str, str] | None = None,
+    ) -> None:
+        """Writes tensors or NumPy arrays as a safetensors file, which replaces `path` once whole.
+
+        With `seal` they must be in the pool. They are sealed, and the file becomes their backup.
+        """
+        _weights.save(self._live(), tensors, Path(path), seal, metadata or {})
+
+    def adopt(self, module: _Module, *, overlap: bool = True) -> _Module:
+        """Moves a torch.nn.Module's parameters and buffers into the pool, and returns the module.
+
+        Each forward then wakes the pool and pins it. With `overlap` it starts to compute before
+        all is back. Any other use of the tensors, such as backward(), needs pinned().
+        """
+        _adopt.adopt(self._live(), module, overlap)
+        return module
 
     def trim(self) -> None:
         """Gives back what holds no block, including PyTorch's cache of this pool."""

@@ -1,0 +1,153 @@
+# SPDX-License-Identifier: MIT
+"""Lets an adopted module compute while the rest of its pool is still on the way.
+
+The first forward runs fully awake, and shows in which order the blocks are used. A later one that
+finds the pool asleep restores it in that order, and waits for each block as it reaches for it.
+The order is only a guess, since the path may depend on the input, so every use is watched: each
+look-up of a module's tensor, which comes before a kernel that takes raw pointers, and each of
+PyTorch's operators, which may get a tensor that was put aside earlier. A block that the first
+forward was not seen to use is waited for at the start.
+"""
+
+from __future__ import annotations
+
+import bisect
+import collections
+import contextlib
+import ctypes
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from . import _abi, _frameworks, _torch_private, _values, errors
+from ._handle import Handle
+from ._library import lib, query
+from .eviction import Job, request, wait_for
+
+Span = tuple[int, int]
+
+
+class Order:
+    """The blocks that a forward used, in the order of their first use. None until one has run."""
+
+    spans: list[Span] | None = None
+
+
+class _Watched(collections.UserDict[str, Any]):
+    """Stands in for a module's table of parameters or of buffers."""
+
+    def __init__(self, table: dict[str, Any], see: Callable[[Any], None]) -> None:
+        self.data, self._see = table, see
+
+    def __getitem__(self, name: str) -> Any:
+        self._see(self.data[name])
+        return self.data[name]
+
+    def __reduce__(self) -> Any:
+        return dict, (self.data,)
+
+
+def _address(thing: Any) -> int:
+    """That of a tensor's storage, or 0."""
+    try:
+        return int(thing.untyped_storage().data_ptr())
+    except (AttributeError, RuntimeError, ValueError):
+        return 0
+
+
+class _Watch:
+    """Calls `on_first_use` for each of `spans` before a forward can touch it."""
+
+    def __init__(self, spans: list[Span], on_first_use: Callable[[Span], None]) -> None:
+        self._spans, self._on_first_use = sorted(spans), on_first_use
+        self._unused = set(spans)
+
+    def _use(self, span: Span) -> None:
+        if span in self._unused:
+            self._on_first_use(span)
+            self._unused.discard(span)
+
+    def _see(self, thing: Any) -> None:
+        address = _address(thing)
+        index = bisect.bisect(self._spans, (address + 1, 0)) - 1
+        if index >= 0 and address < sum(self._spans[index]):
+            self._use(self._spans[index])
+
+    def _see_operands(self, operands: list[Any] | None) -> None:
+        if operands is None:
+            for span in self._spans:
+                self._use(span)
+        for operand in operands or ():
+            self._see(operand)
+
+    @contextlib.contextmanager
+    def over(self, root: Any) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            for module in root.modules():
+                for name in _torch_private.TENSOR_TABLES:
+                    table = vars(module)[name]
+                    if table:
+                        stack.callback(vars(module).__setitem__, name, table)
+                        vars(module)[name] = _Watched(table, self._see)
+            stack.enter_context(_torch_private.before_each_operator(self._see_operands))
+            yield
+
+
+def _blocks_of(handle: Handle, root: Any) -> list[Span]:
+    blocks = [query(_address(tensor)) for tensor in (*root.parameters(), *root.buffers())]
+    ours = [each for each in blocks if each and _values.address(each.pool) == handle.pointer]
+    return list(dict.fromkeys((block.base, block.size) for block in ours))
+
+
+def _can_watch(root: Any) -> bool:
+    """Compiled code takes its tensors unseen."""
+    scripted = sys.modules["torch"].jit.ScriptModule
+    return not _torch_private.in_compiled_call() and not any(
+        isinstance(each, scripted) or _torch_private.is_compiled(each) for each in root.modules()
+    )
+
+
+def _end(job: Job) -> None:
+    """A forward that lacked a block has had the error already, and any other can do without."""
+    with contextlib.suppress(errors.Error):
+        job.wait()
+
+
+@contextlib.contextmanager
+def _learning(handle: Handle, root: Any, order: Order) -> Iterator[None]:
+    used: list[Span] = []
+    with _frameworks.pinned(handle), _Watch(_blocks_of(handle, root), used.append).over(root):
+        yield
+    order.spans = used
+
+
+@contextlib.contextmanager
+def _restoring(handle: Handle, root: Any, first: list[Span], later: list[Span]) -> Iterator[None]:
+    def wait(spans: Any) -> None:
+        _frameworks.wake(lambda _: wait_for(spans), handle)
+
+    with contextlib.ExitStack() as stack:
+        lib.pool_pin_lazy(handle)
+        stack.callback(lib.pool_unpin, handle)
+        _frameworks.make_room_to_wake(handle)
+        wanted = request("auto", first + later)
+        job = Job(handle, _values.ask(ctypes.POINTER(_abi.Job), lib.restore, handle, wanted))
+        stack.callback(_end, job)
+        wait(first)
+        stack.enter_context(_Watch(later, wait).over(root))
+        yield
+
+
+def waking(handle: Handle, root: Any, order: Order) -> contextlib.AbstractContextManager[None]:
+    """Holds the pool for one forward. Only one thread at a time may do so for a `root`."""
+    resident = _values.enum_name("STATE", handle.evict_info().state) == "resident"
+    if (resident and order.spans is not None) or not _can_watch(root):
+        return _frameworks.pinned(handle)
+    if order.spans is None:
+        return _learning(handle, root, order)
+    blocks = set(_blocks_of(handle, root))
+    # The forward may need the pool's other blocks too, and nothing tells when.
+    if len(blocks) != _values.ask(_abi.PoolStats, lib.pool_stats, handle).live_blocks:
+        return _frameworks.pinned(handle)
+    later = [span for span in order.spans if span in blocks]
+    return _restoring(handle, root, sorted(blocks.difference(later)), later)

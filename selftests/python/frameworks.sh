@@ -10,17 +10,26 @@ export CUPY_CACHE_DIR=$scratch/cupy TORCHINDUCTOR_CACHE_DIR=$scratch/inductor
 run_tests=(-X faulthandler "$here/run_tests.py" --fork)
 model=("$BERTH_BUILD/berth-model" --vram 512M)
 
+models_take_turns() {
+	"$BERTH_CLIENTS/pytorch-cpu/bin/python" "$BERTH_SRC/examples/python/model_server.py" >"$scratch/said"
+	cat "$scratch/said"
+	grep -x '9 requests, the same logits each time, [0-9]* evictions, 0 bytes written' "$scratch/said"
+}
+
 if has_client pytorch-cuda; then
 	export CUDA_PATH=$BERTH_CLIENTS/pytorch-cuda/targets/x86_64-linux
 	python=$BERTH_CLIENTS/pytorch-cuda/bin/python
-	suite h100x2 "${model[@]}" h100x2 -- "$python" "${run_tests[@]}" \
-		test_runtime test_torch test_torch_graphs test_cupy test_examples
+	TEST_NODE=cuda0 suite h100x2 "${model[@]}" h100x2 -- "$python" "${run_tests[@]}" \
+		test_runtime test_torch test_torch_graphs test_cupy test_examples test_weights \
+		test_torch_seals
 	suite no-peers "${model[@]}" --set no-peers h100x2 -- "$python" "${run_tests[@]}" test_no_peers
 	# The HIP model lies on top of the CUDA one, so a CUDA build that says otherwise can use it.
-	LD_PRELOAD=$BERTH_BUILD/modules/cuda/libcudart.so.12 suite hipx2 \
-		"${model[@]}" hipx2 -- "$python" "${run_tests[@]}" test_hip
+	TEST_NODE=hip0 LD_PRELOAD=$BERTH_BUILD/modules/cuda/libcudart.so.12 suite hipx2 \
+		"${model[@]}" hipx2 -- "$python" "${run_tests[@]}" test_hip test_weights
 fi
 if has_client pytorch-cpu; then
-	suite cpu "$BERTH_CLIENTS/pytorch-cpu/bin/python" "${run_tests[@]}" test_torch_cpu test_block
+	suite cpu "$BERTH_CLIENTS/pytorch-cpu/bin/python" "${run_tests[@]}" test_torch_cpu test_block \
+		test_weights test_adopt
+	check "cpu: three transformers models take turns, and nothing is written" models_take_turns
 fi
 finish

@@ -2,8 +2,8 @@
 # SPDX-License-Identifier: MIT
 # The package from a wheel and from a git URL, with no network and no source tree behind it.
 
-# shellcheck source=selftests/lib/tap.sh
-. "$(dirname "$(readlink -f "$0")")/../lib/tap.sh"
+# shellcheck source=selftests/python/lib.sh
+. "$(dirname "$(readlink -f "$0")")/lib.sh"
 
 python=${PYTHON:-/usr/bin/python3}
 venv=$scratch/venv
@@ -54,6 +54,14 @@ has_the_commands() {
 	"$venv/bin/berth-snapshot" --help | grep -F -- --device
 }
 
+# PyTorch has a Python of its own, which gets the installed package and nothing else of the venv.
+serves_models() {
+	mkdir -p installed
+	ln -sfn "$venv"/lib/python*/site-packages/berth installed/berth
+	cp "$BERTH_SRC/examples/python/model_server.py" .
+	PYTHONPATH=$PWD/installed "$BERTH_CLIENTS/pytorch-cpu/bin/python" model_server.py
+}
+
 if ! "$python" -c 'import ensurepip, numpy, setuptools, wheel' 2>/dev/null; then
 	skip "pip installs the package" "$python lacks venv, NumPy, setuptools or wheel"
 	finish
@@ -69,5 +77,8 @@ for source in a_wheel a_git_url; do
 	check "$title: it carries the library, and NumPy arrays sleep" carries_the_library
 	check "$title: it prefers a library that is loaded already" prefers_a_loaded_library
 	check "$title: it has the commands" has_the_commands
+	if has_client pytorch-cpu; then
+		check "$title: three transformers models take turns" serves_models
+	fi
 done
 finish

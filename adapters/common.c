@@ -4,14 +4,8 @@
 #include "adapters/common.h"
 #include "lib/pool/pool.h"
 
-uint64_t pool_ticket(const struct berth_pool *pool)
+struct berth_pool *pool_if_alive(struct berth_pool *handle)
 {
-	return (uintptr_t)pool;
-}
-
-struct berth_pool *ticket_pool(uint64_t ticket)
-{
-	struct berth_pool *handle = (struct berth_pool *)(uintptr_t)ticket;
 	struct pool *pool = handle_find(&pool_handles, handle);
 
 	return pool && load_relaxed(&pool->handle) == handle ? handle : NULL;
@@ -67,15 +61,16 @@ void *node_record_get(struct node_record **list, int node, size_t size)
 	return record;
 }
 
-void free_after_or_wait(void *ptr, const struct berth_fence *fence)
+int free_after_or_wait(void *ptr, const struct berth_fence *fence)
 {
 	int ret = berth_free_after(ptr, fence);
 
 	if (!ret)
-		return;
+		return 0;
 	/* With no room to remember the fence, the block can still be freed the slow way. */
 	if (ret == -ENOMEM && !fence->wait(fence->data))
-		berth_free(ptr);
+		ret = berth_free(ptr);
 	if (fence->release)
 		fence->release(fence->data);
+	return ret;
 }

@@ -5,12 +5,17 @@
 
 #include <berth/adapters.h>
 
-#include "lib/base/error.h"
+#include "lib/base/call.h"
 
-/* A name for a pool that may be destroyed meanwhile. It is never 0, and never reused. */
-uint64_t pool_ticket(const struct berth_pool *pool);
-/* NULL once the pool is gone. Sets no error. */
-struct berth_pool *ticket_pool(uint64_t ticket);
+/* Returns @handle, or NULL if its pool has been destroyed. It takes no lock and sets no error. */
+struct berth_pool *pool_if_alive(struct berth_pool *handle);
+
+/* call_leave() for an allocator's entry point, which has failed if @ptr is NULL. */
+static inline void *call_leave_with(struct call *call, void *ptr)
+{
+	call_leave(call, ptr ? 0 : -ENOMEM);
+	return ptr;
+}
 
 /* Whether memory from @pool can be handed to @node: a GPU, or BERTH_CURRENT_HOST. */
 int pool_serves(struct berth_pool *pool, int node);
@@ -30,6 +35,6 @@ void *node_record_find(struct node_record **list, int node);
 void *node_record_get(struct node_record **list, int node, size_t size);
 
 /* berth_free_after() for callers that cannot report failure. It always releases @fence. */
-void free_after_or_wait(void *ptr, const struct berth_fence *fence);
+int free_after_or_wait(void *ptr, const struct berth_fence *fence);
 
 #endif

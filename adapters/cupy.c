@@ -107,14 +107,20 @@ static int free_in_batch(void *ptr, const struct berth_ptr_info *info)
 	return ret;
 }
 
-void berth_cupy_free(void *param __maybe_unused, void *ptr, int device __maybe_unused)
+static int cupy_free(void *ptr)
 {
 	struct berth_ptr_info info = { .sz = sizeof(info) };
+	int ret = berth_query(ptr, &info) ?: free_in_batch(ptr, &info);
 
-	if (!ptr || berth_query(ptr, &info))
-		return;
-	if (free_in_batch(ptr, &info) == -ENOMEM && !berth_node_drain(info.node))
-		berth_free(ptr);
+	return ret == -ENOMEM ? berth_node_drain(info.node) ?: berth_free(ptr) : ret;
+}
+
+void berth_cupy_free(void *param __maybe_unused, void *ptr, int device __maybe_unused)
+{
+	struct call call;
+
+	call_enter(&call);
+	call_leave(&call, ptr ? cupy_free(ptr) : 0);
 }
 
 static void *cupy_alloc(enum berth_node_kind kind, struct berth_pool *pool, size_t size, int device)
@@ -131,10 +137,16 @@ static void *cupy_alloc(enum berth_node_kind kind, struct berth_pool *pool, size
 
 void *berth_cupy_cuda_alloc(void *param, size_t size, int device)
 {
-	return cupy_alloc(BERTH_KIND_CUDA, param, size, device);
+	struct call call;
+
+	call_enter(&call);
+	return call_leave_with(&call, cupy_alloc(BERTH_KIND_CUDA, param, size, device));
 }
 
 void *berth_cupy_hip_alloc(void *param, size_t size, int device)
 {
-	return cupy_alloc(BERTH_KIND_HIP, param, size, device);
+	struct call call;
+
+	call_enter(&call);
+	return call_leave_with(&call, cupy_alloc(BERTH_KIND_HIP, param, size, device));
 }

@@ -1,24 +1,23 @@
 // SPDX-License-Identifier: MIT
 /*
- * The current pool. Stacks and defaults hold tickets, not pointers, so
+ * The current pool. A destroyed pool's handle goes stale and is passed over, so
  * destroying a pool needs no word to the threads that have it pushed.
  */
 #include <stdlib.h>
 
 #include "adapters/common.h"
-#include "lib/base/call.h"
 #include "lib/base/fork.h"
 
 struct pushed {
 	struct pushed *below;
 	int node;
-	uint64_t ticket;
+	struct berth_pool *pool;
 };
 
 struct device {
 	struct node_record record;
-	uint64_t chosen;   /* by berth_current_set_default() */
-	uint64_t built_in; /* "default" */
+	struct berth_pool *chosen;   /* by berth_current_set_default() */
+	struct berth_pool *built_in; /* "default" */
 };
 
 /* For those who add a device or make its built-in pool. */
@@ -84,7 +83,7 @@ DEFINE_CALL(berth_current_push, int, node, struct berth_pool *, pool)
 	pushed = malloc(sizeof(*pushed));
 	if (!pushed)
 		return fail_no_metadata();
-	*pushed = (struct pushed){ top, node, pool_ticket(pool) };
+	*pushed = (struct pushed){ top, node, pool };
 	top = pushed;
 	return 0;
 }
@@ -122,7 +121,7 @@ DEFINE_CALL(berth_current_set_default, int, node, struct berth_pool *, pool)
 	pthread_mutex_lock(&devices_lock);
 	device = node_record_get(&devices, node, sizeof(*device));
 	if (device)
-		store_release(&device->chosen, pool ? pool_ticket(pool) : 0);
+		store_release(&device->chosen, pool);
 	pthread_mutex_unlock(&devices_lock);
 	return device ? 0 : fail_no_metadata();
 }
@@ -133,7 +132,7 @@ static struct berth_pool *pushed_pool(int node)
 
 	for (struct pushed *pushed = top; pushed && !pool; pushed = pushed->below)
 		if (pushed->node == node)
-			pool = ticket_pool(pushed->ticket);
+			pool = pool_if_alive(pushed->pool);
 	return pool;
 }
 
@@ -144,8 +143,8 @@ static struct berth_pool *default_pool(int node)
 
 	if (!device)
 		return NULL;
-	pool = ticket_pool(load_acquire(&device->chosen));
-	return pool ? pool : ticket_pool(load_acquire(&device->built_in));
+	pool = pool_if_alive(load_acquire(&device->chosen));
+	return pool ? pool : pool_if_alive(load_acquire(&device->built_in));
 }
 
 /* Under devices_lock. */
@@ -162,7 +161,7 @@ static int make_default_pool(int node, struct berth_pool **pool)
 		return 0;
 	ret = berth_pool_create(&opts, pool);
 	if (!ret)
-		store_release(&device->built_in, pool_ticket(*pool));
+		store_release(&device->built_in, *pool);
 	return ret;
 }
 

@@ -12,7 +12,7 @@
 
 struct handler {
 	struct numpy_handler numpy;
-	uint64_t ticket;
+	struct berth_pool *pool;
 	void *owner;
 };
 
@@ -38,7 +38,7 @@ static bool find_python(void)
 
 static int handler_pool(const struct handler *handler, struct berth_pool **pool)
 {
-	*pool = ticket_pool(handler->ticket);
+	*pool = pool_if_alive(handler->pool);
 	if (!*pool)
 		return fail(-ENOENT, "the pool of NumPy's handler %s is destroyed; set another",
 			    handler->numpy.name);
@@ -82,7 +82,7 @@ static void numpy_free(void *ctx, void *ptr, size_t size __maybe_unused)
 	const struct handler *handler = ctx;
 
 	/* If the pool has gone, the address may be another's by now. */
-	if (ticket_pool(handler->ticket))
+	if (pool_if_alive(handler->pool))
 		berth_free(ptr);
 }
 
@@ -106,7 +106,7 @@ static struct handler *new_handler(struct berth_pool *pool, void *owner)
 		.numpy.version = 1,
 		.numpy.allocator = { handler, numpy_malloc, numpy_calloc, numpy_realloc,
 				     numpy_free },
-		.ticket = pool_ticket(pool),
+		.pool = pool,
 		.owner = owner,
 	};
 	berth_pool_info(pool, &info);
@@ -114,7 +114,7 @@ static struct handler *new_handler(struct berth_pool *pool, void *owner)
 	return handler;
 }
 
-int berth_numpy_handler(struct berth_pool *pool, void *owner, void **result)
+DEFINE_CALL(berth_numpy_handler, struct berth_pool *, pool, void *, owner, void **, result)
 {
 	struct handler *handler;
 	void *capsule;

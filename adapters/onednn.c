@@ -31,7 +31,7 @@ int berth_onednn_clear_cache(void)
 	return ret ? ret : berth_pool_trim(pool);
 }
 
-int berth_onednn_sycl_init(const struct berth_sycl_ops *ops)
+DEFINE_CALL(berth_onednn_sycl_init, const struct berth_sycl_ops *, ops)
 {
 	struct berth_sycl_ops ours;
 	int ret = sized_in(&ours, ops);
@@ -58,37 +58,48 @@ static int sycl_ops(struct berth_sycl_ops *ops)
 	return 0;
 }
 
-void *berth_onednn_sycl_alloc(size_t size, size_t align, const void *device, const void *context)
+static int check_sycl_device(const void *device, const void *context)
 {
 	struct berth_sycl_ops ops;
+	int ret = sycl_ops(&ops);
 
-	if (sycl_ops(&ops))
-		return NULL;
-	if (!device || !ops.reaches_host(device, context)) {
-		error_set(
-			"this SYCL device cannot use ordinary host pointers (usm_system_allocations); use oneDNN's own allocator for it");
-		return NULL;
-	}
-	return berth_onednn_alloc(size, align);
+	if (ret || (device && ops.reaches_host(device, context)))
+		return ret;
+	return fail(
+		-EOPNOTSUPP,
+		"this SYCL device cannot use ordinary host pointers (usm_system_allocations); use oneDNN's own allocator for it");
+}
+
+void *berth_onednn_sycl_alloc(size_t size, size_t align, const void *device, const void *context)
+{
+	struct call call;
+
+	call_enter(&call);
+	if (check_sycl_device(device, context))
+		return call_leave_with(&call, NULL);
+	return call_leave_with(&call, berth_onednn_alloc(size, align));
+}
+
+static int free_after_sycl_event(void *ptr, void *event)
+{
+	struct berth_fence fence = { .sz = sizeof(fence) };
+	struct berth_sycl_ops ops;
+	int ret = sycl_ops(&ops);
+
+	if (ret)
+		return ret;
+	ret = ops.fence(event, &fence);
+	if (ret)
+		return fail(-EIO, "no fence for the SYCL event: %s; %p stays allocated",
+			    errno_text(ret).s, ptr);
+	return free_after_or_wait(ptr, &fence);
 }
 
 void berth_onednn_sycl_free(void *ptr, const void *device __maybe_unused,
 			    const void *context __maybe_unused, void *event)
 {
-	struct berth_fence fence = { .sz = sizeof(fence) };
-	struct berth_sycl_ops ops;
-	int ret;
+	struct call call;
 
-	if (!ptr || !event) {
-		berth_free(ptr);
-		return;
-	}
-	if (sycl_ops(&ops))
-		return;
-	ret = ops.fence(event, &fence);
-	if (ret)
-		error_set("no fence for the SYCL event: %s; %p stays allocated", errno_text(ret).s,
-			  ptr);
-	else
-		free_after_or_wait(ptr, &fence);
+	call_enter(&call);
+	call_leave(&call, ptr && event ? free_after_sycl_event(ptr, event) : berth_free(ptr));
 }

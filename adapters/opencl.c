@@ -85,7 +85,11 @@ static int check_device(struct _cl_device_id *device)
 void *berth_onednn_ocl_alloc(size_t size, size_t align, struct _cl_device_id *device,
 			     struct _cl_context *context __maybe_unused)
 {
-	return check_device(device) ? NULL : berth_onednn_alloc(size, align);
+	struct call call;
+
+	call_enter(&call);
+	return call_leave_with(&call,
+			       check_device(device) ? NULL : berth_onednn_alloc(size, align));
 }
 
 static int event_poll(void *event)
@@ -111,23 +115,27 @@ static void event_release(void *event)
 	cl.clReleaseEvent(event);
 }
 
+static int free_after_event(void *ptr, struct _cl_event *event)
+{
+	struct berth_fence fence = { sizeof(fence), event, event_poll, event_wait, event_release };
+	int ret = need_opencl();
+
+	if (ret)
+		return ret;
+	/* The caller may release its own reference as soon as we return. */
+	ret = cl.clRetainEvent(event);
+	if (ret)
+		return fail(-EINVAL,
+			    "clRetainEvent gave %d, so %p stays allocated; pass a live event", ret,
+			    ptr);
+	return free_after_or_wait(ptr, &fence);
+}
+
 void berth_onednn_ocl_free(void *ptr, struct _cl_device_id *device __maybe_unused,
 			   struct _cl_context *context __maybe_unused, struct _cl_event *event)
 {
-	struct berth_fence fence = { sizeof(fence), event, event_poll, event_wait, event_release };
-	int err;
+	struct call call;
 
-	if (!ptr || !event) {
-		berth_free(ptr);
-		return;
-	}
-	if (need_opencl())
-		return;
-	/* The caller may release its own reference as soon as we return. */
-	err = cl.clRetainEvent(event);
-	if (err)
-		error_set("clRetainEvent gave %d, so %p stays allocated; pass a live event", err,
-			  ptr);
-	else
-		free_after_or_wait(ptr, &fence);
+	call_enter(&call);
+	call_leave(&call, ptr && event ? free_after_event(ptr, event) : berth_free(ptr));
 }

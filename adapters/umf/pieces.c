@@ -5,14 +5,14 @@
 
 #include "adapters/umf/provider.h"
 
-struct piece {
+struct split_piece {
 	char *addr;
 	size_t size;
 };
 
 struct split {
-	char *base;	      /* first, like a piece's address, so one comparison serves both */
-	struct piece *pieces; /* the live ones, by address */
+	char *base; /* first, like a piece's address, so one comparison serves both */
+	struct split_piece *pieces; /* the live ones, by address */
 	size_t count;
 };
 
@@ -57,22 +57,23 @@ static struct split *add_split(struct splits *splits, const struct berth_ptr_inf
 
 	if (!split)
 		return NULL;
-	*split = (struct split){ block->base, malloc(sizeof(struct piece)), 1 };
+	*split = (struct split){ block->base, malloc(sizeof(struct split_piece)), 1 };
 	if (!split->pieces || !tsearch(split, &splits->tree, compare)) {
 		free_split(split);
 		return NULL;
 	}
-	split->pieces[0] = (struct piece){ block->base, block->size };
+	split->pieces[0] = (struct split_piece){ block->base, block->size };
 	return split;
 }
 
-static struct piece *find_piece(const struct split *split, void *ptr)
+static struct split_piece *find_piece(const struct split *split, void *ptr)
 {
-	return split ? bsearch(&ptr, split->pieces, split->count, sizeof(struct piece), compare) :
+	return split ? bsearch(&ptr, split->pieces, split->count, sizeof(struct split_piece),
+			       compare) :
 		       NULL;
 }
 
-static void remove_piece(struct split *split, struct piece *piece)
+static void remove_piece(struct split *split, struct split_piece *piece)
 {
 	split->count--;
 	memmove(piece, piece + 1, (split->pieces + split->count - piece) * sizeof(*piece));
@@ -80,8 +81,8 @@ static void remove_piece(struct split *split, struct piece *piece)
 
 static int cut(struct split *split, void *ptr, size_t size, size_t first_size)
 {
-	struct piece *pieces = reallocarray(split->pieces, split->count + 1, sizeof(*pieces));
-	struct piece *piece;
+	struct split_piece *pieces = reallocarray(split->pieces, split->count + 1, sizeof(*pieces));
+	struct split_piece *piece;
 
 	if (!pieces)
 		return fail_no_metadata();
@@ -96,7 +97,7 @@ static int cut(struct split *split, void *ptr, size_t size, size_t first_size)
 	memmove(piece + 1, piece, (pieces + split->count - piece) * sizeof(*piece));
 	split->count++;
 	piece[0].size = first_size;
-	piece[1] = (struct piece){ piece->addr + first_size, size - first_size };
+	piece[1] = (struct split_piece){ piece->addr + first_size, size - first_size };
 	return 0;
 }
 
@@ -118,7 +119,7 @@ int piece_split(struct splits *splits, const struct berth_ptr_info *block, void 
 int piece_merge(struct splits *splits, const struct berth_ptr_info *block, void *low, void *high,
 		size_t size)
 {
-	struct piece *first, *second;
+	struct split_piece *first, *second;
 	struct split *split;
 	int ret = 0;
 
@@ -143,7 +144,7 @@ int piece_merge(struct splits *splits, const struct berth_ptr_info *block, void 
 int piece_free(struct splits *splits, const struct berth_ptr_info *block, void *ptr)
 {
 	struct split *split;
-	struct piece *piece;
+	struct split_piece *piece;
 	bool last;
 
 	pthread_mutex_lock(&splits->lock);

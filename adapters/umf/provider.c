@@ -8,7 +8,7 @@
 #include "adapters/umf/provider.h"
 
 struct provider {
-	uint64_t ticket;
+	struct berth_pool *pool;
 	struct splits splits;
 };
 
@@ -30,7 +30,7 @@ static enum provider_result result(int ret)
 
 static int pool_of(const struct provider *provider, struct berth_pool **pool)
 {
-	*pool = ticket_pool(provider->ticket);
+	*pool = pool_if_alive(provider->pool);
 	if (!*pool)
 		return fail(-ENOENT,
 			    "the provider's pool is destroyed; destroy the provider first");
@@ -64,7 +64,7 @@ static enum provider_result provider_initialize(const void *params, void **handl
 	provider = malloc(sizeof(*provider));
 	if (!provider)
 		return PROVIDER_OUT_OF_HOST_MEMORY;
-	provider->ticket = pool_ticket(pool);
+	provider->pool = pool;
 	splits_init(&provider->splits);
 	*handle = provider;
 	return PROVIDER_SUCCESS;
@@ -168,21 +168,26 @@ static enum provider_result provider_get_handle(void *provider, const void *ptr,
 {
 	struct berth_ptr_info block;
 	struct ipc_handle handle;
-	int ret = block_of(provider, ptr, &block);
+	struct call call;
+	int ret;
 
+	call_enter(&call);
+	ret = block_of(provider, ptr, &block);
 	if (!ret)
 		ret = ipc_export(&block, ptr, size, &handle);
 	if (!ret)
 		memcpy(bytes, &handle, sizeof(handle));
-	return result(ret);
+	return result(call_leave(&call, ret));
 }
 
 static enum provider_result provider_put_handle(void *provider __maybe_unused, void *bytes)
 {
 	struct ipc_handle handle;
+	struct call call;
 
+	call_enter(&call);
 	memcpy(&handle, bytes, sizeof(handle));
-	return result(ipc_unexport(&handle));
+	return result(call_leave(&call, ipc_unexport(&handle)));
 }
 
 static enum provider_result provider_open_handle(void *provider, void *bytes, void **ptr)
@@ -190,13 +195,15 @@ static enum provider_result provider_open_handle(void *provider, void *bytes, vo
 	struct berth_pool_info info = { .sz = sizeof(info) };
 	struct ipc_handle handle;
 	struct berth_pool *pool;
+	struct call call;
 	int ret;
 
+	call_enter(&call);
 	memcpy(&handle, bytes, sizeof(handle));
 	ret = pool_of(provider, &pool);
 	if (!ret)
 		ret = berth_pool_info(pool, &info);
-	return result(ret ? ret : ipc_import(&handle, info.node, ptr));
+	return result(call_leave(&call, ret ? ret : ipc_import(&handle, info.node, ptr)));
 }
 
 static enum provider_result provider_close_handle(void *provider __maybe_unused, void *ptr,

@@ -63,7 +63,7 @@ static int check_memory(void *ptr, size_t size)
 {
 	uintptr_t start = align_down((uintptr_t)ptr, page_size()), end = (uintptr_t)ptr + size;
 
-	/* It has nothing to write, and fails only for a hole. */
+	/* This call changes nothing here, and fails only if part of the range is not mapped. */
 	if (end > UINTPTR_MAX - page_size() || msync((void *)start, end - start, MS_ASYNC))
 		return fail(-EFAULT, "the %s at %p are not all mapped; check the address and size",
 			    size_text(size).s, ptr);

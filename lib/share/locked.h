@@ -13,10 +13,10 @@
 
 struct host_lock {
 	struct list link;
-	uintptr_t addr; /* as given */
+	uintptr_t addr; /* With @size, the range as the caller gave it. */
 	size_t size;
-	uintptr_t start, end; /* whole pages */
-	size_t count;
+	uintptr_t start, end; /* That range, widened to whole pages. */
+	size_t count;	      /* How many unlocks it takes to end the lock. */
 	struct nodeset nodes;
 };
 
@@ -26,7 +26,7 @@ struct locked_part {
 	struct nodeset granted;
 };
 
-/* By enum berth_node_kind. */
+/* The registered parts, for each enum berth_node_kind. */
 extern struct areas locked_parts[NR_NODE_KINDS];
 
 static inline struct locked_part *part_first(int kind, uintptr_t start, uintptr_t end)
@@ -40,7 +40,7 @@ static inline struct locked_part *part_first(int kind, uintptr_t start, uintptr_
 	for (part = part_first(kind, from, to); part; part = part_first(kind, part->area.end, to))
 
 /*
- * Makes the parts of @kind in a range, which it may widen, what @locks need. A failure
+ * Brings the parts of @kind in a range into line with @locks, and may widen the range. A failure
  * leaves the work part done, and another call goes on from there.
  */
 int locked_parts_update(int kind, const struct list *locks, uintptr_t *start, uintptr_t *end);

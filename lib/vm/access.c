@@ -112,7 +112,7 @@ static int set_for_cpu(struct view *view, const struct nodeset *cpu, enum berth_
 	return view->map.buffer->backend->set_access(&view->map, cpu->nodes, 1, access);
 }
 
-/* @some are of one kind, and have grants. */
+/* The nodes in @some are all of one kind, and each has a grant in the view already. */
 static int set_for_kind(struct view *view, const struct nodeset *some, enum berth_access access)
 {
 	const struct backend *owner = view->map.buffer->backend;

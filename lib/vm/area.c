@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* An array is enough: moving 40,000 pointers costs less than the driver call that goes with it. */
+/* A set is a sorted array: moving even 40,000 pointers costs less than one driver call. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -33,7 +33,7 @@ static void vm_areas_wait(void)
 	pthread_cond_wait(&changed, &lookup_lock);
 }
 
-/* The threads of a parent process are not here to finish their copies. */
+/* In a forked child the parent's copies do not count, since no thread will finish them. */
 static unsigned int users_of(const struct area *area)
 {
 	return area->generation == process_generation() ? area->users : 0;
@@ -144,7 +144,10 @@ static void set_closed(struct areas *set, uintptr_t start, uintptr_t end, bool c
 		set->items[i]->closed = closed;
 }
 
-/* All at once: a copy holds one end while it looks for the other, and would wait for us. */
+/*
+ * The areas are closed all at once. A copy holds its first end while it looks for its second,
+ * so closing them one by one could leave that copy and this thread waiting for each other.
+ */
 void vm_areas_close(struct areas *set, uintptr_t start, uintptr_t end)
 {
 	vm_areas_lock();

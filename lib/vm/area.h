@@ -2,8 +2,8 @@
 /*
  * Sorted sets of disjoint address ranges, which copies look into while they change.
  *
- * Each set has a lock of its owner's, held across driver calls, by whoever
- * changes it; that thread reads it freely. Copies never take that lock, so a slow
+ * A thread that changes a set holds its owner's lock, also across driver calls,
+ * and reads the set freely. Copies never take that lock, so a slow
  * driver call does not stall them. They read under vm_areas_lock(), which is brief.
  */
 #ifndef LIB_VM_AREA_H
@@ -14,7 +14,7 @@
 struct area {
 	uintptr_t start, end;
 	unsigned int users;	 /* copies in progress */
-	unsigned int generation; /* of the process that counted them */
+	unsigned int generation; /* process_generation() when @users was counted */
 	bool closed;		 /* it is being changed, so copies wait */
 };
 

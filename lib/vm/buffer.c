@@ -229,7 +229,7 @@ static int release(struct berth_buffer *handle)
 
 	if (ret)
 		return ret;
-	/* The caller is there to be told of a refusal, and keeps the handle to try again. */
+	/* If the driver refuses, the caller gets the error and keeps the handle to try again. */
 	if (buffer->refs == 1)
 		return give_back(&buffer->retry);
 	vm_buffer_disown(buffer);

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* Reservations. */
+/* Reserving addresses for buffers, and freeing them. */
 #include <stdlib.h>
 
 #include "lib/base/addresses.h"
@@ -71,7 +71,7 @@ static void forget_inherited(const struct area *fresh)
 		while ((view = vm_areas_first(&vm_views, old->start, old->end)))
 			vm_areas_remove(&vm_views, view);
 		vm_areas_remove(&vm_reservations, old);
-		/* One that waits on the retry list stays there, and is never tried. */
+		/* A reservation on the retry list stays there, but a child never retries it. */
 		if (!container_of(old, struct reservation, area)->retry.owner)
 			free(container_of(old, struct reservation, area));
 	}
@@ -109,7 +109,7 @@ int vm_reservation_destroy(struct reservation *reservation)
 	struct area *area = &reservation->area;
 	int ret;
 
-	/* Unlisted first, as the addresses may be anyone's the moment they are free. */
+	/* It leaves the set first, since another thread may get the addresses once they are free. */
 	vm_areas_remove(&vm_reservations, area);
 	ret = backend_unreserve(reservation->backend, &reservation->spec, (void *)area->start,
 				area->end - area->start);
@@ -125,7 +125,7 @@ int vm_reservation_destroy(struct reservation *reservation)
 	return 0;
 }
 
-/* The best granule, unless that would rule out the hint. */
+/* The default alignment is the best granule, unless that would rule out the hint. */
 static size_t default_alignment(const struct home *home, const void *hint)
 {
 	size_t best = home->traits.best_granule;

@@ -21,18 +21,18 @@ struct vm_buffer {
 
 struct reservation {
 	struct area area;
-	const struct backend *backend; /* that reserved it */
+	const struct backend *backend; /* The one that reserved the addresses. */
 	struct memory_spec spec;
 	void *imported;	    /* the block that berth_import() made it for, or NULL */
 	struct retry retry; /* If the driver refuses to undo a failed import. */
 	unsigned int generation;
 };
 
-/* All CPU nodes share one. */
+/* A node's access to a view. All CPU nodes share one grant. */
 struct grant {
 	int node;
 	enum berth_access access;
-	enum berth_access before; /* the call in progress */
+	enum berth_access before; /* What a failed call goes back to. */
 };
 
 /* A buffer at an address. Its fields change only while its area is closed. */
@@ -59,7 +59,7 @@ static inline struct view *view_first(uintptr_t start, uintptr_t end)
 #define for_each_view(view, from, to) \
 	for (view = view_first(from, to); view; view = view_first(view->area.end, to))
 
-/* Held across driver calls by whoever changes any of the above, but never across a drain. */
+/* Guards all of the above. It is held across driver calls, but never across a drain. */
 void vm_lock(void);
 void vm_unlock(void);
 
@@ -75,7 +75,7 @@ int vm_fail_forked(void);
 int vm_reservation_create(const struct home *home, size_t size, size_t align, void *hint,
 			  struct reservation **reservation);
 int vm_reservation_destroy(struct reservation *reservation);
-/* The one that holds all of the range. It may be called under vm_areas_lock() instead. */
+/* Finds the reservation that holds all of the range. vm_areas_lock() will do as well. */
 int vm_reservation_find(const void *addr, size_t size, struct reservation **reservation);
 
 /* -EINVAL unless the caller still holds @handle. */
@@ -97,7 +97,7 @@ int vm_views_set_access(uintptr_t start, uintptr_t end, const int *nodes, size_t
 int vm_views_check_whole(uintptr_t start, uintptr_t end);
 
 enum berth_access vm_view_access(const struct view *view, int node);
-/* For a closed view: notes each node's access; and returns to that, as far as the drivers let it. */
+/* The first notes each node's access to a closed view. The second restores it, if it can. */
 void vm_view_checkpoint(struct view *view);
 void vm_view_roll_back(struct view *view);
 /* Takes away the access that GPUs have through registrations. */

@@ -36,9 +36,27 @@ each_header_compiles_alone() {
 	done
 }
 
+# The two exceptions are elements of arrays, which could not grow even with a size.
 every_struct_begins_with_its_size() {
 	same "" "$(grep -hA1 -E '^struct berth_[a-z_]+ \{' uapi/berth.h uapi/berth/*.h |
+		sed -E '/^struct berth_(range|file_block) /,+1d' |
 		grep -vE '^(struct |--$|	size_t sz;)' || true)"
+}
+
+# The macro sets sz and the named fields, and zeroes the others.
+options_macro_works() {
+	"$@" -Iuapi -Wall -Werror -o "$scratch/opts" - <<-'END'
+		#include <berth.h>
+		int main(void)
+		{
+			BERTH_OPTS(berth_pool_opts, opts, .name = "weights", .limit = 7);
+			BERTH_OPTS(berth_pool_info, info);
+
+			return opts.sz != sizeof(opts) || opts.name[0] != 'w' || opts.limit != 7 ||
+			       opts.node || opts.reserved || info.sz != sizeof(info) || info.caps;
+		}
+	END
+	"$scratch/opts"
 }
 
 versions_agree() {
@@ -50,6 +68,8 @@ check "the static library has no other global" static_library_has_no_other_globa
 check "every call has a man page with its errors" every_call_has_a_man_page
 check "the headers are C11" each_header_compiles_alone cc -x c -std=c11
 check "the headers are C++17" each_header_compiles_alone c++ -x c++ -std=c++17
+check "BERTH_OPTS works in C11" options_macro_works cc -x c -std=c11
+check "BERTH_OPTS works in C++17" options_macro_works c++ -x c++ -std=c++17
 check "every struct begins with sz" every_struct_begins_with_its_size
 check "the package has the library's version" versions_agree
 check "a thread may exit, and the process fork, after dlclose" \

@@ -43,6 +43,12 @@ bool cpu_faults(void *ptr, bool write);
 /* From now on system call @number gives @err; if @third is not -1, only with that third argument. */
 int refuse_call(int number, long third, int err);
 
+/*
+ * Runs @work on @count threads that start together, each with its own index. Returns the first
+ * result that is not 0, with that thread's last error printed as a diagnostic.
+ */
+int run_threads(int count, int (*work)(int index, const void *data), const void *data);
+
 /* Aborts if the pool gives none. */
 struct berth_pool_stats pool_stats(struct berth_pool *pool);
 

@@ -225,10 +225,9 @@ static void tour_loader_and_adapters(FIXTURE_DATA(calls) * self)
 	MUST(berth_pool_destroy(pool));
 }
 
-static void *tour(void *data)
+/* ASan cannot clean up after a cancelled frame that has locals, so these stay out of tour(). */
+static __attribute__((noinline)) void tour_all(FIXTURE_DATA(calls) * self)
 {
-	FIXTURE_DATA(calls) *self = data;
-
 	set_mark();
 	pthread_cancel(pthread_self());
 	tour_machine(self);
@@ -238,6 +237,11 @@ static void *tour(void *data)
 	tour_sharing(self);
 	tour_loader_and_adapters(self);
 	self->finished = true;
+}
+
+static void *tour(void *self)
+{
+	tour_all(self);
 	pthread_testcancel();
 	return NULL;
 }

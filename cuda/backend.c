@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* The two tables. They differ only where an operation has no GPU to tell the vendor by. */
+#include <stdio.h>
+
 #include "cuda/memory.h"
 
 static int gpu_open(int node)
@@ -14,6 +16,16 @@ static int gpu_near(int node)
 	struct gpu_device *gpu;
 
 	return gpu_of(node, &gpu) ? -1 : gpu->near;
+}
+
+static int gpu_identify(int node, char *name, size_t size)
+{
+	struct gpu_device *gpu;
+	int ret = gpu_of(node, &gpu);
+
+	if (!ret)
+		snprintf(name, size, "%s", gpu->pci);
+	return ret;
 }
 
 static int gpu_available(int node, uint64_t *free_bytes, uint64_t *total_bytes)
@@ -64,6 +76,7 @@ static int gpu_available(int node, uint64_t *free_bytes, uint64_t *total_bytes)
 		.open = gpu_open,                                                             \
 		.scan = v##_scan,                                                             \
 		.near = gpu_near,                                                             \
+		.identify = gpu_identify,                                                     \
 		.available = gpu_available,                                                   \
 		.describe = v##_describe,                                                     \
 		.reserve = v##_reserve,                                                       \

@@ -1,11 +1,23 @@
 // SPDX-License-Identifier: MIT
 /* The table of operations, and those that only choose among the kinds of buffer. */
+#include <stdio.h>
+
 #include "kfd/engine.h"
 #include "kfd/kfd.h"
 
 static int kfd_near(int node)
 {
 	return kfd_gpu(node)->node->numa;
+}
+
+/* A partition's index stands where the PCI function goes, as in the driver's own tree. */
+static int kfd_identify(int node, char *name, size_t size)
+{
+	struct kfd_node gpu = *kfd_gpu(node)->node;
+
+	gpu.location |= gpu.partition;
+	snprintf(name, size, "%s", kfd_pci_text(&gpu).s);
+	return 0;
 }
 
 static int kfd_available(int node, uint64_t *free_bytes, uint64_t *total_bytes)
@@ -98,6 +110,7 @@ const struct backend kfd_backend = {
 	.open = kfd_open,
 	.scan = kfd_scan,
 	.near = kfd_near,
+	.identify = kfd_identify,
 	.available = kfd_available,
 	.describe = kfd_describe,
 	.create = kfd_create,

@@ -241,8 +241,10 @@ static int find_pci_address(const struct kfd_machine *machine, struct kfd_node *
 			return count;
 		partition = count <= 0;
 	}
-	if (partition)
+	if (partition) {
+		gpu->partition = gpu->location & PCI_FUNCTION_MASK;
 		gpu->location &= ~(uint64_t)PCI_FUNCTION_MASK;
+	}
 	return 0;
 }
 

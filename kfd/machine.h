@@ -31,6 +31,7 @@ struct kfd_node {
 	/* Zero where the tree does not say. */
 	uint64_t gpu_id, target, capability, hive_id, unique_id;
 	uint64_t domain, location, render_minor;
+	unsigned int partition;		     /* its index among those of one PCI device */
 	uint64_t pcie_engines, xgmi_engines; /* SDMA */
 	uint64_t cus, shader_engines, xccs;
 	uint64_t cwsr_size, ctl_stack_size;

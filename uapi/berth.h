@@ -272,6 +272,7 @@ BERTH_API int berth_fill(void *dst, int byte, size_t size);
 #include <berth/topology.h>
 #include <berth/evict.h>
 #include <berth/seal.h>
+#include <berth/group.h>
 #include <berth/migrate.h>
 #include <berth/vm.h>
 #include <berth/share.h>

@@ -5,7 +5,7 @@
 #include "lib/base/call.h"
 #include "lib/base/fork.h"
 #include "lib/base/sized.h"
-#include "lib/budget/budget.h"
+#include "lib/budget/partner.h"
 
 /* The largest holders, which a refusal names. */
 #define HOLDERS_NAMED 5
@@ -18,6 +18,7 @@ struct account {
 	struct budget *budget;
 	enum budget_use use;
 	uint64_t held;
+	uint64_t inherited; /* The part of @held that came with a fork(). */
 };
 
 /* Never freed: there are at most two for each node. */
@@ -25,11 +26,56 @@ struct budget {
 	struct list link;
 	struct budget_key key;
 	struct berth_usage_info usage;
+	uint64_t inherited;
 	struct list accounts;
 };
 
-DEFINE_GLOBAL_LOCK(budget_lock, RANK_LEAF);
 static DEFINE_LIST(budgets);
+static const struct budget_partner *partner;
+
+/* The parent answers to its group for what it held, so the child must not count that again. */
+static void in_child(void)
+{
+	struct account *account;
+	struct budget *budget;
+
+	partner = NULL;
+	list_for_each_entry(budget, &budgets, link) {
+		budget->inherited = budget->usage.held_bytes;
+		list_for_each_entry(account, &budget->accounts, link)
+			account->inherited = account->held;
+	}
+}
+
+DEFINE_GLOBAL_LOCK(budget_lock, RANK_LEAF, .child = in_child);
+
+const struct budget_partner *budget_partner(void)
+{
+	return load_acquire(&partner);
+}
+
+static int tell_partner(const struct budget *budget, size_t added)
+{
+	uint64_t held = budget->usage.held_bytes - budget->inherited;
+
+	return partner ? partner->hold(budget->key, held + added, added) : 0;
+}
+
+int budget_share(const struct budget_partner *new)
+{
+	struct budget *budget;
+	int ret = 0;
+
+	pthread_mutex_lock(&budget_lock);
+	list_for_each_entry(budget, &budgets, link)
+		if (!ret && budget->usage.held_bytes > budget->inherited)
+			ret = new->hold(budget->key, budget->usage.held_bytes - budget->inherited,
+					0);
+	if (!ret)
+		store_release(&partner, new);
+	pthread_mutex_unlock(&budget_lock);
+	return ret;
+}
 
 static struct budget *budget_find(struct budget_key key)
 {
@@ -145,14 +191,20 @@ static int charge(struct payer *payer, struct budget_key key, enum budget_use us
 {
 	struct budget *budget = budget_get(key);
 	struct account *account;
+	int ret;
 
 	if (!budget)
 		return fail_no_metadata();
 	if (size > room_in(budget, 0))
 		return refuse(budget, size);
+	ret = tell_partner(budget, size);
+	if (ret)
+		return ret;
 	account = account_get(payer, budget, use);
-	if (!account)
+	if (!account) {
+		tell_partner(budget, 0);
 		return fail_no_metadata();
+	}
 	account->held += size;
 	budget->usage.held_bytes += size;
 	budget->usage.backup_bytes += use == BUDGET_BACKUP ? size : 0;
@@ -173,6 +225,7 @@ int budget_charge(struct payer *payer, struct budget_key key, enum budget_use us
 void budget_uncharge(struct payer *payer, struct budget_key key, enum budget_use use, size_t size)
 {
 	struct account *account;
+	uint64_t inherited;
 
 	pthread_mutex_lock(&budget_lock);
 	account = account_find(payer, key, use);
@@ -180,12 +233,18 @@ void budget_uncharge(struct payer *payer, struct budget_key key, enum budget_use
 	account->budget->usage.held_bytes -= size;
 	account->budget->usage.backup_bytes -= use == BUDGET_BACKUP ? size : 0;
 	account->held -= size;
+	inherited = min_size(account->inherited, size);
+	account->inherited -= inherited;
+	account->budget->inherited -= inherited;
+	if (inherited < size)
+		tell_partner(account->budget, 0);
 	if (!account->held) {
 		list_del(&account->link);
 		list_del(&account->payer_link);
 		free(account);
 	}
 	pthread_mutex_unlock(&budget_lock);
+	news_announce();
 }
 
 int budget_check(struct budget_key key, size_t size)
@@ -196,6 +255,8 @@ int budget_check(struct budget_key key, size_t size)
 	pthread_mutex_lock(&budget_lock);
 	budget = budget_find(key);
 	ret = budget && size > room_in(budget, 0) ? refuse(budget, size) : 0;
+	if (!ret && partner)
+		ret = partner->check(key, size);
 	pthread_mutex_unlock(&budget_lock);
 	return ret;
 }
@@ -224,7 +285,7 @@ uint64_t budget_held_by(const struct payer *payer, struct budget_key key)
 	return held;
 }
 
-uint64_t budget_room(struct budget_key key, uint64_t returned)
+uint64_t budget_own_room(struct budget_key key, uint64_t returned)
 {
 	uint64_t room;
 
@@ -234,7 +295,20 @@ uint64_t budget_room(struct budget_key key, uint64_t returned)
 	return room;
 }
 
-static int parse_key(int node, enum berth_memory memory, struct budget_key *key)
+uint64_t budget_shared_room(struct budget_key key, uint64_t returned)
+{
+	const struct budget_partner *shared = budget_partner();
+	uint64_t held, limit = shared ? shared->limit(key, &held) : 0;
+
+	return limit ? limit - min_size(held - min_size(returned, held), limit) : UINT64_MAX;
+}
+
+uint64_t budget_room(struct budget_key key, uint64_t returned)
+{
+	return min_size(budget_own_room(key, returned), budget_shared_room(key, returned));
+}
+
+int budget_parse_key(int node, enum berth_memory memory, struct budget_key *key)
 {
 	const struct backend *backend;
 
@@ -249,7 +323,7 @@ DEFINE_CALL(berth_node_set_limit, int, node, enum berth_memory, memory, size_t, 
 {
 	struct budget_key key;
 	struct budget *budget;
-	int ret = parse_key(node, memory, &key);
+	int ret = budget_parse_key(node, memory, &key);
 
 	if (ret)
 		return ret;
@@ -258,6 +332,7 @@ DEFINE_CALL(berth_node_set_limit, int, node, enum berth_memory, memory, size_t, 
 	if (budget)
 		budget->usage.limit = limit;
 	pthread_mutex_unlock(&budget_lock);
+	news_announce();
 	return budget ? 0 : fail_no_metadata();
 }
 
@@ -266,7 +341,7 @@ DEFINE_CALL(berth_node_usage, int, node, enum berth_memory, memory, struct berth
 	struct berth_usage_info usage = { 0 };
 	const struct budget *budget;
 	struct budget_key key;
-	int ret = parse_key(node, memory, &key);
+	int ret = budget_parse_key(node, memory, &key);
 
 	if (ret)
 		return ret;

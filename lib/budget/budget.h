@@ -23,6 +23,9 @@ static inline bool budget_key_equal(struct budget_key a, struct budget_key b)
 	return a.node == b.node && a.host == b.host;
 }
 
+/* Checks a caller's choice, and starts its node. */
+int budget_parse_key(int node, enum berth_memory memory, struct budget_key *key);
+
 enum budget_use {
 	BUDGET_BACKING,
 	BUDGET_BACKUP,
@@ -44,8 +47,11 @@ int budget_check(struct budget_key key, size_t size);
 
 /* The backing that @payer holds under @key. */
 uint64_t budget_held_by(const struct payer *payer, struct budget_key key);
-/* How much more the limit allows once @returned bytes are back. UINT64_MAX: there is no limit. */
+/* How much more the limits allow once @returned bytes are back. UINT64_MAX: there is no limit. */
 uint64_t budget_room(struct budget_key key, uint64_t returned);
+/* The same for this process's limit alone, and for its group's alone. */
+uint64_t budget_own_room(struct budget_key key, uint64_t returned);
+uint64_t budget_shared_room(struct budget_key key, uint64_t returned);
 
 /* Explicit buffers are reported, but count against no limit. Only adding can fail. */
 int budget_count_buffer(struct budget_key key, int64_t bytes);

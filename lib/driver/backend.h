@@ -13,7 +13,7 @@
  * copy and fill. The other operations may be NULL, on these terms:
  *
  *	scan, near, available, move,	each by itself
- *	drain, trim, import_fd
+ *	identify, drain, trim, import_fd
  *	reserve, unreserve		both or neither
  *	export_fd			if describe() never gives BERTH_CAP_EXPORT
  *	prefetch, advise		if it never gives BERTH_CAP_PREFETCH
@@ -126,6 +126,11 @@ struct backend {
 	int (*scan)(struct topology *topology, const char *root);
 	/* The NUMA id nearest an open GPU, or -1. */
 	int (*near)(int node);
+	/*
+	 * Names the GPU behind an open node, alike in every process and back end. It takes no lock.
+	 * NULL: the node's own name does that.
+	 */
+	int (*identify)(int node, char *name, size_t size);
 	/* Estimates how much memory the driver would give now. */
 	int (*available)(int node, uint64_t *free_bytes, uint64_t *total_bytes);
 	/*

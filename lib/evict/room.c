@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 #include "lib/base/fork.h"
+#include "lib/budget/partner.h"
 #include "lib/evict/room.h"
 #include "lib/pool/cache.h"
 
@@ -8,23 +9,17 @@
 /* Others may take the room that was made, but not for ever. */
 #define TRIES_MAX 64
 
-/* A pool's place in the order of automatic eviction. */
-struct rank {
-	int priority;
-	uint64_t unpinned; /* 0 comes before all pools. */
-};
-
 /* One look at the other pools. */
 struct survey {
 	struct room_search *search;
 	struct budget_key key;
-	size_t huge_size;  /* If only pages of this size will do. */
-	struct rank after; /* The pools up to here have been tried. */
-	bool cannot_wait;  /* Waiting for another thread's eviction would deadlock. */
+	size_t huge_size;	/* If only pages of this size will do. */
+	struct room_rank after; /* The pools up to here have been tried. */
+	bool cannot_wait;	/* Waiting for another thread's eviction would deadlock. */
 
 	uint64_t evictable; /* The bytes of all candidates, and of the pools that are leaving. */
 	struct berth_pool *best;
-	struct rank best_rank;
+	struct room_rank best_rank;
 	struct berth_pool *leaving; /* A pool that another thread is evicting. */
 };
 
@@ -48,8 +43,11 @@ DEFINE_GLOBAL_LOCK(fronts_lock, RANK_BACKEND, .child = in_child);
 
 void room_note_unpin(struct pool *pool)
 {
-	if (pool->evict)
-		pool->evict->unpinned = __atomic_add_fetch(&unpins, 1, __ATOMIC_RELAXED);
+	if (!pool->evict)
+		return;
+	pool->evict->unpinned = queue_stamp();
+	__atomic_add_fetch(&unpins, 1, __ATOMIC_RELAXED);
+	news_announce();
 }
 
 void room_note_eviction(void)
@@ -75,6 +73,7 @@ static struct room_search *front_of(struct budget_key key)
 /* The needy pool is in its own turn, so its options and its home do not change. */
 void room_search_queue(struct room_search *search)
 {
+	const struct budget_partner *partner = budget_partner();
 	struct room_search *front;
 
 	if (!search->serial)
@@ -94,24 +93,23 @@ void room_search_queue(struct room_search *search)
 		list_add(&search->link, &fronts);
 	}
 	pthread_mutex_unlock(&fronts_lock);
+	if (!front && partner)
+		partner->take_front(search->key);
 }
 
 void room_search_give_way(struct room_search *search)
 {
+	const struct budget_partner *partner = budget_partner();
+
 	if (!holding_is_ours(&search->front))
 		return;
+	if (partner)
+		partner->drop_front(search->key);
 	pthread_mutex_lock(&fronts_lock);
 	list_del(&search->link);
 	holding_drop(&search->front);
 	pthread_cond_broadcast(&front_freed);
 	pthread_mutex_unlock(&fronts_lock);
-}
-
-static bool ranks_before(struct rank a, struct rank b)
-{
-	if (!a.unpinned || a.priority == b.priority)
-		return a.unpinned < b.unpinned;
-	return a.priority < b.priority;
 }
 
 /* Calls @visit, with its lock, for each other sound pool that holds such memory. */
@@ -173,7 +171,7 @@ static bool has_pages_of(struct pool *pool, size_t huge_size)
 
 static bool consider(struct survey *survey, struct pool *pool)
 {
-	struct rank rank;
+	struct room_rank rank;
 
 	if (survey->huge_size && !has_pages_of(pool, survey->huge_size))
 		return false;
@@ -184,7 +182,7 @@ static bool consider(struct survey *survey, struct pool *pool)
 	if (!is_candidate(pool) ||
 	    (survey->search->serial && pool->evict->failed_for == survey->search->serial))
 		return false;
-	rank = (struct rank){ pool->evict_opts.priority, pool->evict->unpinned };
+	rank = (struct room_rank){ pool->evict_opts.priority, pool->evict->unpinned };
 	if (!ranks_before(survey->after, rank))
 		return false;
 	survey->evictable += budget_held_by(&pool->payer, survey->key);
@@ -259,12 +257,39 @@ out:
 	return ret >= 0;
 }
 
+/* Waits for one more chunk of the loan, or for @all. False if the eviction failed. */
+static bool advance_loan(struct room_search *search, bool all)
+{
+	int ret;
+
+	do
+		ret = events_follow_loan(&search->abroad, &search->loan);
+	while (ret > 0 && all);
+	search->evicting = search->borrowing = ret > 0;
+	if (ret < 0 && !search->loan.offer.leaving)
+		search->abroad.after = search->loan.offer.best;
+	return ret >= 0;
+}
+
+/* Has another process make the room that it offered. Returns whether it did, or is doing so. */
+static bool borrow(struct room_search *search, bool overlap)
+{
+	if (events_start_loan(&search->abroad, &search->loan) <= 0)
+		return false;
+	search->evicting = search->borrowing = true;
+	return overlap || advance_loan(search, true);
+}
+
 /* Waits for one more chunk of the running eviction, or for @all. It ends the eviction after the last. */
 static void advance_eviction(struct room_search *search, bool all)
 {
 	struct operation *op = &search->eviction;
 	struct pool *pool = operation_pool(op);
 
+	if (search->borrowing) {
+		advance_loan(search, all);
+		return;
+	}
 	pool_lock(pool);
 	if (all || !evict_step(op)) {
 		if (evict_finish(op))
@@ -275,12 +300,16 @@ static void advance_eviction(struct room_search *search, bool all)
 	pool_unlock(pool);
 }
 
-/* Whether @needed bytes can be had once @returned are back, as far as anyone can tell. */
-static bool would_fit(struct budget_key key, uint64_t needed, uint64_t returned)
+/*
+ * Whether @needed bytes can be had once this process has given back @own bytes, and others
+ * @borrowed, as far as anyone can tell.
+ */
+static bool would_fit(struct budget_key key, uint64_t needed, uint64_t own, uint64_t borrowed)
 {
 	const struct backend *backend = backend_of_node(key.node);
-	uint64_t room = budget_room(key, returned), total;
+	uint64_t returned = own + borrowed, room, total;
 
+	room = min_size(budget_own_room(key, own), budget_shared_room(key, returned));
 	if (needed > room)
 		return false;
 	if (needed <= returned)
@@ -292,12 +321,13 @@ static bool would_fit(struct budget_key key, uint64_t needed, uint64_t returned)
 	       needed - returned <= room;
 }
 
-/* Whether any thread has evicted a pool, perhaps after this one was refused. */
+/* Whether any thread or process has evicted a pool, perhaps after this one was refused. */
 static bool room_came_back(void)
 {
+	const struct budget_partner *partner = budget_partner();
 	uint64_t seen = evictions_seen;
 
-	evictions_seen = load_relaxed(&evictions);
+	evictions_seen = load_relaxed(&evictions) + (partner ? partner->releases() : 0);
 	return seen != evictions_seen;
 }
 
@@ -314,12 +344,28 @@ static size_t huge_size_needed(struct pool *pool, struct budget_key key)
 	return size;
 }
 
+/* Whether the other processes should give before this one. */
+static bool prefers_loan(const struct survey *survey, uint64_t needed)
+{
+	const struct room_offer *offer = &survey->search->loan.offer;
+
+	if (!offer->bytes || !survey->best)
+		return offer->bytes;
+	/* What they give does not count towards this process's own limit. */
+	if (align_up(needed, CHUNK_STEP) > budget_own_room(survey->key, 0))
+		return false;
+	return offer->leaving || ranks_before(offer->best, survey->best_rank);
+}
+
 static bool find_room(struct room_search *search, struct budget_key key, uint64_t needed,
 		      bool overlap)
 {
 	struct survey survey = { search, key, huge_size_needed(search->needy, key) };
+	const struct room_offer *offer = &search->loan.offer;
 	bool came_back = false;
 
+	search->abroad.key = key;
+	search->abroad.huge_size = survey.huge_size;
 	if ((key.host && chores_finish()) || visit_others(&survey, trim_pool))
 		return true;
 	for (int looks = 0; looks < LOOKS_MAX && !search->evicting;) {
@@ -329,16 +375,27 @@ static bool find_room(struct room_search *search, struct budget_key key, uint64_
 		survey.best = survey.leaving = NULL;
 		visit_others(&survey, consider);
 		came_back |= room_came_back();
-		if (came_back && would_fit(key, needed, 0))
+		if (came_back && would_fit(key, needed, 0, 0))
 			break;
+		search->loan = (struct room_loan){ 0 };
+		if (survey.evictable || align_up(needed, CHUNK_STEP) <= budget_own_room(key, 0))
+			events_seek_loan(&search->abroad, &search->loan);
+		came_back |= room_came_back();
+		if (offer->changed || (came_back && would_fit(key, needed, 0, 0)))
+			return true;
 		/* Nobody is evicted for a request that could not be met even if everybody were. */
-		if (!survey.evictable || !would_fit(key, needed, survey.evictable)) {
+		if (!(survey.evictable + offer->bytes) ||
+		    !would_fit(key, needed, survey.evictable, offer->bytes)) {
 			/* A pin that passed from pool to pool may have been seen on both. */
 			if (unpins_before == load_relaxed(&unpins))
 				break;
 			looks++;
 		} else if (survey.leaving) {
 			survey.cannot_wait = !wait_until_left(survey.leaving);
+		} else if (prefers_loan(&survey, needed)) {
+			if (borrow(search, overlap))
+				return true;
+			looks++;
 		} else if (!evict_candidate(search, survey.best, overlap)) {
 			survey.after = survey.best_rank;
 		}
@@ -361,6 +418,8 @@ static bool search_quietly(struct room_search *search, struct budget_key key, ui
 		search->tries += !search->evicting;
 	}
 	error_restore(&cause);
+	if (!again && budget_partner())
+		budget_partner()->name_silent(key);
 	return again;
 }
 
@@ -392,3 +451,44 @@ bool room_make(struct pool *pool, struct budget_key key, uint64_t needed)
 
 	return find_room(&search, key, needed, false);
 }
+
+static void offer_room(const struct room_query *query, struct room_offer *offer)
+{
+	struct room_search search = { 0 };
+	struct survey survey = { &search, query->key, query->huge_size, query->after };
+
+	offer->changed = visit_others(&survey, trim_pool);
+	visit_others(&survey, consider);
+	offer->bytes = survey.evictable;
+	offer->best = survey.best_rank;
+	offer->leaving = !!survey.leaving;
+}
+
+/* It evicts nothing if the pool that was offered is no longer the first, so the asker looks again. */
+static int give_room(const struct room_query *query, const struct room_offer *offer)
+{
+	struct room_search search = { .serial =
+					      __atomic_add_fetch(&searches, 1, __ATOMIC_RELAXED) };
+	struct survey survey = { &search, query->key, query->huge_size, query->after };
+	struct pool *pool;
+	int ret;
+
+	visit_others(&survey, consider);
+	if (survey.leaving)
+		wait_until_left(survey.leaving);
+	if (survey.leaving || offer->leaving || !survey.best ||
+	    survey.best_rank.unpinned != offer->best.unpinned)
+		return 0;
+	if (!evict_candidate(&search, survey.best, true))
+		return -EBUSY;
+	if (!search.evicting)
+		return 0;
+	pool = operation_pool(&search.eviction);
+	pool_lock(pool);
+	ret = evict_finish(&search.eviction);
+	turn_end(&search.eviction.change.turn);
+	pool_unlock(pool);
+	return ret;
+}
+
+DEFINE_POOL_EVENTS(attach_room, .offer_room = offer_room, .give_room = give_room);

@@ -13,14 +13,18 @@ void room_note_eviction(void);
 /*
  * One restore's search for room. It evicts another pool while its own bytes come in, so that
  * both directions of the link are busy. Start it zeroed, but for @needy. None of the calls on it
- * may hold a lock, except room_search_give_way(), and none changes the last error.
+ * may hold a lock, except room_search_give_way(), and none changes the last error
+ * but to name the processes that do not answer.
  */
 struct room_search {
 	struct pool *needy;
 	unsigned int tries;
 
-	bool evicting; /* @eviction is under way, in the turn of its pool. */
+	bool evicting; /* @eviction is under way, in the turn of its pool, or else @loan is. */
 	struct operation eviction;
+	bool borrowing;
+	struct room_loan loan;
+	struct room_query abroad; /* What it asks of the other processes. */
 	uint64_t
 		serial; /* Marks the pools whose eviction failed halfway, so that it passes them over. */
 

@@ -9,7 +9,7 @@
 struct evict_state {
 	struct store store;
 	struct berth_evict_info info; /* Only the fields that tell of the past. */
-	uint64_t unpinned;	      /* When the last pin went, by a count over all pools. */
+	uint64_t unpinned;	      /* When the last pin went, as a queue_stamp(). */
 	uint64_t failed_for;	      /* The last search for room that failed to evict the pool. */
 	struct operation *restoring;  /* The restore whose pipeline is running, or NULL. */
 };

@@ -28,6 +28,11 @@ void events_attach(struct pool_events *events)
 	features = events;
 }
 
+int events_prepare_create(void)
+{
+	return ASK(prepare_create, );
+}
+
 void events_block_freed(struct pool *pool, uintptr_t addr, size_t size)
 {
 	TELL(block_freed, pool, addr, size);
@@ -69,6 +74,31 @@ bool events_make_room(struct pool *pool, struct budget_key key, uint64_t needed)
 {
 	pool_assert_unlocked(pool);
 	return ASK(make_room, pool, key, needed);
+}
+
+void events_offer_room(const struct room_query *query, struct room_offer *offer)
+{
+	TELL(offer_room, query, offer);
+}
+
+int events_give_room(const struct room_query *query, const struct room_offer *offer)
+{
+	return ASK(give_room, query, offer);
+}
+
+void events_seek_loan(const struct room_query *query, struct room_loan *loan)
+{
+	TELL(seek_loan, query, loan);
+}
+
+int events_start_loan(const struct room_query *query, struct room_loan *loan)
+{
+	return ASK(start_loan, query, loan);
+}
+
+int events_follow_loan(const struct room_query *query, struct room_loan *loan)
+{
+	return ASK(follow_loan, query, loan);
 }
 
 int events_prepare_destroy(struct pool *pool)

@@ -132,7 +132,7 @@ DEFINE_CALL(berth_pool_create, const struct berth_pool_opts *, asked, struct ber
 	if (ret)
 		return ret;
 	spec = (struct memory_spec){ opts.node, opts.memory, opts.grain, opts.flags };
-	ret = trace_start() ?: home_open(&home, &spec, opts.placement);
+	ret = trace_start() ?: events_prepare_create() ?: home_open(&home, &spec, opts.placement);
 	if (ret)
 		return ret;
 	ret = create_at(&opts, &home, created);

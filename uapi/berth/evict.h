@@ -1,9 +1,11 @@
 /* SPDX-License-Identifier: MIT */
 /* Giving a pool's memory back and getting it again at the same addresses. Part of <berth.h>. */
+
+/* Before the guard, so that the parts of <berth.h> that need this one come after it. */
+#include <berth.h>
+
 #ifndef BERTH_EVICT_H
 #define BERTH_EVICT_H
-
-#include <berth.h>
 
 #ifdef __cplusplus
 extern "C" {

@@ -1,0 +1,161 @@
+// SPDX-License-Identifier: MIT
+#include <stdio.h>
+#include <string.h>
+
+#include "lib/group/answer.h"
+#include "lib/group/member.h"
+
+bool offer_add(struct room_offer *sum, const struct room_offer *part)
+{
+	bool better =
+		part->best.unpinned && (!sum->best.unpinned || ranks_before(part->best, sum->best));
+	bool first = !sum->leaving && (part->leaving || better);
+
+	sum->bytes += part->bytes;
+	sum->changed |= part->changed;
+	sum->leaving |= part->leaving;
+	if (better)
+		sum->best = part->best;
+	return first;
+}
+
+static int answer_for_room(const struct message *request, struct room_offer *sum)
+{
+	const struct room_request *room = &request->room;
+	struct room_query query = { .huge_size = room->huge_size, .after = room->after };
+	unsigned int at = 0;
+	int ret = 0;
+
+	while (!ret && ledger_next_key(room->device, &at, &query.key)) {
+		struct room_offer offer = { 0 };
+
+		if (query.key.node == room->except)
+			continue;
+		if (request->type == MESSAGE_GIVE)
+			ret = events_give_room(&query, &room->offer);
+		else
+			events_offer_room(&query, &offer);
+		offer_add(sum, &offer);
+	}
+	return ret;
+}
+
+/* False if the pool is destroyed, or is the parent's. */
+static bool describe(struct pool *pool, struct berth_pool **handle, struct pool_record *record)
+{
+	BERTH_OPTS(berth_evict_info, evict);
+	struct berth_group_pool_info *info = &record->info;
+	struct short_text device;
+
+	pool_lock(pool);
+	*handle = pool->health == POOL_FORKED ? NULL : pool->handle;
+	if (*handle) {
+		snprintf(record->name, sizeof(record->name), "%s", pool->name);
+		info->node = pool->home.spec.node;
+		info->memory = node_is_cpu(info->node) ? BERTH_MEMORY_HOST : pool->home.spec.memory;
+		info->evict_flags = pool->evict_opts.flags;
+		info->priority = pool->evict_opts.priority;
+		info->held_bytes = pool->held;
+	}
+	pool_unlock(pool);
+	/* A pool whose device has failed tells no figures, but still holds its memory. */
+	if (!*handle || berth_pool_evict_info(*handle, &evict) == -EINVAL)
+		return false;
+	device_name(info->node, &device);
+	snprintf(record->device, sizeof(record->device), "%s", device.s);
+	info->state = evict.state;
+	info->ram_bytes = evict.ram_bytes;
+	info->disk_bytes = evict.disk_bytes;
+	info->pins = evict.pins;
+	info->evictions = evict.evictions;
+	info->restores = evict.restores;
+	info->evict_ns = evict.evict_ns;
+	info->restore_ns = evict.restore_ns;
+	/* An eviction may have ended between the two looks. */
+	if (evict.state == BERTH_STATE_EVICTED || evict.state == BERTH_STATE_RESIDENT) {
+		pool_lock(pool);
+		info->held_bytes = pool->held;
+		pool_unlock(pool);
+	}
+	return true;
+}
+
+static int list_pools(int fd)
+{
+	struct berth_pool *handle;
+	struct message answer;
+	int ret = 0;
+
+	for (struct pool *pool = pool_next(NULL); pool; pool = pool_next(pool)) {
+		message_init(&answer, MESSAGE_POOL);
+		if (!ret && describe(pool, &handle, &answer.pool))
+			ret = wire_send(fd, &answer);
+	}
+	return ret;
+}
+
+/* A pool that refuses does not keep the others from their turn. The first error is the result. */
+static int steer_pools(const struct message *request)
+{
+	const struct steer_request *steer = &request->steer;
+	bool named = false, steered = false;
+	struct saved_error cause;
+	int error = 0;
+
+	for (struct pool *pool = pool_next(NULL); pool; pool = pool_next(pool)) {
+		struct pool_record record = { 0 };
+		struct berth_pool *handle;
+		int ret;
+
+		if (!describe(pool, &handle, &record) ||
+		    (!steer->all && strcmp(record.name, steer->name)))
+			continue;
+		named = true;
+		if (!(record.info.evict_flags & BERTH_EVICT_AUTO))
+			continue;
+		steered = true;
+		ret = request->type == MESSAGE_EVICT ? berth_pool_evict(handle, steer->tier) :
+						       berth_pool_restore(handle);
+		if (ret && !error) {
+			error = ret;
+			error_save(&cause);
+		}
+	}
+	if (error)
+		error_restore(&cause);
+	if (steered)
+		return error;
+	if (steer->all)
+		return fail(-ENOENT, "it has no pool with BERTH_EVICT_AUTO");
+	if (!named)
+		return fail(-ENOENT, "it has no pool \"%s\"", steer->name);
+	return fail(-EPERM, "pool \"%s\" lacks BERTH_EVICT_AUTO, so only its program may move it",
+		    steer->name);
+}
+
+void answer_request(int fd, const struct message *request)
+{
+	struct message answer;
+	struct call call;
+	int ret;
+
+	message_init(&answer, MESSAGE_DONE);
+	call_enter(&call);
+	if (request->type == MESSAGE_SURVEY || request->type == MESSAGE_GIVE)
+		ret = answer_for_room(request, &answer.done.offer);
+	else if (request->type == MESSAGE_LIST)
+		ret = list_pools(fd);
+	else
+		ret = steer_pools(request);
+	/* The frame's chores give memory back, so they come before the answer. */
+	answer.done.error = call_leave(&call, ret);
+	if (ret)
+		snprintf(answer.done.text, sizeof(answer.done.text), "%s", berth_last_error());
+	ledger_trim_idle();
+	wire_send(fd, &answer);
+	if (request->type != MESSAGE_LIST)
+		__atomic_add_fetch(&member_board.file->seats[member_board.seat].moves, 1,
+				   __ATOMIC_SEQ_CST);
+	if (request->type == MESSAGE_GIVE)
+		news_announce();
+}

@@ -1,0 +1,310 @@
+// SPDX-License-Identifier: MIT
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+#include <xxhash.h>
+
+#include "lib/base/thread.h"
+#include "lib/group/board.h"
+
+#define BOARD_NAME "board"
+#define BOARD_VERSION 0x6265727468000001ULL
+/* All who have the board open hold a read lock on this byte, and its remover a write lock. */
+#define DOOR SEATS_MAX
+#define RETRY_MS 10
+
+static int lock_byte(const struct board *board, unsigned int byte, short type)
+{
+	struct flock lock = { .l_type = type, .l_start = byte, .l_len = 1 };
+
+	return fcntl(board->fd, F_OFD_SETLK, &lock) ? -errno : 0;
+}
+
+static int fail_file(int err, const char *doing)
+{
+	return fail(err, "cannot %s its board: %s", doing, errno_text(err).s);
+}
+
+/* A store into a hole would raise SIGBUS on a full file system. */
+static int allocate(const struct board *board, size_t offset, size_t size)
+{
+	int ret = -posix_fallocate(board->fd, offset, size);
+
+	return ret ? fail_file(ret, "find space for") : 0;
+}
+
+static int fail_version(void)
+{
+	return fail(
+		-EPROTO,
+		"its board is damaged, or of another version of Berth; end its members and remove its folder");
+}
+
+static int map_file(struct board *board, size_t size)
+{
+	struct board_file *file;
+	uint64_t version = 0;
+	int ret;
+
+	if (size && size != sizeof(*file))
+		return fail_version();
+	if (!size && ftruncate(board->fd, sizeof(*file)))
+		return fail_file(-errno, "size");
+	ret = allocate(board, 0, offsetof(struct board_file, stakes));
+	if (ret)
+		return ret;
+	file = mmap(NULL, sizeof(*file), PROT_READ | PROT_WRITE, MAP_SHARED, board->fd, 0);
+	if (file == MAP_FAILED)
+		return fail_file(-errno, "map");
+	/* A child's mapping would keep the open file, and with it this process's locks. */
+	if (madvise(file, sizeof(*file), MADV_DONTFORK))
+		ret = fail_file(-errno, "map");
+	else if (!__atomic_compare_exchange_n(&file->version, &version, BOARD_VERSION, false,
+					      __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST) &&
+		 version != BOARD_VERSION)
+		ret = fail_version();
+	if (ret)
+		munmap(file, sizeof(*file));
+	else
+		board->file = file;
+	return ret;
+}
+
+/* -ENOENT or -EAGAIN: another process is removing the group. */
+static int open_once(struct board *board, const char *name, bool create)
+{
+	struct group_folder *folder = &board->folder;
+	int flags = O_RDWR | O_NOFOLLOW | O_CLOEXEC | O_NONBLOCK;
+	struct stat status;
+	int ret = folder_open(folder, name, create);
+
+	if (ret)
+		return ret;
+	board->fd = -1;
+	ret = folder_check_entry(folder, BOARD_NAME, S_IFREG);
+	if (ret && ret != -ENOENT)
+		goto out_close;
+	/* Even a visitor makes it, so as to remove a folder whose maker was killed. */
+	if (folder->owner == geteuid())
+		flags |= O_CREAT;
+	board->fd = group_fd(openat(folder->fd, BOARD_NAME, flags, 0600));
+	ret = board->fd < 0 ? board->fd : lock_byte(board, DOOR, F_RDLCK);
+	if (ret || fstat(board->fd, &status))
+		ret = fail_file(ret ?: -errno, "open");
+	else
+		ret = status.st_nlink ? map_file(board, status.st_size) :
+					fail_file(-ENOENT, "open");
+	if (!ret)
+		return 0;
+out_close:
+	group_fd_close(board->fd);
+	folder_close(folder);
+	return ret;
+}
+
+int board_open(struct board *board, const char *name, bool create)
+{
+	int ret = group_name_resolve(&name);
+
+	if (ret)
+		return ret;
+	board->seat = NO_SEAT;
+	for (int waited = 0; waited < STOPPED_MS; waited += RETRY_MS) {
+		ret = open_once(board, name, create);
+		if (ret != -EAGAIN && (ret != -ENOENT || !create || board->folder.parent_fd < 0 ||
+				       board->folder.owner != geteuid()))
+			break;
+		usleep(RETRY_MS * 1000);
+	}
+	return ret ? fail_in(ret, "group \"%s\"", name) : 0;
+}
+
+struct short_text socket_name(uint64_t token)
+{
+	struct short_text text;
+
+	snprintf(text.s, sizeof(text.s), "%016" PRIx64, token);
+	return text;
+}
+
+static void remove_socket(const struct board *board, uint64_t token)
+{
+	if (token)
+		unlinkat(board->folder.fd, socket_name(token).s, 0);
+}
+
+static bool board_is_linked(const struct board *board)
+{
+	struct stat status;
+
+	return !fstat(board->fd, &status) && status.st_nlink;
+}
+
+void board_leave(struct board *board)
+{
+	if (board->seat != NO_SEAT)
+		remove_socket(board, seat_token(board, board->seat));
+	/* Of two that leave at once, the one that unlocks last gets the write lock. */
+	lock_byte(board, DOOR, F_UNLCK);
+	if (lock_byte(board, DOOR, F_WRLCK))
+		return;
+	for (unsigned int seat = 0; seat < board_seats(board); seat++)
+		remove_socket(board, seat_token(board, seat));
+	for (unsigned int i = 0; i < DEVICES_MAX; i++)
+		if (load_relaxed(&board->file->devices[i].limit))
+			goto out;
+	/* If another has removed this board already, the name may be a new group's. */
+	if (board_is_linked(board)) {
+		unlinkat(board->folder.fd, BOARD_NAME, 0);
+		unlinkat(board->folder.parent_fd, board->folder.name, AT_REMOVEDIR);
+	}
+out:
+	lock_byte(board, DOOR, F_UNLCK);
+}
+
+void board_close(struct board *board)
+{
+	board_leave(board);
+	munmap(board->file, sizeof(*board->file));
+	group_fd_close(board->fd);
+	folder_close(&board->folder);
+}
+
+static void fill_seat(struct board *board)
+{
+	struct board_file *file = board->file;
+	struct seat *seat = &file->seats[board->seat];
+	uint32_t count = load_relaxed(&file->nr_seats);
+
+	remove_socket(board, seat_token(board, board->seat));
+	__atomic_store_n(&seat->token, 0, __ATOMIC_SEQ_CST);
+	for (unsigned int i = 0; i < DEVICES_MAX && load_acquire(&file->devices[i].id); i++)
+		file->stakes[i][board->seat] = (struct stake){ 0 };
+	seat->pid = getpid();
+	snprintf(seat->command, sizeof(seat->command), "%s", program_invocation_short_name);
+	store_relaxed(&seat->hung_at, 0);
+	store_relaxed(&seat->beat_ns, clock_ns());
+	while (count <= board->seat &&
+	       !__atomic_compare_exchange_n(&file->nr_seats, &count, board->seat + 1, true,
+					    __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST))
+		;
+	__atomic_store_n(&seat->token, queue_stamp() * SEATS_MAX + board->seat, __ATOMIC_SEQ_CST);
+	__atomic_add_fetch(&file->releases, 1, __ATOMIC_RELAXED);
+}
+
+int board_take_seat(struct board *board)
+{
+	for (unsigned int seat = 0; seat < SEATS_MAX; seat++) {
+		int ret = lock_byte(board, seat, F_WRLCK);
+
+		if (ret == -EAGAIN)
+			continue;
+		if (ret)
+			return fail_file(ret, "lock");
+		board->seat = seat;
+		fill_seat(board);
+		return 0;
+	}
+	return fail(-EUSERS, "it has %d members, which is the most; end some", SEATS_MAX);
+}
+
+bool seat_is_alive(struct board *board, unsigned int seat, uint64_t token)
+{
+	struct flock lock = { .l_type = F_WRLCK, .l_start = seat, .l_len = 1 };
+
+	if (!token || seat_token(board, seat) != token)
+		return false;
+	if (seat == board->seat || fcntl(board->fd, F_OFD_GETLK, &lock) || lock.l_type != F_UNLCK)
+		return true;
+	remove_socket(board, token);
+	/* A newcomer may have taken the seat meanwhile, with a token of its own. */
+	__atomic_compare_exchange_n(&board->file->seats[seat].token, &token, 0, false,
+				    __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
+	__atomic_add_fetch(&board->file->releases, 1, __ATOMIC_RELAXED);
+	news_post(&board->file->news);
+	return false;
+}
+
+bool seat_is_stopped(const struct board *board, unsigned int seat)
+{
+	return seat != board->seat &&
+	       load_relaxed(&board->file->seats[seat].beat_ns) + STOPPED_MS * NS_PER_MS <
+		       clock_ns();
+}
+
+bool seat_is_silent(const struct board *board, unsigned int seat)
+{
+	const struct seat *at = &board->file->seats[seat];
+
+	return seat_is_stopped(board, seat) ||
+	       load_relaxed(&at->hung_at) == load_relaxed(&at->moves) + 1;
+}
+
+struct short_text seat_text(const struct board *board, unsigned int seat)
+{
+	const struct seat *at = &board->file->seats[seat];
+	struct short_text text;
+
+	snprintf(text.s, sizeof(text.s), "process %d (%.20s)", at->pid, at->command);
+	return text;
+}
+
+int device_name(int node, struct short_text *name)
+{
+	const struct backend *backend = backend_of_node(node);
+
+	*name = node_text(node);
+	return backend->identify ? backend->identify(node, name->s, sizeof(name->s)) : 0;
+}
+
+int board_device(struct board *board, struct budget_key key)
+{
+	struct short_text name;
+	uint64_t wanted;
+	int ret = device_name(key.node, &name);
+
+	if (ret)
+		return ret;
+	wanted = XXH3_64bits_withSeed(name.s, strlen(name.s), key.host) | 1;
+	for (int i = 0; i < DEVICES_MAX; i++) {
+		struct shared_device *device = &board->file->devices[i];
+		size_t size = sizeof(board->file->stakes[i]);
+		uint64_t id = load_acquire(&device->id);
+
+		if (!id) {
+			ret = allocate(board, offsetof(struct board_file, stakes) + i * size, size);
+			if (ret)
+				return ret;
+			__atomic_compare_exchange_n(&device->id, &id, wanted, false,
+						    __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
+		}
+		if (id && id != wanted)
+			continue;
+		if (!load_acquire(&device->node)) {
+			snprintf(device->name, sizeof(device->name), "%s", name.s);
+			device->host = key.host;
+			store_release(&device->node, key.node);
+		}
+		return i;
+	}
+	return fail(-ENOSPC, "the group has used %d devices, which is the most", DEVICES_MAX);
+}
+
+uint64_t stake_held(const struct board *board, unsigned int device, unsigned int seat)
+{
+	if (!seat_token(board, seat))
+		return 0;
+	return __atomic_load_n(&board->file->stakes[device][seat].held, __ATOMIC_SEQ_CST);
+}
+
+uint64_t device_held(const struct board *board, unsigned int device)
+{
+	uint64_t held = 0;
+
+	for (unsigned int seat = 0; seat < board_seats(board); seat++)
+		held += stake_held(board, device, seat);
+	return held;
+}

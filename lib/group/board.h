@@ -1,0 +1,109 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The board: a file that a group's members map, with the limits and what each of them holds.
+ *
+ * A member may be killed or stopped at any instant, so nothing here is guarded by a lock. Each
+ * member writes its own seat and stakes, and what is common changes by one atomic step. A member
+ * holds a kernel lock on its seat's byte of the file, which tells the others when it has died.
+ */
+#ifndef LIB_GROUP_BOARD_H
+#define LIB_GROUP_BOARD_H
+
+#include "lib/budget/queue.h"
+#include "lib/group/folder.h"
+
+#define SEATS_MAX 512
+#define DEVICES_MAX 256
+#define DEVICE_NAME_MAX 48
+#define NO_SEAT SEATS_MAX
+
+/* A member shows that it runs this often, and after a longer silence it counts as stopped. */
+#define BEAT_MS 500
+#define STOPPED_MS 2000
+/* One that runs, but gets no further with what it was asked for this long, counts as hung. */
+#define HUNG_MS 5000
+
+struct seat {
+	uint64_t token; /* 0: the seat is free. Else it is unique, and the seat modulo SEATS_MAX. */
+	uint64_t beat_ns;
+	uint64_t moves;	  /* Grows whenever the member answers, or takes or gives memory. */
+	uint64_t hung_at; /* One more than @moves was when another member gave up on it. */
+	int32_t pid;
+	char command[28];
+};
+
+/* One member's part in one device. */
+struct stake {
+	uint64_t held;
+	uint64_t active_ns; /* When its waiters, or its restore at the front, last did anything. */
+	struct queue_summary queue;
+	uint64_t unused;
+};
+
+struct shared_device {
+	uint64_t
+		id; /* A hash of the name and of @host. 0: this entry and all later ones are free. */
+	uint64_t limit;
+	uint64_t front; /* The token of the member that is getting buffers for a restore, or 0. */
+	uint32_t front_wanted;
+	uint32_t host;
+	int32_t node; /* 0 until @host and @name are written. */
+	char name[DEVICE_NAME_MAX];
+};
+
+struct board_file {
+	uint64_t version;
+	struct news news;
+	uint64_t releases; /* How often a member has given memory back. */
+	uint32_t nr_seats; /* No later seat has ever been taken. */
+	struct seat seats[SEATS_MAX];
+	struct shared_device devices[DEVICES_MAX];
+	struct stake stakes[DEVICES_MAX]
+			   [SEATS_MAX]; /* A hole in the file until a device is used. */
+};
+
+struct board {
+	struct group_folder folder;
+	int fd;
+	struct board_file *file;
+	unsigned int seat; /* NO_SEAT in a visitor. */
+};
+
+/* Without @create, -ENOENT if there is no such group. */
+int board_open(struct board *board, const char *name, bool create);
+/* Removes the group's files if nobody else has them open and no limit is set. */
+void board_leave(struct board *board);
+/* That, and it closes the board. */
+void board_close(struct board *board);
+
+int board_take_seat(struct board *board);
+/* The name of a member's socket in the group's folder. */
+struct short_text socket_name(uint64_t token);
+
+static inline unsigned int board_seats(const struct board *board)
+{
+	return min_size(__atomic_load_n(&board->file->nr_seats, __ATOMIC_SEQ_CST), SEATS_MAX);
+}
+
+static inline uint64_t seat_token(const struct board *board, unsigned int seat)
+{
+	return __atomic_load_n(&board->file->seats[seat].token, __ATOMIC_SEQ_CST);
+}
+
+/* Whether that member lives. If it has died, this ends its claims. */
+bool seat_is_alive(struct board *board, unsigned int seat, uint64_t token);
+bool seat_is_stopped(const struct board *board, unsigned int seat);
+/* Stopped or hung. */
+bool seat_is_silent(const struct board *board, unsigned int seat);
+/* For messages: "process 12 (python3)". */
+struct short_text seat_text(const struct board *board, unsigned int seat);
+
+/* The name by which every process knows an open node. */
+int device_name(int node, struct short_text *name);
+/* The index of @key's device, which it adds if need be, or an errno. */
+int board_device(struct board *board, struct budget_key key);
+/* What a member holds of a device; 0 if the seat is free. */
+uint64_t stake_held(const struct board *board, unsigned int device, unsigned int seat);
+uint64_t device_held(const struct board *board, unsigned int device);
+
+#endif

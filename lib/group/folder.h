@@ -1,0 +1,39 @@
+/* SPDX-License-Identifier: MIT */
+/* Where a group keeps its files, who may open them, and the descriptors that a child must close. */
+#ifndef LIB_GROUP_FOLDER_H
+#define LIB_GROUP_FOLDER_H
+
+#include <sys/stat.h>
+
+#include "lib/base/error.h"
+
+#define GROUP_NAME_MAX 64
+
+struct group_folder {
+	char name[GROUP_NAME_MAX + 1];
+	int parent_fd, fd;
+	uid_t owner; /* The caller, unless that is root looking into a user's group. */
+};
+
+/* $BERTH_GROUP, or NULL. */
+const char *group_name_from_environment(void);
+/* Checks a caller's *@name, and puts the default in place of NULL. */
+int group_name_resolve(const char **name);
+
+/* -ENOENT if it is missing, which with @create means that somebody has just removed it. */
+int folder_open(struct group_folder *folder, const char *name, bool create);
+void folder_close(struct group_folder *folder);
+/* Refuses an entry that is not of @type, is another's, or is open to others. */
+int folder_check_entry(const struct group_folder *folder, const char *entry, mode_t type);
+
+/*
+ * Wraps a system call that returns a new descriptor, so that the child of a fork() closes it.
+ * A child that kept one would keep its parent's claims alive. It yields that or a negative errno.
+ */
+#define group_fd(call) (group_fd_begin(), group_fd_end(call))
+void group_fd_begin(void);
+int group_fd_end(int fd);
+/* A negative @fd is fine. */
+void group_fd_close(int fd);
+
+#endif

@@ -1,0 +1,134 @@
+// SPDX-License-Identifier: MIT
+/*
+ * A member's server. Its thread only accepts requests and shows that the process runs. Each
+ * request gets a thread of its own, so a slow eviction or peer holds up no other.
+ */
+#include <poll.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "lib/base/thread.h"
+#include "lib/group/answer.h"
+#include "lib/group/member.h"
+
+/* Connections that have not yet said anything. A new one displaces the oldest. */
+#define CALLERS_MAX 64
+#define WORKERS_MAX SEATS_MAX
+
+struct errand {
+	int fd;
+	struct message request;
+};
+
+static struct {
+	struct pollfd polled[1 + CALLERS_MAX]; /* The listener, then the callers, oldest first. */
+	uint64_t since[1 + CALLERS_MAX];
+	unsigned int count, workers;
+} server;
+
+static void *run_errand(void *data)
+{
+	struct errand *errand = data;
+
+	answer_request(errand->fd, &errand->request);
+	group_fd_close(errand->fd);
+	free(errand);
+	__atomic_sub_fetch(&server.workers, 1, __ATOMIC_RELAXED);
+	return NULL;
+}
+
+/* Takes over @fd. A caller that cannot be served finds its connection closed. */
+static void start_errand(int fd, const struct message *request)
+{
+	struct errand *errand = malloc(sizeof(*errand));
+	pthread_t thread;
+
+	if (__atomic_add_fetch(&server.workers, 1, __ATOMIC_RELAXED) > WORKERS_MAX || !errand)
+		goto out_refuse;
+	*errand = (struct errand){ fd, *request };
+	if (thread_start(&thread, run_errand, errand))
+		goto out_refuse;
+	pthread_detach(thread);
+	return;
+
+out_refuse:
+	__atomic_sub_fetch(&server.workers, 1, __ATOMIC_RELAXED);
+	free(errand);
+	group_fd_close(fd);
+}
+
+static void forget_caller(unsigned int i)
+{
+	server.count--;
+	memmove(&server.polled[i], &server.polled[i + 1],
+		(server.count - i) * sizeof(*server.polled));
+	memmove(&server.since[i], &server.since[i + 1], (server.count - i) * sizeof(*server.since));
+}
+
+/* A request whose sender has given up, as it does while this process is stopped, is dropped. */
+static void hear_caller(unsigned int i, uint64_t now)
+{
+	struct pollfd caller = server.polled[i];
+	struct message request;
+	int ret = caller.revents & POLLHUP ? -ECONNRESET : wire_receive(caller.fd, &request);
+
+	if (ret == -EAGAIN && now - server.since[i] < HUNG_MS * NS_PER_MS)
+		return;
+	forget_caller(i);
+	if (!ret && request.type < MESSAGE_POOL)
+		start_errand(caller.fd, &request);
+	else
+		group_fd_close(caller.fd);
+}
+
+static void accept_caller(uint64_t now)
+{
+	int fd = wire_accept(server.polled[0].fd);
+
+	/* Out of descriptors, the listener stays readable, and polling it would spin. */
+	server.polled[0].events = fd >= 0 || fd == -EAGAIN || fd == -EACCES ? POLLIN : 0;
+	if (fd < 0)
+		return;
+	if (server.count == ARRAY_SIZE(server.polled)) {
+		group_fd_close(server.polled[1].fd);
+		forget_caller(1);
+	}
+	server.since[server.count] = now;
+	server.polled[server.count++] = (struct pollfd){ fd, POLLIN };
+}
+
+static void *serve(void *data __maybe_unused)
+{
+	pthread_setname_np(pthread_self(), "berth-group");
+	for (;;) {
+		uint64_t now;
+
+		poll(server.polled, server.count, BEAT_MS);
+		now = clock_ns();
+		store_relaxed(&member_board.file->seats[member_board.seat].beat_ns, now);
+		for (unsigned int i = server.count; --i;)
+			hear_caller(i, now);
+		accept_caller(now);
+		ledger_trim_idle();
+	}
+	return NULL;
+}
+
+int server_start(void)
+{
+	int ret, fd = wire_listen(&member_board);
+	pthread_t thread;
+
+	if (fd < 0)
+		return fd;
+	server.polled[0] = (struct pollfd){ fd, POLLIN };
+	server.count = 1;
+	server.workers = 0;
+	ret = thread_start(&thread, serve, NULL);
+	if (ret) {
+		group_fd_close(fd);
+		return fail(ret, "cannot start a thread: %s", errno_text(ret).s);
+	}
+	pthread_detach(thread);
+	return 0;
+}

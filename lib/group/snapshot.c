@@ -1,0 +1,187 @@
+// SPDX-License-Identifier: MIT
+/* Reading a group from outside: its devices from the board, and its pools from the members. */
+#include <stdio.h>
+
+#include "lib/base/array.h"
+#include "lib/base/sized.h"
+#include "lib/group/wire.h"
+
+/* A member that sends more than this is taken to be broken. */
+#define POOLS_MAX 65536
+
+struct member_record {
+	struct berth_group_member_info info;
+	char command[32];
+};
+
+struct device_record {
+	struct berth_group_device_info info;
+	char name[DEVICE_NAME_MAX];
+};
+
+struct berth_group_snapshot {
+	struct member_record members[SEATS_MAX];
+	struct device_record devices[DEVICES_MAX];
+	struct pool_record *pools;
+	size_t nr_members, nr_devices, nr_pools, capacity;
+};
+
+static int hear_pools(struct berth_group_snapshot *snapshot, struct board *board,
+		      const struct question *question, int *patience_ms)
+{
+	struct message answer;
+
+	for (uint32_t number = 0; number < POOLS_MAX; number++) {
+		int ret = wire_await(board, question, &answer, patience_ms);
+
+		if (ret || answer.type == MESSAGE_DONE)
+			return ret;
+		if (!array_reserve(snapshot->pools, snapshot->nr_pools, snapshot->capacity))
+			return -ENOMEM;
+		answer.pool.info.pid = board->file->seats[question->seat].pid;
+		answer.pool.info.number = number;
+		snapshot->pools[snapshot->nr_pools++] = answer.pool;
+	}
+	return -EPROTO;
+}
+
+static int hear_member(struct berth_group_snapshot *snapshot, struct board *board,
+		       const struct question *question, int *patience_ms)
+{
+	struct member_record *member = &snapshot->members[snapshot->nr_members];
+	const struct seat *seat = &board->file->seats[question->seat];
+	size_t nr_pools = snapshot->nr_pools;
+	int ret = hear_pools(snapshot, board, question, patience_ms);
+
+	if (ret == -EACCES)
+		return fail_in(ret, "%s", seat_text(board, question->seat).s);
+	if (ret == -ENOMEM || ret == -EMFILE || ret == -ENFILE)
+		return fail(ret, "cannot ask the members: %s", errno_text(ret).s);
+	if (ret)
+		snapshot->nr_pools = nr_pools;
+	/* One that is only now joining, or is ending, is left out. */
+	if (wire_hung_up(ret) && !seat_is_stopped(board, question->seat))
+		return 0;
+	snprintf(member->command, sizeof(member->command), "%.*s", (int)sizeof(seat->command),
+		 seat->command);
+	member->info = (struct berth_group_member_info){ .command = member->command,
+							 .flags = ret ? BERTH_MEMBER_SILENT : 0,
+							 .pid = seat->pid };
+	snapshot->nr_members++;
+	return 0;
+}
+
+static int read_members(struct berth_group_snapshot *snapshot, struct board *board)
+{
+	struct question questions[SEATS_MAX];
+	int ret = 0, patience_ms = HUNG_MS;
+	struct message request;
+	unsigned int count = 0;
+
+	message_init(&request, MESSAGE_LIST);
+	for (unsigned int seat = 0; seat < board_seats(board) && !ret; seat++) {
+		if (!seat_is_alive(board, seat, seat_token(board, seat)))
+			continue;
+		questions[count] = wire_ask(board, seat, &request);
+		if (questions[count++].fd == -EACCES)
+			ret = fail_in(-EACCES, "%s", seat_text(board, seat).s);
+	}
+	for (unsigned int i = 0; i < count; i++) {
+		ret = ret ?: hear_member(snapshot, board, &questions[i], &patience_ms);
+		group_fd_close(questions[i].fd);
+	}
+	return ret;
+}
+
+static void read_devices(struct berth_group_snapshot *snapshot, const struct board *board)
+{
+	for (unsigned int i = 0; i < DEVICES_MAX; i++) {
+		const struct shared_device *device = &board->file->devices[i];
+		struct device_record *record = &snapshot->devices[snapshot->nr_devices];
+		int node = load_acquire(&device->node);
+
+		if (!node)
+			continue;
+		snprintf(record->name, sizeof(record->name), "%.*s", DEVICE_NAME_MAX - 1,
+			 device->name);
+		record->info = (struct berth_group_device_info){
+			.device = record->name,
+			.node = node,
+			.memory = device->host ? BERTH_MEMORY_HOST : BERTH_MEMORY_DEVICE,
+			.limit = load_relaxed(&device->limit),
+			.held_bytes = device_held(board, i),
+		};
+		snapshot->nr_devices += record->info.limit || record->info.held_bytes;
+	}
+}
+
+static int read_group(struct berth_group_snapshot *snapshot, const char *group)
+{
+	struct board board;
+	int ret = board_open(&board, group, false);
+
+	if (ret)
+		return ret == -ENOENT ? 0 : ret;
+	ret = read_members(snapshot, &board);
+	read_devices(snapshot, &board);
+	board_close(&board);
+	return ret;
+}
+
+DEFINE_CALL(berth_group_snapshot_open, const char *, group, struct berth_group_snapshot **, opened)
+{
+	struct berth_group_snapshot *snapshot;
+	int ret;
+
+	if (!opened)
+		return fail(-EINVAL, "the place for the snapshot is NULL");
+	snapshot = calloc(1, sizeof(*snapshot));
+	if (!snapshot)
+		return fail_no_metadata();
+	ret = read_group(snapshot, group);
+	if (ret)
+		berth_group_snapshot_close(snapshot);
+	else
+		*opened = snapshot;
+	return ret;
+}
+
+void berth_group_snapshot_close(struct berth_group_snapshot *snapshot)
+{
+	if (snapshot)
+		free(snapshot->pools);
+	free(snapshot);
+}
+
+#define check_index(snapshot, index, count)                                                      \
+	(!(snapshot)		      ? fail(-EINVAL, "the snapshot is NULL") :                  \
+	 (index) >= (snapshot)->count ? fail(-ENOENT, "there are only %zu", (snapshot)->count) : \
+					0)
+
+DEFINE_CALL(berth_group_snapshot_member, const struct berth_group_snapshot *, snapshot, size_t,
+	    index, struct berth_group_member_info *, info)
+{
+	return check_index(snapshot, index, nr_members) ?:
+		       sized_out(info, &snapshot->members[index].info);
+}
+
+DEFINE_CALL(berth_group_snapshot_device, const struct berth_group_snapshot *, snapshot, size_t,
+	    index, struct berth_group_device_info *, info)
+{
+	return check_index(snapshot, index, nr_devices) ?:
+		       sized_out(info, &snapshot->devices[index].info);
+}
+
+DEFINE_CALL(berth_group_snapshot_pool, const struct berth_group_snapshot *, snapshot, size_t, index,
+	    struct berth_group_pool_info *, info)
+{
+	struct berth_group_pool_info full;
+	int ret = check_index(snapshot, index, nr_pools);
+
+	if (ret)
+		return ret;
+	full = snapshot->pools[index].info;
+	full.name = snapshot->pools[index].name;
+	full.device = snapshot->pools[index].device;
+	return sized_out(info, &full);
+}

@@ -1,0 +1,135 @@
+// SPDX-License-Identifier: MIT
+#include <fcntl.h>
+#include <poll.h>
+#include <stdio.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "lib/group/wire.h"
+
+#define SOCKET_TYPE (SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK)
+#define LOOK_MS 50
+
+/* The path through the descriptor is short enough for a socket, and is the folder that was checked. */
+static struct sockaddr_un address_of(const struct board *board, uint64_t token)
+{
+	struct sockaddr_un address = { AF_UNIX };
+
+	snprintf(address.sun_path, sizeof(address.sun_path), "/proc/self/fd/%d/%s",
+		 board->folder.fd, socket_name(token).s);
+	return address;
+}
+
+int wire_listen(const struct board *board)
+{
+	struct sockaddr_un address = address_of(board, seat_token(board, board->seat));
+	int fd = group_fd(socket(AF_UNIX, SOCKET_TYPE, 0)), ret = fd;
+
+	/* Linux gives the file that bind() makes the mode of the socket. */
+	if (fd >= 0 &&
+	    (fchmod(fd, 0600) || bind(fd, (struct sockaddr *)&address, sizeof(address)) ||
+	     listen(fd, SEATS_MAX))) {
+		ret = -errno;
+		group_fd_close(fd);
+	}
+	return ret < 0 ? fail(ret, "cannot make a socket in its folder: %s", errno_text(ret).s) :
+			 fd;
+}
+
+/* Returns @fd, or closes it. */
+static int check_peer(int fd, uid_t owner)
+{
+	socklen_t size = sizeof(struct ucred);
+	struct ucred peer;
+
+	if (!getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) &&
+	    (peer.uid == owner || !peer.uid))
+		return fd;
+	group_fd_close(fd);
+	return fail(-EACCES, "another user is at the other end of its socket");
+}
+
+int wire_accept(int listener)
+{
+	int fd = group_fd(accept4(listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK));
+
+	return fd < 0 ? fd : check_peer(fd, geteuid());
+}
+
+int wire_send(int fd, const struct message *message)
+{
+	while (send(fd, message, message_size(message->type), MSG_NOSIGNAL) < 0) {
+		if (errno != EAGAIN)
+			return -errno;
+		/* The reader may first be waiting out another member that is hung. */
+		if (!poll(&(struct pollfd){ fd, POLLOUT }, 1, 2 * HUNG_MS))
+			return -ETIMEDOUT;
+	}
+	return 0;
+}
+
+int wire_receive(int fd, struct message *message)
+{
+	char bytes[sizeof(*message) + 1];
+	ssize_t size = recv(fd, bytes, sizeof(bytes), 0);
+
+	if (size <= 0)
+		return size ? -errno : -ECONNRESET;
+	return message_parse(message, bytes, size);
+}
+
+static int connect_to(const struct board *board, uint64_t token)
+{
+	struct sockaddr_un address = address_of(board, token);
+	int fd, ret = folder_check_entry(&board->folder, socket_name(token).s, S_IFSOCK);
+
+	if (ret)
+		return ret;
+	fd = group_fd(socket(AF_UNIX, SOCKET_TYPE, 0));
+	if (fd < 0)
+		return fd;
+	if (!connect(fd, (struct sockaddr *)&address, sizeof(address)))
+		return check_peer(fd, board->folder.owner);
+	ret = -errno;
+	group_fd_close(fd);
+	return ret;
+}
+
+struct question wire_ask(const struct board *board, unsigned int seat,
+			 const struct message *request)
+{
+	struct question question = { seat, seat_token(board, seat), -ETIMEDOUT };
+	int ret;
+
+	if (!seat_is_stopped(board, seat))
+		question.fd = connect_to(board, question.token);
+	ret = question.fd < 0 ? 0 : wire_send(question.fd, request);
+	if (ret) {
+		group_fd_close(question.fd);
+		question.fd = ret;
+	}
+	return question;
+}
+
+/* It counts its waits and reads no clock, since the caller too may be stopped for a while. */
+int wire_await(const struct board *board, const struct question *question, struct message *answer,
+	       int *patience_ms)
+{
+	int ret;
+
+	if (question->fd < 0)
+		return question->fd;
+	while ((ret = wire_receive(question->fd, answer)) == -EAGAIN) {
+		if (seat_is_stopped(board, question->seat) || (patience_ms && *patience_ms <= 0))
+			return -ETIMEDOUT;
+		if (!poll(&(struct pollfd){ question->fd, POLLIN }, 1, LOOK_MS) && patience_ms)
+			*patience_ms -= LOOK_MS;
+	}
+	return !ret && answer->type < MESSAGE_POOL ? -EPROTO : ret;
+}
+
+bool wire_hung_up(int err)
+{
+	return err == -ENOENT || err == -ECONNREFUSED || err == -ECONNRESET || err == -EPIPE;
+}

@@ -17,7 +17,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import cast
 
-from . import _frameworks, _values, errors
+from . import _values, errors
 from ._library import lib
 from ._torch_private import cuda
 from ._values import Tier
@@ -108,17 +108,12 @@ class Allocator:
     def _save(self, tag: str) -> None:
         pool, settings = self.pools[tag], self.settings
         pool.set_evict_options(keep_backup=self._seals(tag), ram_limit=settings.ram_limit)
-        if not self._seals(tag):
-            pool.evict(settings.tier)
-            return
         # Sealing waits for a sleep, since vLLM's warm-up and a reload after level 2 still write.
-        if not pool.evict_info().sealed_bytes:
+        if self._seals(tag) and not pool.evict_info().sealed_bytes:
             pool.seal()
             if settings.seal == "large":
                 _unseal_small_tensors(pool)
-        # Pool.evict() would zero the gaps between tensors, which the seal has done and now forbids.
-        with _frameworks.evicting(pool._live(), saves=False):
-            lib.pool_evict(pool._live(), _values.enum("TIER", settings.tier))
+        pool.evict(settings.tier)
 
     def _discard(self, tag: str) -> None:
         # The default options give back the RAM that was kept for sealed weights.

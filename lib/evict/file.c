@@ -61,11 +61,14 @@ static int attach_file(struct change *change, struct store_file *file,
 
 	for (size_t i = 0; !ret && i < count; i++)
 		ret = add_to_images(&sorted[i], written);
-	for_each_changing(chunk, change)
-		ret = ret			?:
-			      backup_get(chunk) ?:
-			      image_attach_file(&chunk->backup->image, file, written);
-	return ret;
+	if (ret)
+		return ret;
+	for_each_changing(chunk, change) {
+		ret = backup_get(chunk) ?: image_attach_file(&chunk->backup->image, file, written);
+		if (ret)
+			return ret;
+	}
+	return 0;
 }
 
 static int check_in_file(const struct operation *op)

@@ -123,9 +123,9 @@ static int use_new_ram(struct plan *plan, uint64_t bytes)
 			return 0;
 		if (piece->size > bytes)
 			ret = split(piece, bytes);
-		ret = ret   ?:
-			      ram_take(plan->source, plan->store, piece->size, bytes - piece->size,
-				       &ram);
+		if (ret)
+			return ret;
+		ret = ram_take(plan->source, plan->store, piece->size, bytes - piece->size, &ram);
 		if (ret)
 			return ret;
 		set_ram(piece, ram);

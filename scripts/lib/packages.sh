@@ -5,12 +5,17 @@
 export BERTH_CLIENTS=${BERTH_CLIENTS:-${XDG_CACHE_HOME:-$HOME/.cache}/berth/clients}
 
 # Prints the packages in the given files. "a|b" means the first that the distribution has.
+# "package/path" means only that program of the package; see unpack_program.
 listed_packages() {
 	sed 's/#.*//' "$@" | tr -s '[:space:]' '\n' | sed '/^$/d' | sort -u
 }
 
 package_installed() {
 	local name
+	if [[ $1 == */* ]]; then
+		PATH=$PATH:$BERTH_CLIENTS/bin command -v "${1##*/}" >/dev/null
+		return
+	fi
 	for name in ${1//|/ }; do
 		dpkg-query -W -f '${Status}\n' "$name" 2>/dev/null | grep -q 'ok installed' && return
 	done
@@ -32,6 +37,20 @@ as_root() {
 	if [ "$(id -u)" -eq 0 ]; then "$@"; else sudo "$@"; fi
 }
 
+# unpack_program PACKAGE/PATH: puts it in $BERTH_CLIENTS/bin. Installing would start a server.
+unpack_program() (
+	local folder
+
+	folder=$(mktemp -d)
+	trap 'rm -rf "$folder"' EXIT
+	mkdir -p "$BERTH_CLIENTS/bin"
+	# Newer releases have such a program in a package of its own name.
+	(cd "$folder" && apt-get -qq download "$(available_name "${1##*/}|${1%%/*}")" 2>&1 |
+		sed '/^W: Download is performed unsandboxed/d' >&2)
+	dpkg-deb --fsys-tarfile "$folder"/*.deb | tar -x -C "$folder" "./${1#*/}"
+	mv "$folder/${1#*/}" "$BERTH_CLIENTS/bin/"
+)
+
 # install_packages FILE...
 install_packages() {
 	local package missing=() names=()
@@ -51,7 +70,13 @@ install_packages() {
 	fi
 	echo "Installing ${missing[*]}"
 	as_root apt-get -qq update
-	mapfile -t names < <(for package in "${missing[@]}"; do available_name "$package"; done)
+	for package in "${missing[@]}"; do
+		if [[ $package == */* ]]; then
+			unpack_program "$package" || echo "Going on without $package." >&2
+		else
+			mapfile -t -O ${#names[@]} names < <(available_name "$package")
+		fi
+	done
 	[ ${#names[@]} -eq 0 ] || as_root env DEBIAN_FRONTEND=noninteractive \
 		apt-get -qq install -y --no-install-recommends "${names[@]}" >/dev/null
 }

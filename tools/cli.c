@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 #include <errno.h>
+#include <limits.h>
 #include <stdarg.h>
 #include <string.h>
 #include <strings.h>
@@ -14,6 +15,14 @@ const char *const memory_names[] = {
 	[BERTH_MEMORY_DEVICE] = "device",
 	[BERTH_MEMORY_HOST] = "host",
 	[BERTH_MEMORY_SHARED] = "shared",
+	NULL,
+};
+
+const char *const tier_names[] = {
+	[BERTH_TIER_AUTO] = "auto",
+	[BERTH_TIER_HOST] = "host",
+	[BERTH_TIER_DISK] = "disk",
+	[BERTH_TIER_DISCARD] = "discard",
 	NULL,
 };
 
@@ -134,6 +143,18 @@ int option_choice(const char *text, const char *const *choices, int *index)
 		list = format_label("%s%s%s", list.s, i ? ", " : "", choices[i]);
 	}
 	return usage_error("--%s \"%s\" is not one of %s", current_option, excerpt(text).s, list.s);
+}
+
+int operand_pid(const char *text, int *pid)
+{
+	uint64_t number;
+
+	if (text[strspn(text, DIGITS)] || parse_whole(text, &(struct notation){ 0 }, &number) ||
+	    !number || number > INT_MAX)
+		return usage_error("\"%s\" is not a process id; pgrep finds one by name",
+				   excerpt(text).s);
+	*pid = (int)number;
+	return 0;
 }
 
 struct label node_label(int node)

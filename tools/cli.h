@@ -22,7 +22,7 @@ struct command {
 };
 
 extern const struct command replay_command, topo_command, run_command, where_command,
-	doctor_command;
+	doctor_command, ps_command, sleep_command, wake_command, limit_command;
 
 /* NULL until one is chosen. */
 extern const struct command *current_command;
@@ -62,6 +62,8 @@ int option_svg_path(const char *text, const char **path);
 /* @choices ends with NULL. */
 int option_choice(const char *text, const char *const *choices, int *index);
 
+int operand_pid(const char *text, int *pid);
+
 /* "amd0", or "-" for no node. */
 struct label node_label(int node);
 /* "amd", or "" past the last kind that the library has. */
@@ -74,7 +76,7 @@ static inline bool kind_exists(int kind)
 	return *label.s;
 }
 
-extern const char *const memory_names[];
+extern const char *const memory_names[], *const tier_names[];
 
 /* A file that an option names for output, where "-" is standard output. NULL once reported. */
 FILE *output_open(const char *path);

@@ -42,6 +42,11 @@ void json_add_number(struct json_object *parent, const char *key, uint64_t numbe
 	    number == BERTH_UNKNOWN ? NULL : must_have(json_object_new_uint64(number)));
 }
 
+void json_add_signed(struct json_object *parent, const char *key, int64_t number)
+{
+	add(parent, key, must_have(json_object_new_int64(number)));
+}
+
 void json_add_seconds(struct json_object *parent, const char *key, double seconds)
 {
 	add(parent, key,

@@ -14,6 +14,7 @@ struct json_object *json_add_object(struct json_object *parent, const char *key)
 struct json_object *json_add_array(struct json_object *parent, const char *key);
 void json_add_text(struct json_object *parent, const char *key, const char *text);
 void json_add_number(struct json_object *parent, const char *key, uint64_t number);
+void json_add_signed(struct json_object *parent, const char *key, int64_t number);
 void json_add_seconds(struct json_object *parent, const char *key, double seconds);
 void json_add_bool(struct json_object *parent, const char *key, bool value);
 void json_add_node(struct json_object *parent, const char *key, int node);

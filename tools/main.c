@@ -5,7 +5,8 @@
 #include "tools/cli.h"
 
 static const struct command *const commands[] = {
-	&replay_command, &topo_command, &run_command, &where_command, &doctor_command,
+	&replay_command, &topo_command,	 &run_command,	&where_command, &doctor_command,
+	&ps_command,	 &sleep_command, &wake_command, &limit_command,
 };
 
 static void print_help(FILE *out)

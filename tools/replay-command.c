@@ -60,14 +60,6 @@ static const struct option options[] = {
 	{ NULL },
 };
 
-static const char *const tier_names[] = {
-	[BERTH_TIER_AUTO] = "auto",
-	[BERTH_TIER_HOST] = "host",
-	[BERTH_TIER_DISK] = "disk",
-	[BERTH_TIER_DISCARD] = "discard",
-	NULL,
-};
-
 struct replay_args {
 	struct replay replay;
 	struct plot plot;

@@ -314,6 +314,17 @@ static int ask_for_huge_pages(bool strict)
 	return status;
 }
 
+/* The command would learn of a bad name or an unsafe folder only when it makes its first pool. */
+static int enter_group(const char *name)
+{
+	struct berth_group_snapshot *snapshot;
+
+	if (berth_group_snapshot_open(name, &snapshot))
+		return job_error("--group: %s", berth_last_error());
+	berth_group_snapshot_close(snapshot);
+	return set_variable("BERTH_GROUP", name);
+}
+
 static int check_args(const struct run_args *args, bool has_command)
 {
 	if (!args->near && !args->by_rank && !args->policy_name && !args->cpu_nodes &&
@@ -343,7 +354,7 @@ static int prepare(struct run_args *args)
 		return EXIT_FAILURE;
 	if (args->huge && ask_for_huge_pages(args->strict))
 		return EXIT_FAILURE;
-	if (args->group && set_variable("BERTH_GROUP", args->group))
+	if (args->group && enter_group(args->group))
 		return EXIT_FAILURE;
 	/* The policy comes after --near, so that it replaces that preference and the CPUs stay. */
 	return args->policy_name ? place_memory(args) : 0;

@@ -5,7 +5,7 @@
 
 #include "lib/base/compiler.h"
 
-#define TABLE_COLUMNS_MAX 12
+#define TABLE_COLUMNS_MAX 16
 
 struct text_table {
 	/* Ends with NULL. A heading that begins with '>' aligns its column to the right. */

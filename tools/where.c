@@ -42,7 +42,7 @@ struct node_share {
 struct where {
 	const char *root;
 	bool json;
-	uint64_t pid;
+	int pid;
 	char path[PATH_MAX]; /* the last that was opened */
 	char name[64];
 	struct numa_maps maps;
@@ -67,8 +67,8 @@ static int take_option(void *data, int option, const char *value)
 
 static FILE *open_entry(struct where *where, const char *folder, const char *entry)
 {
-	if (snprintf(where->path, sizeof(where->path), "%s%s/%" PRIu64 "/%s",
-		     where->root ? where->root : "", folder, where->pid, entry) < PATH_MAX)
+	if (snprintf(where->path, sizeof(where->path), "%s%s/%d/%s", where->root ? where->root : "",
+		     folder, where->pid, entry) < PATH_MAX)
 		return fopen(where->path, "re");
 	errno = ENAMETOOLONG;
 	return NULL;
@@ -112,7 +112,7 @@ static int read_status(struct where *where)
 	char status[64 * KiB];
 
 	if (!read_entry(where, "/proc", "status", status, sizeof(status)))
-		return job_error("there is no process %" PRIu64 "%s%s", where->pid,
+		return job_error("there is no process %d%s%s", where->pid,
 				 where->root ? " under " : "", where->root ? where->root : "");
 	bytes[MAPPING_ANONYMOUS] = status_bytes(status, "\nRssAnon:");
 	bytes[MAPPING_FILE] =
@@ -267,7 +267,7 @@ static void print_tables(const struct where *where)
 	struct text_table nodes = { node_headings }, policies = { policy_headings };
 	char *name = must_have(printable(where->name));
 
-	printf("%" PRIu64 " (%s): %s resident\n", where->pid, name, human_size(where->total).s);
+	printf("%d (%s): %s resident\n", where->pid, name, human_size(where->total).s);
 	free(name);
 	for (size_t i = 0; i < where->count; i++) {
 		const struct node_share *share = &where->shares[i];
@@ -324,10 +324,8 @@ static int run(int argc, char **argv)
 		return status;
 	if (argc - optind != 1)
 		return usage_error("where takes one process id");
-	if (argv[optind][strspn(argv[optind], DIGITS)] ||
-	    parse_whole(argv[optind], &(struct notation){ 0 }, &where.pid) || !where.pid)
-		return usage_error("\"%s\" is not a process id; pgrep finds one by name",
-				   excerpt(argv[optind]).s);
+	if (operand_pid(argv[optind], &where.pid))
+		return EXIT_USAGE;
 	status = show(&where);
 	while (where.note_count)
 		free(where.notes[--where.note_count]);

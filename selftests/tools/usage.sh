@@ -30,7 +30,7 @@ helps() {
 		has "${option//-/\\-}" "$BERTH_SRC/docs/man/berth.1"
 	done <options
 }
-for name in replay topo run where doctor; do
+for name in replay topo run where doctor ps sleep wake limit; do
 	check "$name --help" helps $name
 done
 
@@ -77,6 +77,27 @@ wrong 'takes one process id' where
 wrong '"0x1" is not a process id' where 0x1
 wrong '"0" is not a process id' where 0
 wrong 'unexpected "now"' doctor now
+wrong 'no group is named; give --group NAME, or set BERTH_GROUP' ps
+wrong '--group needs a name' ps --group=
+wrong 'unexpected "night"; write --group NAME' ps night
+wrong 'contradict' ps --json --prometheus
+wrong 'leave out --watch' ps --watch --prometheus
+for interval in 0 -1 nan 1e9 2s ''; do
+	wrong 'is not a number of seconds' ps --watch=$interval
+done
+wrong 'takes a process id' sleep
+wrong 'at most one pool' wake 1 a b
+wrong '"chat" is not a process id' sleep chat
+wrong '"4294967297" is not a process id' wake 4294967297
+wrong 'is not one of auto, host, disk, discard' sleep 1 --tier ram
+wrong 'unknown or ambiguous option --tier' wake 1 --tier disk
+wrong 'no group is named' sleep 1
+wrong 'takes a node and a size' limit cpu0
+wrong '"1G" is not a node name' limit 1G cpu0
+wrong '"48GB" is ambiguous' limit cpu0 48GB
+wrong '"lots" is not a size' limit cpu0 lots
+wrong '"0.5" is' limit cpu0 0.5
+wrong 'no group is named' limit cpu0 1G
 
 into_full_disk() {
 	"$@" >/dev/full

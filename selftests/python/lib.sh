@@ -7,6 +7,7 @@
 
 here=$BERTH_SRC/selftests/python
 export BERTH_LIBRARY=$BERTH_BUILD/libberth.so PYTHONPATH=$BERTH_SRC/adapters/python:$here
+export BERTH_RUNTIME_DIR=$scratch/groups
 export PYTHONDONTWRITEBYTECODE=1 OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1
 
 # suite TITLE COMMAND...: one result for each test that run_tests.py ran, and one for how it ended.

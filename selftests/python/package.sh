@@ -25,10 +25,13 @@ numpy_example() {
 	grep -x 'asleep: 0 held, 32 MiB on disk' "$scratch/said"
 }
 
-for module in test_snapshot test_pool test_parts test_numpy test_block test_weights_files; do
+for module in test_snapshot test_pool test_parts test_numpy test_block test_weights_files \
+	test_group; do
 	suite "$module" "${run_tests[@]}" "$module"
 done
 check "the NumPy example" numpy_example
+# The sanitizers have their own handler for faults, which would take the place of the default one.
+ASAN_OPTIONS=$ASAN_OPTIONS:handle_segv=0 suite test_faults "${run_tests[@]}" test_faults
 
 TEST_NODE=cpu suite test_sharing "${run_tests[@]}" test_sharing
 for machine in h100x2:cuda0 hipx2:hip0 mi210x8:amd0; do

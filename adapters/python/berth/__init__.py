@@ -8,7 +8,7 @@ pool.evict(tier="disk")
 pool.restore()
 """
 
-from ._library import last_error, library_path, version
+from ._library import explain_faults, last_error, library_path, version
 from .block import Block
 from .errors import (
     BusyError,
@@ -17,8 +17,10 @@ from .errors import (
     NoDeviceError,
     NotSupportedError,
     OutOfMemoryError,
+    TimedOutError,
 )
 from .eviction import EvictInfo, Job, wait_for
+from .group import join, set_group_limit
 from .machine import (
     Link,
     Node,
@@ -32,7 +34,7 @@ from .machine import (
     topology,
 )
 from .placement import Pages, Placement, PlacementInfo, where
-from .pool import Pool, Stats
+from .pool import Pool, Stats, pools
 from .sharing import Share
 
 __all__ = [
@@ -54,13 +56,18 @@ __all__ = [
     "Region",
     "Share",
     "Stats",
+    "TimedOutError",
     "Topology",
     "Usage",
     "available",
+    "explain_faults",
+    "join",
     "last_error",
     "library_path",
     "near",
     "node_usage",
+    "pools",
+    "set_group_limit",
     "set_node_limit",
     "topology",
     "version",

@@ -45,6 +45,7 @@ FLAGS = {
     "CAP": {"cpu_access": 1, "cpu_resident": 2, "read_only": 4, "evict": 8, "migrate": 16, "migrate_host": 32, "export": 64, "streams": 128, "prefetch": 256, "vm": 512, "vm_partial": 1024, "sparse": 2048},
     "EVICT": {"keep_backup": 1, "auto": 2},
     "IO": {"uring": 1, "direct": 2, "tmpfile": 4, "registered": 8},
+    "MEMBER": {"silent": 1},
     "ISA": {"generic": 1},
     "LOADER": {"host_code": 1},
     "SEGMENT": {"zero": 1},
@@ -79,6 +80,22 @@ class Fence(Sized):
 
 class FileBlock(c.Structure):
     """struct berth_file_block"""
+
+
+class GroupDeviceInfo(Sized):
+    """struct berth_group_device_info"""
+
+
+class GroupMemberInfo(Sized):
+    """struct berth_group_member_info"""
+
+
+class GroupPoolInfo(Sized):
+    """struct berth_group_pool_info"""
+
+
+class GroupSnapshot(c.Structure):
+    """struct berth_group_snapshot"""
 
 
 class Isa(Sized):
@@ -283,6 +300,41 @@ UsageInfo._fields_ = [
     ("peak_held", c.c_uint64),
     ("backup_bytes", c.c_uint64),
     ("buffer_bytes", c.c_uint64),
+]
+GroupMemberInfo._fields_ = [
+    ("sz", c.c_size_t),
+    ("command", c.c_char_p),
+    ("flags", c.c_uint64),
+    ("pid", c.c_int),
+    ("reserved", c.c_uint32),
+]
+GroupPoolInfo._fields_ = [
+    ("sz", c.c_size_t),
+    ("name", c.c_char_p),
+    ("device", c.c_char_p),
+    ("pid", c.c_int),
+    ("node", c.c_int),
+    ("memory", c.c_uint),
+    ("state", c.c_uint),
+    ("evict_flags", c.c_uint64),
+    ("priority", c.c_int),
+    ("number", c.c_uint32),
+    ("held_bytes", c.c_uint64),
+    ("ram_bytes", c.c_uint64),
+    ("disk_bytes", c.c_uint64),
+    ("pins", c.c_uint64),
+    ("evictions", c.c_uint64),
+    ("restores", c.c_uint64),
+    ("evict_ns", c.c_uint64),
+    ("restore_ns", c.c_uint64),
+]
+GroupDeviceInfo._fields_ = [
+    ("sz", c.c_size_t),
+    ("device", c.c_char_p),
+    ("node", c.c_int),
+    ("memory", c.c_uint),
+    ("limit", c.c_uint64),
+    ("held_bytes", c.c_uint64),
 ]
 KfdInfo._fields_ = [
     ("sz", c.c_size_t),
@@ -492,6 +544,18 @@ CALLS: dict[str, list[Any]] = {
     "job_progress": [c.c_int, c.POINTER(Job), c.POINTER(c.c_uint64), c.POINTER(c.c_uint64)],
     "job_cancel": [c.c_int, c.POINTER(Job)],
     "job_wait": [c.c_int, c.POINTER(Job)],
+    "pool_pin_wait": [c.c_int, c.POINTER(Pool), c.c_int],
+    "pool_list": [c.c_int, c.POINTER(c.POINTER(Pool)), c.c_size_t, c.POINTER(c.c_size_t)],
+    "explain_faults": [c.c_int],
+    "group_join": [c.c_int, c.c_char_p],
+    "group_set_limit": [c.c_int, c.c_char_p, c.c_int, c.c_uint, c.c_size_t],
+    "group_evict": [c.c_int, c.c_char_p, c.c_int, c.c_char_p, c.c_uint],
+    "group_restore": [c.c_int, c.c_char_p, c.c_int, c.c_char_p],
+    "group_snapshot_open": [c.c_int, c.c_char_p, c.POINTER(c.POINTER(GroupSnapshot))],
+    "group_snapshot_close": [None, c.POINTER(GroupSnapshot)],
+    "group_snapshot_member": [c.c_int, c.POINTER(GroupSnapshot), c.c_size_t, c.POINTER(GroupMemberInfo)],
+    "group_snapshot_pool": [c.c_int, c.POINTER(GroupSnapshot), c.c_size_t, c.POINTER(GroupPoolInfo)],
+    "group_snapshot_device": [c.c_int, c.POINTER(GroupSnapshot), c.c_size_t, c.POINTER(GroupDeviceInfo)],
     "kfd_info": [c.c_int, c.c_int, c.POINTER(KfdInfo)],
     "kfd_handle": [c.c_int, c.c_void_p, c.POINTER(c.c_uint64)],
     "isa_parse": [c.c_int, c.c_char_p, c.POINTER(Isa)],

@@ -65,15 +65,22 @@ def _serves_frameworks(kind: str) -> bool:
     return kind in KINDS and any(sys.modules.get(name) for name in ("torch", "cupy"))
 
 
+def take_back_caches(handle: Handle) -> bool:
+    """Calls make_room() for the pool's GPU. False if no framework could have cached any of it."""
+    kind, device = handle.node()
+    if not _serves_frameworks(kind):
+        return False
+    make_room(kind, device)
+    return True
+
+
 def wake(call: Callable[[Handle], object], handle: Handle) -> None:
     """Makes a `call` that restores the pool. The frameworks may have cached its room meanwhile."""
     try:
         call(handle)
     except errors.OutOfMemoryError:
-        kind, device = handle.node()
-        if not _serves_frameworks(kind):
+        if not take_back_caches(handle):
             raise
-        make_room(kind, device)
         call(handle)
     for route in _torch.routes_to(handle):
         route.pin()

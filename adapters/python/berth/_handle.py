@@ -15,6 +15,7 @@ from ._library import lib
 # Pools without a handle, in which C code (PyTorch, oneDNN) still has blocks.
 _lingering: list[int] = []
 _reaping = threading.Lock()
+_handles: weakref.WeakValueDictionary[int, Handle] = weakref.WeakValueDictionary()
 
 
 def _typed(pointer: int) -> Any:
@@ -24,10 +25,12 @@ def _typed(pointer: int) -> Any:
 class Handle:
     """Held by a Pool and by each of its blocks, NumPy and CuPy arrays, and jobs."""
 
-    def __init__(self, pointer: int) -> None:
+    def __init__(self, pointer: int, *, owns: bool = True) -> None:
         self.pointer = pointer
         self._as_parameter_ = _typed(pointer)
-        on_collection(self, _let_go, pointer)
+        if owns:
+            on_collection(self, _let_go, pointer)
+            _handles[pointer] = self
 
     def info(self) -> Any:
         return _values.ask(_abi.PoolInfo, lib.pool_info, self)
@@ -38,6 +41,17 @@ class Handle:
     def node(self) -> tuple[str, int]:
         """The kind and the index. A migration changes them."""
         return _values.split_node(_values.node_name(self.info().node))
+
+
+def every() -> list[Handle]:
+    """One for each pool of the process. Those made here for C code's pools destroy nothing."""
+    count = ctypes.c_size_t(16)
+    while True:
+        entries = (ctypes.POINTER(_abi.Pool) * count.value)()
+        lib.pool_list(entries, len(entries), ctypes.byref(count))
+        if count.value <= len(entries):
+            pointers = map(_values.address, entries[: count.value])
+            return [_handles.get(each) or Handle(each, owns=False) for each in pointers]
 
 
 def on_collection(thing: object, action: Any, *arguments: object) -> weakref.finalize:

@@ -46,6 +46,14 @@ def version() -> str:
     return text(lib.version()) or ""
 
 
+def explain_faults() -> None:
+    """From now on, a crash on evicted or sealed memory first names the pool and its state.
+
+    BERTH_EXPLAIN_FAULTS=1 does the same. `faulthandler` may be enabled before or after.
+    """
+    lib.explain_faults()
+
+
 class _Failures(threading.local):
     """The library keeps one message for each thread. This tells whose call it came from."""
 
@@ -119,6 +127,11 @@ class _Calls:
 
 
 lib = _Calls()
+
+
+def unchecked_call(name: str) -> Any:
+    """A function of the library whose result the caller passes to check()."""
+    return ctypes.CFUNCTYPE(*_abi.CALLS[name])(("berth_" + name, _library()))
 
 
 def python_call(name: str) -> Any:

@@ -35,12 +35,17 @@ class NotSupportedError(Error):
     """EOPNOTSUPP: the driver or the framework cannot do it."""
 
 
+class TimedOutError(Error, TimeoutError):
+    """ETIMEDOUT: no room came in time."""
+
+
 _CLASSES: dict[int, type[Error]] = {
     errno.EINVAL: InvalidArgumentError,
     errno.ENOMEM: OutOfMemoryError,
     errno.EBUSY: BusyError,
     errno.ENODEV: NoDeviceError,
     errno.EOPNOTSUPP: NotSupportedError,
+    errno.ETIMEDOUT: TimedOutError,
 }
 
 

@@ -7,6 +7,7 @@ import contextlib
 import ctypes
 import errno
 import os
+import weakref
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +22,7 @@ from . import (
     _numpy,
     _routing,
     _values,
+    _waiting,
     _weights,
     errors,
 )
@@ -33,6 +35,9 @@ from .eviction import EvictInfo, Job, request
 from .placement import Pages, Placement, PlacementInfo, list_pages, to_struct
 
 _Module = TypeVar("_Module")
+
+# By their C pointers, so that pools() gives the objects that the program has.
+_pools: weakref.WeakValueDictionary[int, Pool] = weakref.WeakValueDictionary()
 
 
 @dataclass(frozen=True)
@@ -97,6 +102,7 @@ class Pool:
         _handle.reap()
         pointer = _values.ask(ctypes.POINTER(_abi.Pool), lib.pool_create, ctypes.byref(opts))
         self._handle = _handle.Handle(_values.address(pointer))
+        _pools[self._handle.pointer] = self
         _frameworks.pool_created(self._handle)
 
     def _live(self) -> _handle.Handle:
@@ -305,13 +311,21 @@ class Pool:
     def unseal(self) -> None:
         lib.pool_unseal(self._live())
 
-    def pin(self, *, lazy: bool = False) -> None:
+    def pin(self, *, lazy: bool = False, timeout: float | None = None) -> None:
         """Restores the pool if need be, and refuses eviction until unpin(). Pins nest.
 
         A `lazy` pin restores nothing, so call berth.wait_for() before each access.
+
+        Where there is no room, it raises OutOfMemoryError at once. With a `timeout` it queues for
+        room for that many seconds, and then raises TimedOutError; math.inf or -1 is no limit.
+        While any pool of the process is pinned, Ctrl-C takes effect only after the wait.
         """
+        if lazy and timeout is not None:
+            raise errors.invalid("a lazy pin needs no room, so it takes no timeout")
         if lazy:
             lib.pool_pin_lazy(self._live())
+        elif timeout is not None:
+            _waiting.pin(self._live(), timeout)
         else:
             _frameworks.wake(lib.pool_pin, self._live())
 
@@ -319,9 +333,10 @@ class Pool:
         lib.pool_unpin(self._live())
 
     @contextlib.contextmanager
-    def pinned(self, *, lazy: bool = False) -> Iterator[Pool]:
+    def pinned(self, *, lazy: bool = False, timeout: float | None = None) -> Iterator[Pool]:
+        """Holds a pin() for the length of a `with`."""
         handle = self._live()
-        self.pin(lazy=lazy)
+        self.pin(lazy=lazy, timeout=timeout)
         try:
             yield self
         finally:
@@ -387,3 +402,21 @@ class Pool:
             return f"<berth.Pool {self.name!r} on {self.node}, {self.evict_info().state}>"
         except errors.Error:
             return "<berth.Pool, closed>"
+
+
+def _pool_of(handle: _handle.Handle) -> Pool:
+    pool = _pools.get(handle.pointer)
+    if pool is None or pool.closed:
+        pool = _pools[handle.pointer] = Pool.__new__(Pool)
+        pool._handle = handle
+    return pool
+
+
+def pools() -> list[Pool]:
+    """This process's pools, oldest first.
+
+    They include those that are closed but still hold blocks, and those of C code, which closing
+    does not destroy.
+    """
+    _handle.reap()
+    return [_pool_of(handle) for handle in _handle.every()]

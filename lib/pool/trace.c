@@ -2,10 +2,12 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <limits.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "lib/base/call.h"
@@ -22,11 +24,21 @@ DEFINE_GLOBAL_LOCK(trace_lock, RANK_LEAF, .child = in_child);
 bool trace_recording;
 static bool started;
 static int trace_fd = -1;
+static struct stat opened; /* It identifies the file of @trace_fd. */
 static off_t written;
+
+/* A program that closes all its descriptors may reuse the number for a file of its own. */
+static bool has_lost_fd(void)
+{
+	struct stat status;
+
+	return fstat(trace_fd, &status) || status.st_dev != opened.st_dev ||
+	       status.st_ino != opened.st_ino;
+}
 
 static void stop(void)
 {
-	if (trace_fd >= 0)
+	if (trace_fd >= 0 && !has_lost_fd())
 		close(trace_fd);
 	trace_fd = -1;
 	store_relaxed(&trace_recording, false);
@@ -38,10 +50,36 @@ static void in_child(void)
 	stop();
 }
 
+/* Writes without the signal that a closed pipe or "ulimit -f" raises, which would end the program. */
+static ssize_t write_quietly(const char *line, size_t length)
+{
+	sigset_t fatal, old, pending;
+	ssize_t done;
+	int err, raised;
+
+	sigemptyset(&fatal);
+	sigaddset(&fatal, SIGPIPE);
+	sigaddset(&fatal, SIGXFSZ);
+	pthread_sigmask(SIG_BLOCK, &fatal, &old);
+	sigpending(&pending);
+	done = TEMP_FAILURE_RETRY(write(trace_fd, line, length));
+	err = errno;
+	raised = err == EPIPE ? SIGPIPE : SIGXFSZ;
+	/* A signal that was pending before is the program's own. */
+	if (done < 0 && (err == EPIPE || err == EFBIG) && !sigismember(&pending, raised)) {
+		sigemptyset(&fatal);
+		sigaddset(&fatal, raised);
+		sigtimedwait(&fatal, NULL, &(struct timespec){ 0 });
+	}
+	pthread_sigmask(SIG_SETMASK, &old, NULL);
+	errno = err;
+	return done;
+}
+
 /* Line by line, so that a crash loses nothing. A full disk ends the trace at a whole line. */
 static int append(const char *line, size_t length)
 {
-	ssize_t done = TEMP_FAILURE_RETRY(write(trace_fd, line, length));
+	ssize_t done = write_quietly(line, length);
 	int err = done < 0 ? errno : ENOSPC;
 
 	if (done == (ssize_t)length) {
@@ -67,7 +105,9 @@ void trace_record(uintptr_t addr, size_t size, uint64_t stream)
 				  stream);
 	call_hold_cancel();
 	pthread_mutex_lock(&trace_lock);
-	if (trace_fd >= 0)
+	if (trace_fd < 0 || has_lost_fd())
+		stop();
+	else
 		append(line, length);
 	pthread_mutex_unlock(&trace_lock);
 	errno = saved_errno;
@@ -76,11 +116,16 @@ void trace_record(uintptr_t addr, size_t size, uint64_t stream)
 /* -EWOULDBLOCK if another process is recording there. */
 static int open_file(const char *path)
 {
-	int ret;
+	int ret, fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
 
-	trace_fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
-	if (trace_fd < 0)
+	if (fd < 0)
 		return -errno;
+	/* What a program prints to a standard stream that it has closed must not land here. */
+	trace_fd = fstat(fd, &opened) ? -1 : fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+	ret = -errno;
+	close(fd);
+	if (trace_fd < 0)
+		return ret;
 	/* A pipe cannot be emptied, and some file systems cannot lock. */
 	if ((flock(trace_fd, LOCK_EX | LOCK_NB) && errno == EWOULDBLOCK) ||
 	    (ftruncate(trace_fd, 0) && errno != EINVAL)) {

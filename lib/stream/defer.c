@@ -19,10 +19,11 @@ struct stream_state *stream_state_get(struct pool *pool)
 	if (!state)
 		return NULL;
 	list_init(&state->lanes);
+	list_init(&state->resting);
+	list_init(&state->batches);
 	list_init(&state->captured);
 	list_init(&state->spare);
 	stream_lane_init(&state->unordered);
-	list_add(&state->unordered.link, &state->lanes);
 	store_release(&pool->stream, state);
 	return state;
 }
@@ -123,10 +124,20 @@ void stream_batch_queue(struct stream_state *state, struct batch *batch, struct 
 	batch->serial = ++state->serial;
 	list_add_tail(&batch->link, &lane->batches);
 	lane->nr_batches++;
+	list_add_tail(&batch->age, &state->batches);
+	state->nr_batches++;
+	if (lane->resting) {
+		lane->resting = false;
+		list_move_tail(&lane->link, &state->lanes);
+		state->nr_lanes++;
+	}
 }
 
-void stream_batch_free(struct batch *batch)
+void stream_batch_free(struct stream_state *state, struct batch *batch)
 {
+	list_del(&batch->age);
+	state->nr_batches--;
+	state->sweep_after -= !!state->sweep_after;
 	list_del(&batch->link);
 	batch->lane->nr_batches--;
 	free(batch);

@@ -5,6 +5,9 @@
 #include "lib/base/error.h"
 #include "lib/stream/stream.h"
 
+/* It comes last, since it declares a "leaf", and the index has variables of that name. */
+#include <search.h>
+
 /* Eight bins for each doubling of size; sizes 256 times apart share one. */
 #define BIN_SHIFT 3
 #define PROBES_MAX 8
@@ -17,22 +20,29 @@ void stream_lane_init(struct stream_lane *lane)
 		list_init(&lane->bins[i]);
 }
 
-static bool lane_serves(const struct stream_lane *lane, const struct stream *stream)
+static int compare_streams(const void *left, const void *right)
 {
-	return lane->stream.id == stream->id && lane->stream.node == stream->node &&
-	       (stream->id || lane->stream.handle == stream->handle);
+	const struct stream *a = left, *b = right;
+
+	if (a->id != b->id)
+		return a->id < b->id ? -1 : 1;
+	if (a->node != b->node)
+		return a->node < b->node ? -1 : 1;
+	if (a->id || a->handle == b->handle)
+		return 0;
+	return (uintptr_t)a->handle < (uintptr_t)b->handle ? -1 : 1;
 }
 
 struct stream_lane *stream_lane_find(struct stream_state *state, const struct stream *stream)
 {
-	struct stream_lane *lane;
+	struct stream **found;
 
-	if (likely(state->recent && lane_serves(state->recent, stream)))
+	if (likely(state->recent && !compare_streams(&state->recent->stream, stream)))
 		return state->recent;
-	list_for_each_entry(lane, &state->lanes, link)
-		if (lane_serves(lane, stream))
-			return state->recent = lane;
-	return NULL;
+	found = tfind(stream, &state->tree, compare_streams);
+	if (!found)
+		return NULL;
+	return state->recent = container_of(*found, struct stream_lane, stream);
 }
 
 struct stream_lane *stream_lane_get(struct stream_state *state, const struct stream *stream)
@@ -46,22 +56,40 @@ struct stream_lane *stream_lane_get(struct stream_state *state, const struct str
 		return NULL;
 	stream_lane_init(lane);
 	lane->stream = *stream;
+	if (!tsearch(&lane->stream, &state->tree, compare_streams)) {
+		free(lane);
+		return NULL;
+	}
 	list_add_tail(&lane->link, &state->lanes);
+	state->nr_lanes++;
 	return state->recent = lane;
+}
+
+void stream_lane_tidy(struct stream_state *state, struct stream_lane *lane)
+{
+	if (lane->nr_batches)
+		return;
+	state->nr_lanes -= !lane->resting;
+	list_del(&lane->link);
+	if (!list_empty(&lane->loose)) {
+		lane->resting = true;
+		list_add(&lane->link, &state->resting);
+		return;
+	}
+	if (state->recent == lane)
+		state->recent = NULL;
+	tdelete(&lane->stream, &state->tree, compare_streams);
+	free(lane);
 }
 
 void stream_lanes_prune(struct stream_state *state)
 {
 	struct stream_lane *lane, *next;
 
-	list_for_each_entry_safe(lane, next, &state->lanes, link) {
-		if (lane == &state->unordered || lane->nr_batches || !list_empty(&lane->loose))
-			continue;
-		if (state->recent == lane)
-			state->recent = NULL;
-		list_del(&lane->link);
-		free(lane);
-	}
+	list_for_each_entry_safe(lane, next, &state->resting, link)
+		stream_lane_tidy(state, lane);
+	list_for_each_entry_safe(lane, next, &state->lanes, link)
+		stream_lane_tidy(state, lane);
 }
 
 static size_t bin_of(size_t capacity)
@@ -144,7 +172,7 @@ int stream_lane_reuse(struct pool *pool, struct stream_lane *lane, const struct 
 	if (batch && list_empty(&batch->blocks) && !batch->claim.holder) {
 		if (batch->fence.release)
 			batch->fence.release(batch->fence.data);
-		stream_batch_free(batch);
+		stream_batch_free(pool->stream, batch);
 	}
 	return 1;
 }

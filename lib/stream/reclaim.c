@@ -9,8 +9,10 @@
 #include "lib/pool/events.h"
 #include "lib/stream/stream.h"
 
-/* Pending fences of callers that one allocation asks, so that many do not slow it down. */
-#define UNORDERED_PATIENCE 8
+/* The pending fences of callers, and the busy streams, that one allocation asks at most. */
+#define ALLOC_PATIENCE 8
+/* Once all fences were asked, this share of them must finish before all are asked again. */
+#define SWEEP_SHARE 16
 
 enum wait_result {
 	NOTHING_LEFT,
@@ -80,7 +82,7 @@ static int consult(struct pool *pool, struct batch *batch, bool wait)
 	}
 	if (ret == 1) {
 		stream_deferred_release(pool, &batch->blocks);
-		stream_batch_free(batch);
+		stream_batch_free(pool->stream, batch);
 	}
 	return ret;
 }
@@ -121,45 +123,51 @@ bool stream_lane_poll(struct pool *pool, struct stream_lane *lane, size_t patien
 static bool poll_lanes(struct pool *pool, size_t patience)
 {
 	struct stream_state *state = pool->stream;
-	bool came_back = false;
-	struct stream_lane *lane;
+	bool came_back = stream_lane_poll(pool, &state->unordered, patience);
+	size_t busy = 0;
 
-	list_for_each_entry(lane, &state->lanes, link)
+	for (size_t left = state->nr_lanes; left && state->nr_lanes && busy < patience; left--) {
+		struct stream_lane *lane =
+			list_first_entry(&state->lanes, struct stream_lane, link);
+
+		list_move_tail(&lane->link, &state->lanes);
 		came_back |= stream_lane_poll(pool, lane, patience);
-	stream_lanes_prune(state);
+		busy += lane->nr_batches > 0;
+		stream_lane_tidy(state, lane);
+	}
 	return came_back;
 }
 
-/* The unclaimed batch with the lowest serial above @serial. */
-static struct batch *oldest_after(struct stream_state *state, uint64_t serial)
+/* The unclaimed batch with the lowest serial, if that is at most @serial. */
+static struct batch *oldest_until(struct stream_state *state, uint64_t serial)
 {
-	struct batch *batch, *oldest = NULL;
-	struct stream_lane *lane;
+	struct batch *batch;
 
-	list_for_each_entry(lane, &state->lanes, link)
-		list_for_each_entry(batch, &lane->batches, link)
-			if (!is_claimed(batch) && batch->serial > serial &&
-			    (!oldest || batch->serial < oldest->serial))
-				oldest = batch;
-	return oldest;
+	list_for_each_entry(batch, &state->batches, age)
+		if (!is_claimed(batch))
+			return batch->serial <= serial ? batch : NULL;
+	return NULL;
 }
 
 /* Passes over fences that fail, and returns the last such error if all did. */
 static int wait_for_oldest(struct pool *pool)
 {
+	struct stream_state *state = pool->stream;
+	uint64_t newest = state->serial;
 	struct batch *batch;
-	uint64_t serial = 0;
 	int ret = NOTHING_LEFT;
 
-	while (ret <= 0 && (batch = oldest_after(pool->stream, serial))) {
-		bool callers = batch->lane == &pool->stream->unordered;
-
-		serial = batch->serial;
+	while ((batch = oldest_until(state, newest))) {
 		ret = consult(pool, batch, true);
-		if (ret < 0 && callers)
+		if (ret > 0)
+			break;
+		if (batch->lane == &state->unordered)
 			error_set(
 				"a fence on freed memory of pool \"%s\" failed: %s; the memory is kept until it finishes",
 				pool->name, errno_text(ret).s);
+		/* It goes last, so that it is not asked again before each of the others. */
+		batch->serial = ++state->serial;
+		list_move_tail(&batch->age, &state->batches);
 	}
 	return ret;
 }
@@ -171,16 +179,13 @@ static int wait_for_oldest(struct pool *pool)
 static bool wait_for_others(struct pool *pool)
 {
 	struct batch *batch, *other = NULL;
-	struct stream_lane *lane;
 
-	list_for_each_entry(lane, &pool->stream->lanes, link) {
-		list_for_each_entry(batch, &lane->batches, link) {
-			if (!is_claimed(batch))
-				continue;
-			if (holding_is_ours(&batch->claim))
-				return false;
-			other = batch;
-		}
+	list_for_each_entry(batch, &pool->stream->batches, age) {
+		if (!is_claimed(batch))
+			continue;
+		if (holding_is_ours(&batch->claim))
+			return false;
+		other = batch;
 	}
 	if (!other || !wait_begin(waiter_self(), &other->claim))
 		return false;
@@ -199,39 +204,70 @@ static int drain_gpu(void *data)
 	return berth_node_drain((int)(uintptr_t)data);
 }
 
-/* Takes one lane's loose blocks, and waits for them in the only way that is left. */
+/* Takes the loose blocks of those @lanes that are on *@node, which it chooses if that is 0. */
+static void gather_loose(struct list *lanes, int *node, struct list *blocks)
+{
+	struct deferred *deferred;
+	struct stream_lane *lane;
+
+	list_for_each_entry(lane, lanes, link) {
+		if (list_empty(&lane->loose) || (*node && *node != lane->stream.node))
+			continue;
+		*node = lane->stream.node;
+		list_for_each_entry(deferred, &lane->loose, link)
+			list_del(&deferred->bin);
+		list_splice_tail(&lane->loose, blocks);
+		lane->loose_bytes = 0;
+	}
+}
+
+static bool has_loose(struct list *lanes)
+{
+	struct stream_lane *lane;
+
+	list_for_each_entry(lane, lanes, link)
+		if (!list_empty(&lane->loose))
+			return true;
+	return false;
+}
+
+/* Takes one GPU's loose blocks, and waits for them in the only way that is left. */
 static int wait_for_loose(struct pool *pool)
 {
 	struct stream_state *state = pool->stream;
-	struct deferred *deferred;
 	struct batch *batch;
-	struct stream_lane *lane;
+	DEFINE_LIST(blocks);
+	int node = 0;
 
-	list_for_each_entry(lane, &state->lanes, link) {
-		if (list_empty(&lane->loose))
-			continue;
-		batch = stream_batch_get();
-		if (!batch)
-			return fail_no_metadata();
-		batch->fence = (struct berth_fence){ .data = (void *)(uintptr_t)lane->stream.node,
-						     .poll = never_known,
-						     .wait = drain_gpu };
-		list_for_each_entry(deferred, &lane->loose, link)
-			list_del(&deferred->bin);
-		stream_batch_queue(state, batch, &state->unordered, &lane->loose);
-		lane->loose_bytes = 0;
-		return consult(pool, batch, true);
-	}
-	return NOTHING_LEFT;
+	stream_lanes_prune(state);
+	if (!has_loose(&state->resting) && !has_loose(&state->lanes))
+		return NOTHING_LEFT;
+	batch = stream_batch_get();
+	if (!batch)
+		return fail_no_metadata();
+	gather_loose(&state->resting, &node, &blocks);
+	gather_loose(&state->lanes, &node, &blocks);
+	batch->fence = (struct berth_fence){ .data = (void *)(uintptr_t)node,
+					     .poll = never_known,
+					     .wait = drain_gpu };
+	stream_batch_queue(state, batch, &state->unordered, &blocks);
+	return consult(pool, batch, true);
 }
 
 /* An enum wait_result, or an errno. */
 static int wait_for_some(struct pool *pool)
 {
+	struct stream_state *state = pool->stream;
 	int ret, loose;
 
-	if (poll_lanes(pool, SIZE_MAX))
-		return PROGRESS;
+	/* Asking all fences before each wait would make n waits cost n * n polls. */
+	if (!state->sweep_after) {
+		bool came_back = poll_lanes(pool, SIZE_MAX);
+
+		state->sweep_after = state->nr_batches / SWEEP_SHARE;
+		if (came_back)
+			return PROGRESS;
+	}
 	ret = wait_for_oldest(pool);
 	if (ret == PROGRESS)
 		return ret;
@@ -247,8 +283,8 @@ static bool stream_reclaim(struct pool *pool, bool wait)
 
 	pool_lock(pool);
 	if (pool->stream)
-		came_back = wait ? wait_for_some(pool) == PROGRESS :
-				   poll_lanes(pool, UNORDERED_PATIENCE);
+		came_back =
+			wait ? wait_for_some(pool) == PROGRESS : poll_lanes(pool, ALLOC_PATIENCE);
 	pool_unlock(pool);
 	return came_back;
 }
@@ -257,12 +293,10 @@ static bool stream_reclaim(struct pool *pool, bool wait)
 static bool has_pending(struct pool *pool)
 {
 	struct batch *batch;
-	struct stream_lane *lane;
 
-	list_for_each_entry(lane, &pool->stream->lanes, link)
-		list_for_each_entry(batch, &lane->batches, link)
-			if (!holding_is_ours(&batch->claim))
-				return true;
+	list_for_each_entry(batch, &pool->stream->batches, age)
+		if (!holding_is_ours(&batch->claim))
+			return true;
 	return in_fence(pool, true);
 }
 

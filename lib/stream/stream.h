@@ -37,6 +37,7 @@ struct deferred {
 
 struct batch {
 	struct list link; /* in lane->batches */
+	struct list age;  /* in state->batches */
 	struct list blocks;
 	struct stream_lane *lane;
 	struct berth_fence fence;
@@ -46,10 +47,11 @@ struct batch {
 };
 
 struct stream_lane {
-	struct list link; /* in state->lanes */
+	struct list link; /* in state->lanes or state->resting */
 	struct stream stream;
 	struct list batches;
 	size_t nr_batches;
+	bool resting;
 	struct list loose;
 	size_t loose_bytes;
 	size_t credit; /* bytes reused since its last miss, less those left loose again */
@@ -57,10 +59,15 @@ struct stream_lane {
 };
 
 struct stream_state {
-	struct list lanes;
+	void *tree;	     /* Every stream's lane, for tsearch(3). */
+	struct list lanes;   /* Those that may have batches, in the order of their next poll. */
+	struct list resting; /* Those that have none, and that polls therefore pass over. */
+	size_t nr_lanes;     /* In @lanes. */
 	struct stream_lane *recent;
-	struct stream_lane
-		unordered; /* first of the lanes: callers' fences, which finish in any order */
+	struct stream_lane unordered; /* Callers' fences, which finish in any order. In no list. */
+	struct list batches;	      /* Of all lanes, by serial. */
+	size_t nr_batches;
+	size_t sweep_after; /* So many more batches must finish before all are polled again. */
 	struct list captured;
 	struct list spare;
 	size_t nr_spare;
@@ -81,7 +88,7 @@ void stream_release_captured(struct pool *pool);
 /* Queues @batch, whose fence is set, on @lane, and moves @blocks into it. */
 void stream_batch_queue(struct stream_state *state, struct batch *batch, struct stream_lane *lane,
 			struct list *blocks);
-void stream_batch_free(struct batch *batch);
+void stream_batch_free(struct stream_state *state, struct batch *batch);
 void stream_state_free(struct pool *pool);
 
 /* Takes over a detached block whose note says that it is captured. */
@@ -93,7 +100,9 @@ void stream_lane_init(struct stream_lane *lane);
 struct stream_lane *stream_lane_find(struct stream_state *state, const struct stream *stream);
 /* Makes it if need be; NULL without memory. */
 struct stream_lane *stream_lane_get(struct stream_state *state, const struct stream *stream);
-/* Frees the lanes that hold nothing. */
+/* Frees a stream's lane if it holds nothing, and lets it rest if it holds only loose blocks. */
+void stream_lane_tidy(struct stream_state *state, struct stream_lane *lane);
+/* Does that to every lane. */
 void stream_lanes_prune(struct stream_state *state);
 /* Lets the lane's stream have the block again before its fence has finished. */
 void stream_lane_offer(struct stream_lane *lane, struct deferred *deferred);

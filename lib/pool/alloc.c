@@ -41,7 +41,7 @@ int berth_alloc(struct berth_pool *pool, size_t size, size_t align, void **ptr)
 
 	last = (size - 1) | mask | cache->align_mask;
 	if (likely(last < SMALL_MAX)) {
-		struct bin *bin = &cache->bins[class_of(last)];
+		struct bin *bin = &cache->store->bins[class_of(last)];
 
 		if (likely(bin->top != bin->bottom)) {
 			struct slot *slot = --bin->top;
@@ -87,7 +87,7 @@ static inline int free_slot(struct slab *slab, void *ptr)
 		return block_free(ptr);
 	/* Free is 0, and noted is negative. */
 	size = load_relaxed(&slab->states[index]);
-	bin = &cache->bins[slab->size_class];
+	bin = &cache->store->bins[slab->size_class];
 	if (unlikely(size <= 0 || bin->top == bin->end)) {
 		cache_leave(cache);
 		return block_free(ptr);

@@ -100,7 +100,7 @@ static void keep_in_cache(struct cache *cache, const struct block *block)
 			cache_clear_shelf(block->pool, shelf, 1);
 		shelf->extents[shelf->count++] = block->extent;
 	} else {
-		struct bin *bin = &cache->bins[block->slab->size_class];
+		struct bin *bin = &cache->store->bins[block->slab->size_class];
 
 		if (bin->top == bin->end)
 			cache_halve(cache, block->slab->size_class);
@@ -150,7 +150,7 @@ static int take_slot(struct growth *growth, unsigned int size_class, struct bloc
 	int ret;
 
 	if (cache) {
-		struct bin *bin = &cache->bins[size_class];
+		struct bin *bin = &cache->store->bins[size_class];
 
 		ret = bin->top == bin->bottom ? cache_refill(cache, size_class) : 0;
 		if (ret)

@@ -60,14 +60,14 @@ static void flush_bin(struct pool *pool, struct bin *bin, size_t count)
 
 void cache_halve(struct cache *cache, unsigned int size_class)
 {
-	struct bin *bin = &cache->bins[size_class];
+	struct bin *bin = &cache->store->bins[size_class];
 
 	flush_bin(cache->pool, bin, (bin->top - bin->bottom) / 2);
 }
 
 int cache_refill(struct cache *cache, unsigned int size_class)
 {
-	struct bin *bin = &cache->bins[size_class];
+	struct bin *bin = &cache->store->bins[size_class];
 	int count = slab_take(&cache->pool->heap, &cache->pool->growth.source, size_class,
 			      &bin->owned, bin->bottom, (bin->end - bin->bottom) / 2);
 
@@ -92,7 +92,9 @@ void cache_clear_shelf(struct pool *pool, struct shelf *shelf, unsigned int coun
 
 static void flush_extents(struct cache *cache)
 {
-	for (struct shelf *shelf = cache->shelves; shelf < cache->shelves + NR_SHELVES; shelf++)
+	struct shelf *shelves = cache->store->shelves;
+
+	for (struct shelf *shelf = shelves; shelf < shelves + NR_SHELVES; shelf++)
 		if (shelf->count)
 			cache_clear_shelf(cache->pool, shelf, shelf->count);
 }
@@ -102,7 +104,7 @@ bool cache_flush_extents(struct pool *pool)
 	struct cache *cache = cache_at(pool->heap.slot);
 	size_t blocks_out = pool->blocks_out;
 
-	if (cache)
+	if (cache && cache->store)
 		flush_extents(cache);
 	return pool->blocks_out != blocks_out;
 }
@@ -110,9 +112,11 @@ bool cache_flush_extents(struct pool *pool)
 static void drain(struct cache *cache)
 {
 	fold(cache);
+	if (!cache->store)
+		return;
 	flush_extents(cache);
 	for (unsigned int size_class = 0; size_class < NR_CLASSES; size_class++) {
-		struct bin *bin = &cache->bins[size_class];
+		struct bin *bin = &cache->store->bins[size_class];
 
 		flush_bin(cache->pool, bin, bin->top - bin->bottom);
 		slab_disown(&cache->pool->heap, &bin->owned);
@@ -123,6 +127,7 @@ static void cache_destroy(struct cache *cache)
 {
 	drain(cache);
 	list_del(&cache->link);
+	free(cache->store);
 	free(cache);
 }
 
@@ -178,36 +183,54 @@ static size_t bin_capacity(unsigned int size_class)
 	return min_size(max_size(BIN_BYTES / class_size(size_class), BIN_MIN), BIN_MAX);
 }
 
-static struct cache *cache_create(struct pool *pool)
+static struct cache_store *store_create(void)
 {
+	struct cache_store *store;
 	size_t nr_slots = 0;
-	struct cache *cache;
 	struct slot *slot;
 
-	if (cache_table.exited || !grow_table(pool->heap.slot))
-		return NULL;
 	for (unsigned int size_class = 0; size_class < NR_CLASSES; size_class++)
 		nr_slots += bin_capacity(size_class);
-	cache = aligned_alloc(
-		__alignof__(*cache),
-		align_up(sizeof(*cache) + nr_slots * sizeof(*slot), __alignof__(*cache)));
-	if (!cache)
+	store = aligned_alloc(
+		__alignof__(*store),
+		align_up(sizeof(*store) + nr_slots * sizeof(*slot), __alignof__(*store)));
+	if (!store)
 		return NULL;
-	memset(cache, 0, sizeof(*cache));
-	cache->stop = load_relaxed(&running);
-	cache->pool = pool;
-	cache->handle = pool->handle;
-	cache->align_mask = pool->align_mask;
-	slot = cache->slots;
+	slot = store->slots;
 	for (unsigned int size_class = 0; size_class < NR_CLASSES; size_class++) {
-		cache->bins[size_class] =
+		store->bins[size_class] =
 			(struct bin){ slot, slot, slot + bin_capacity(size_class), NULL };
-		slot = cache->bins[size_class].end;
+		slot = store->bins[size_class].end;
 	}
 	for (size_t i = 0; i < NR_SHELVES; i++)
-		cache->shelves[i].capacity = i < NR_MEDIUM ? SHELF_MAX : 1;
-	list_add(&cache->link, &pool->caches);
-	cache_table.caches[pool->heap.slot] = cache;
+		store->shelves[i] = (struct shelf){ .capacity = i < NR_MEDIUM ? SHELF_MAX : 1 };
+	return store;
+}
+
+static void cache_start(struct cache *cache)
+{
+	cache->handle = cache->pool->handle;
+	cache->align_mask = cache->pool->align_mask;
+	store_release(&cache->stop, load_relaxed(&running));
+}
+
+/* @cache is NULL, or what is left from an earlier pool with the same record. */
+static __noinline struct cache *cache_create(struct pool *pool, struct cache *cache)
+{
+	if (cache_table.exited || !grow_table(pool->heap.slot))
+		return NULL;
+	if (!cache) {
+		cache = aligned_alloc(__alignof__(*cache), sizeof(*cache));
+		if (!cache)
+			return NULL;
+		*cache = (struct cache){ .stop = CACHE_STOPPED, .pool = pool };
+		list_add(&cache->link, &pool->caches);
+		cache_table.caches[pool->heap.slot] = cache;
+	}
+	cache->store = store_create();
+	if (!cache->store)
+		return NULL;
+	cache_start(cache);
 	return cache;
 }
 
@@ -222,7 +245,7 @@ struct cache *cache_get(struct pool *pool)
 
 	if (unlikely(!caches_may_run(pool)))
 		return NULL;
-	return likely(cache) ? cache : cache_create(pool);
+	return likely(cache && cache->store) ? cache : cache_create(pool, cache);
 }
 
 static void barrier_on_all_threads(void)
@@ -269,13 +292,9 @@ void caches_resume(struct pool *pool)
 
 	if (!caches_may_run(pool))
 		return;
-	list_for_each_entry(cache, &pool->caches, link) {
-		if (load_relaxed(&cache->stop) != CACHE_STOPPED)
-			continue;
-		cache->handle = pool->handle;
-		cache->align_mask = pool->align_mask;
-		store_release(&cache->stop, load_relaxed(&running));
-	}
+	list_for_each_entry(cache, &pool->caches, link)
+		if (cache->store && load_relaxed(&cache->stop) == CACHE_STOPPED)
+			cache_start(cache);
 }
 
 void caches_drain(struct pool *pool)
@@ -299,12 +318,29 @@ size_t caches_count_blocks(const struct pool *pool)
 	size_t count = 0;
 
 	list_for_each_entry(cache, &pool->caches, link) {
-		for (size_t i = 0; i < ARRAY_SIZE(cache->shelves); i++)
-			count += cache->shelves[i].count;
-		for (size_t i = 0; i < ARRAY_SIZE(cache->bins); i++)
-			count += cache->bins[i].top - cache->bins[i].bottom;
+		if (!cache->store)
+			continue;
+		for (size_t i = 0; i < ARRAY_SIZE(cache->store->shelves); i++)
+			count += cache->store->shelves[i].count;
+		for (size_t i = 0; i < ARRAY_SIZE(cache->store->bins); i++)
+			count += cache->store->bins[i].top - cache->store->bins[i].bottom;
 	}
 	return count;
+}
+
+void caches_free(struct pool *pool)
+{
+	struct cache *cache, *own = cache_at(pool->heap.slot);
+
+	list_for_each_entry(cache, &pool->caches, link) {
+		debug_assert(load_relaxed(&cache->stop) == CACHE_STOPPED);
+		free(cache->store);
+		cache->store = NULL;
+	}
+	if (own) {
+		cache_table.caches[pool->heap.slot] = NULL;
+		cache_destroy(own);
+	}
 }
 
 void caches_drop_others(struct pool *pool)

@@ -35,6 +35,14 @@ struct shelf {
 	struct extent *extents[SHELF_MAX];
 };
 
+/* The bulk of a cache. Its owner looks here only once cache_enter() has let it. */
+struct cache_store {
+	struct bin bins[NR_CLASSES] __cacheline_aligned;
+	struct shelf shelves[NR_SHELVES];
+	struct slot slots[];
+};
+
+/* Only the owner frees this part, since it may be about to enter with a stale handle. */
 struct cache {
 	uint8_t busy;
 	uint8_t stop;
@@ -42,12 +50,10 @@ struct cache {
 	/* Copies of the pool's, for the fast path. They change only while the cache is stopped. */
 	const struct berth_pool *handle;
 	size_t align_mask;
+	struct cache_store *store; /* NULL, and the cache stopped, once its pool is destroyed. */
 	struct pool *pool;
 	struct list link; /* in pool->caches */
-	struct bin bins[NR_CLASSES] __cacheline_aligned;
-	struct shelf shelves[NR_SHELVES];
-	struct slot slots[];
-};
+} __cacheline_aligned;
 
 /* A thread's caches, by pool->heap.slot. Only that thread touches the table. */
 struct cache_table {
@@ -90,7 +96,8 @@ static inline struct shelf *cache_shelf(struct cache *cache, size_t size)
 			((size - 1) >> (order - CLASS_SHIFT));
 	size_t large = NR_MEDIUM + (size * 0x9e3779b97f4a7c15ULL >> (64 - LARGE_SHIFT));
 
-	return &cache->shelves[size > SMALL_MAX && size <= MEDIUM_MAX ? (uint32_t)medium : large];
+	return &cache->store->shelves[size > SMALL_MAX && size <= MEDIUM_MAX ? (uint32_t)medium :
+									       large];
 }
 
 /* The calls below need the pool's lock. */
@@ -117,6 +124,8 @@ void caches_drain(struct pool *pool);
 size_t caches_count_blocks(const struct pool *pool);
 /* Stops, drains and resumes them. */
 void caches_empty(struct pool *pool);
+/* Frees the stopped and drained caches of a pool that is being destroyed. */
+void caches_free(struct pool *pool);
 /* In the child of a fork(): frees the stopped caches of threads that it does not have. */
 void caches_drop_others(struct pool *pool);
 

@@ -200,6 +200,7 @@ static int destroy_changing(struct change *change)
 			       pool->health == POOL_LOST ? "" : "; destroy it again");
 	}
 	debug_assert(!pool->held && !pool->nr_chunks && list_empty(&pool->payer.accounts));
+	caches_free(pool);
 	free_settings(pool);
 	store_relaxed(&pool->handle, NULL);
 	pool->health = POOL_DEAD;

@@ -74,6 +74,7 @@ const struct backend host_backend = {
 	.unmap = host_unmap,
 	.set_access = host_set_access,
 	.move = host_move,
+	.purge = host_purge,
 	.copy = host_copy,
 	.fill = host_fill,
 	.export_fd = host_export_fd,

@@ -351,6 +351,19 @@ int host_move(struct mapping *mapping, const struct memory_spec *spec)
 	return 0;
 }
 
+void host_purge(struct mapping *mapping, void *addr, size_t size)
+{
+	const struct host_buffer *buffer = host_buffer(mapping->buffer);
+	uintptr_t start = align_up((uintptr_t)addr, page_size());
+	uintptr_t end = align_down((uintptr_t)addr + size, page_size());
+
+	/* A page that was faulted in again would escape the checks that these placements made. */
+	if (start >= end || buffer->placement->strict || placement_eager(buffer->placement))
+		return;
+	/* The kernel refuses pages that the program has locked, and those are meant to stay. */
+	madvise((void *)start, end - start, buffer->fd < 0 ? MADV_DONTNEED : MADV_REMOVE);
+}
+
 /* Where the CPU reaches a span. @own is a temporary mapping, if the span's gives too little access. */
 struct cpu_window {
 	char *addr;

@@ -103,6 +103,7 @@ int host_unmap(struct mapping *mapping);
 int host_set_access(struct mapping *mapping, const int *nodes, size_t count,
 		    enum berth_access access);
 int host_move(struct mapping *mapping, const struct memory_spec *spec);
+void host_purge(struct mapping *mapping, void *addr, size_t size);
 int host_copy(const struct transfer *transfers, size_t count);
 int host_fill(const struct span *dst, uint8_t byte, size_t size);
 int host_export_fd(struct buffer *buffer, int *fd);

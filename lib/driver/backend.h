@@ -173,6 +173,11 @@ struct backend {
 			  enum berth_access access);
 	/* Moves a chunk to @spec with its contents and in place, or says -EXDEV: "copy it". */
 	int (*move)(struct mapping *mapping, const struct memory_spec *spec);
+	/*
+	 * Gives the system the whole pages among these unused bytes of a chunk, unless its kind
+	 * of memory promises to keep them. They stay usable, with undefined contents.
+	 */
+	void (*purge)(struct mapping *mapping, void *addr, size_t size);
 
 	/*
 	 * Both return when done, and work whatever access the nodes have. At

@@ -125,6 +125,8 @@ int heap_walk(struct heap *heap, heap_visitor *visit, void *data);
 /* Only the blocks that overlap [@start, @end), which lies in one range. */
 int heap_walk_part(struct heap *heap, uintptr_t start, uintptr_t end, heap_visitor *visit,
 		   void *data);
+/* Visits the free extents, and the runs of free slots in unowned slabs, of at least @least bytes. */
+void heap_walk_free(struct heap *heap, size_t least, void (*visit)(struct interval unused));
 /* Frees every block, whatever its state. */
 void heap_clear(struct heap *heap);
 

@@ -114,3 +114,33 @@ void heap_clear(struct heap *heap)
 		if (range->first)
 			clear_range(heap, range);
 }
+
+static void walk_free_slots(const struct slab *slab, size_t least,
+			    void (*visit)(struct interval unused))
+{
+	uintptr_t start = slab->addr;
+
+	for (size_t i = 0; i <= slab->nr_slots; i++) {
+		uintptr_t slot = slab->addr + i * slab->size;
+		uintptr_t end = i < slab->nr_slots ? slot : extent_end(slab->extent);
+
+		if (i < slab->nr_slots && slab_slot_is_free(slab, i))
+			continue;
+		if (end - start >= least)
+			visit((struct interval){ start, end });
+		start = slot + slab->size;
+	}
+}
+
+void heap_walk_free(struct heap *heap, size_t least, void (*visit)(struct interval unused))
+{
+	const struct slab *slab;
+
+	for (const struct extent *extent = fit_first(&heap->fit, least); extent;
+	     extent = fit_larger(&heap->fit, extent))
+		visit((struct interval){ extent->addr, extent_end(extent) });
+	for (size_t i = 0; i < ARRAY_SIZE(heap->partial); i++)
+		list_for_each_entry(slab, &heap->partial[i], link)
+			if ((size_t)slab->nr_free * slab->size >= least)
+				walk_free_slots(slab, least, visit);
+}

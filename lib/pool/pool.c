@@ -291,6 +291,7 @@ DEFINE_CALL(berth_pool_trim, struct berth_pool *, handle)
 	if (ret)
 		return ret;
 	ret = pool_release_all(pool) ?: pool_mend_access(pool);
+	pool_purge(pool);
 	pool_unlock(pool);
 	if (!ret)
 		trim_process();

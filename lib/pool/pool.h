@@ -243,5 +243,7 @@ int pool_release_idle(struct pool *pool, size_t wanted);
 void pool_release_island(struct pool *pool, uintptr_t addr);
 /* Destroys all idle chunks, and gives back the ranges and records that are not in use. */
 int pool_release_all(struct pool *pool);
+/* Gives the system the free pages of chunks that stay, in purge.c. The caches are empty. */
+void pool_purge(struct pool *pool);
 
 #endif

@@ -31,6 +31,8 @@ struct host_buffer {
 
 /* What a program prints to a standard stream that it has closed must not land in a buffer. */
 #define FIRST_FD (STDERR_FILENO + 1)
+/* Buffers leave the program the last eighth of its descriptors, or this many if that is fewer. */
+#define SPARED_FDS 64
 
 static struct host_buffer *host_buffer(struct buffer *buffer)
 {
@@ -67,6 +69,15 @@ static int fail_map(size_t size)
 		    size_text(size).s, errno_text(errno).s);
 }
 
+/* The kernel hands out the lowest free number, so all those below @fd are in use. */
+static bool is_spared(int fd)
+{
+	struct rlimit limit;
+
+	return !getrlimit(RLIMIT_NOFILE, &limit) &&
+	       (rlim_t)fd >= limit.rlim_cur - min_size(limit.rlim_cur / 8, SPARED_FDS);
+}
+
 /* Takes over @fd, which may be the -1 of a failed @call. */
 static int keep_fd(struct host_buffer *buffer, int fd, const char *call)
 {
@@ -75,6 +86,11 @@ static int keep_fd(struct host_buffer *buffer, int fd, const char *call)
 
 	if (fd < 0)
 		return fail_no_fd(call);
+	if (is_spared(fd)) {
+		errno = EMFILE;
+		ret = fail_no_fd(call);
+		goto close_fd;
+	}
 	if (fstat(fd, &status)) {
 		ret = fail_no_fd("fstat");
 		goto close_fd;

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/utsname.h>
 #include <unistd.h>
 
@@ -12,6 +13,13 @@
 size_t page_size(void)
 {
 	return getpagesize();
+}
+
+size_t addresses_limit(void)
+{
+	struct rlimit limit;
+
+	return getrlimit(RLIMIT_AS, &limit) ? SIZE_MAX : limit.rlim_cur;
 }
 
 static int fail_mmap(const char *verb, size_t size)

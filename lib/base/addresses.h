@@ -7,6 +7,9 @@
 
 size_t page_size(void);
 
+/* The process's "ulimit -v" in bytes, or SIZE_MAX. */
+size_t addresses_limit(void);
+
 /* @hint may be NULL, and may be ignored. @align is a power of two. */
 int addresses_reserve(size_t size, size_t align, void *hint, void **addr);
 int addresses_free(void *addr, size_t size);

@@ -6,6 +6,7 @@ void heap_init(struct heap *heap, unsigned int slot, size_t step, bool whole_ran
 {
 	heap->slot = slot;
 	heap->step = step;
+	heap->roomy = SIZE_MAX;
 	heap->whole_ranges = whole_ranges;
 	list_init(&heap->ranges);
 	list_init(&heap->parked_slabs);
@@ -174,7 +175,7 @@ int heap_alloc(struct heap *heap, struct heap_source *source, size_t size, size_
 		if (ret)
 			return ret;
 		extent = heap->whole_ranges ? NULL : fit_find(&heap->fit, size, align);
-		if (!extent || heap_cost(heap, extent, size, align))
+		if (!extent || extent->size > heap->roomy || heap_cost(heap, extent, size, align))
 			ret = source->find(source, size, align, &extent, zeroed);
 		if (unlikely(source->admit) && !ret)
 			ret = admit_or_park(heap, source, extent, size, align);

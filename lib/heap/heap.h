@@ -35,6 +35,7 @@ struct heap {
 	unsigned int slot; /* The owner's number. Slabs keep a copy, for the fast path of free. */
 	bool whole_ranges; /* Each block takes a whole range. */
 	size_t step;	   /* Backing comes in multiples of this. */
+	size_t roomy;	   /* The source is asked before a free extent larger than this is used. */
 
 	struct list ranges;
 	size_t reserved;
@@ -54,7 +55,7 @@ struct heap {
  * the new block that is known to hold zeros. It starts empty, and an operation may set it.
  */
 struct heap_source {
-	/* The best fit lacks backing, or there is none. Chooses a free extent, or adds a range. */
+	/* The best fit lacks backing, is roomy or is missing. Chooses an extent, or adds a range. */
 	int (*find)(struct heap_source *source, size_t size, size_t align, struct extent **extent,
 		    struct interval *zeroed);
 	/* Puts backing behind a new block, some of which may lack it: all of it, or none. */

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "lib/driver/retry.h"
+#include "lib/pool/mappings.h"
 #include "lib/pool/pool.h"
 
 /* What it takes to release a buffer later. It is made with the buffer, so that this cannot fail. */
@@ -42,12 +43,14 @@ int backing_create(struct pool *pool, const struct home *home, void *addr, size_
 	if (ret)
 		goto out_uncharge;
 	(*buffer)->refusal = refusal;
+	mappings_note_buffer();
 	pool->chunks_created++;
 	pool->held += size;
 	pool->peak_held = max_size(pool->peak_held, pool->held);
 	return 0;
 
 out_uncharge:
+	pool->starved = ret == -EMFILE || ret == -ENFILE;
 	*buffer = NULL;
 	budget_uncharge(&pool->payer, home_budget(home), BUDGET_BACKING, size);
 out_free:
@@ -67,6 +70,7 @@ static int release(struct retry *retry)
 	if (ret)
 		return ret;
 	debug_assert(size <= pool->refused && pool->refused <= pool->held);
+	mappings_forget_buffer();
 	pool->refused -= size;
 	pool->held -= size;
 	budget_uncharge(&pool->payer, refusal->key, BUDGET_BACKING, size);

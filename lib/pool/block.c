@@ -175,6 +175,9 @@ static inline int take_extent(struct growth *growth, size_t size, size_t align, 
 	int ret;
 
 	size = pool->dedicated ? align_up(size, EXTENT_STEP) : extent_size_for(size);
+	/* A small block in the tail of a large island would keep all of that from being traded. */
+	if (unlikely(size > pool->heap.roomy) && !pool->limit)
+		size = align_up(size, pool->heap.step);
 	ret = heap_alloc(&pool->heap, &growth->source, size, max_size(align, EXTENT_STEP), &extent,
 			 zeroed);
 	if (ret)
@@ -195,7 +198,7 @@ static inline __attribute__((always_inline)) int alloc_once(struct growth *growt
 	int ret;
 
 	pool_assert_locked(pool);
-	pool->limit_hit = false;
+	pool->limit_hit = pool->starved = false;
 	if (last < SMALL_MAX && !pool->dedicated)
 		ret = take_slot(growth, class_of(last), &block);
 	else
@@ -217,27 +220,52 @@ int block_alloc(struct growth *growth, size_t size, size_t align, uint64_t strea
 static void give_up_slack(struct pool *pool)
 {
 	caches_empty(pool);
-	if (!pool->limit_hit) {
+	if (pool->starved) {
+		pool_release_all(pool);
+	} else if (!pool->limit_hit) {
 		pool_release_idle(pool, SIZE_MAX);
 		backing_retry(pool);
 	}
 }
 
+/* Addresses, mappings and descriptors are the process's, so a pool on any node may have some. */
+static void release_all_pools(void)
+{
+	for (struct pool *pool = pool_next(NULL); pool; pool = pool_next(pool)) {
+		pool_lock(pool);
+		if (pool->health == POOL_SOUND && !pool->change) {
+			caches_empty(pool);
+			pool_release_all(pool);
+		}
+		pool_unlock(pool);
+	}
+	events_trim();
+	backends_trim();
+}
+
 bool pool_find_room(struct pool *pool, size_t size, unsigned int *tries)
 {
-	bool deferred = pool->stream, own_limit = pool->limit_hit, found = true;
+	bool deferred = pool->stream, own_limit = pool->limit_hit, starved = pool->starved;
 	struct budget_key key = home_budget(&pool->home);
 	struct berth_pool *handle = pool->handle;
 	struct saved_error cause;
+	bool found = true;
 
 	error_save(&cause);
-	if (*tries) {
-		pool_unlock(pool);
-		found = (deferred && events_reclaim(pool, true)) ||
-			(!own_limit && ++*tries <= ROOM_TRIES && events_make_room(pool, key, size));
-		pool_lock(pool);
-	} else {
+	if (!*tries) {
 		*tries = 1;
+	} else {
+		pool_unlock(pool);
+		if (starved && *tries == 1) {
+			*tries = 2;
+			release_all_pools();
+		} else {
+			/* An evicted pool keeps its addresses, so a starved one evicts nobody. */
+			found = (deferred && events_reclaim(pool, true)) ||
+				(!own_limit && !starved && ++*tries <= ROOM_TRIES &&
+				 events_make_room(pool, key, size));
+		}
+		pool_lock(pool);
 	}
 	if (found && pool->handle == handle && !pool->change && pool->health == POOL_SOUND)
 		give_up_slack(pool);
@@ -253,6 +281,11 @@ static size_t shortfall(const struct pool *pool, size_t size)
 	return size - min_size(size, unused);
 }
 
+static bool is_shortage(const struct pool *pool, int err)
+{
+	return err == -ENOMEM || (pool->starved && (err == -EMFILE || err == -ENFILE));
+}
+
 /* The pool is not open, or has just refused the block with @ret. */
 static __cold int alloc_harder(struct pool *pool, int ret, size_t size, size_t align,
 			       uint64_t stream, void **ptr, struct interval *zeroed)
@@ -260,7 +293,8 @@ static __cold int alloc_harder(struct pool *pool, int ret, size_t size, size_t a
 	unsigned int tries = 0;
 
 	call_hold_cancel();
-	while (!ret || (ret == -ENOMEM && pool_find_room(pool, shortfall(pool, size), &tries))) {
+	while (!ret ||
+	       (is_shortage(pool, ret) && pool_find_room(pool, shortfall(pool, size), &tries))) {
 		ret = pool_check_usable(pool) ?:
 			      block_alloc(&pool->growth, size, align, stream, ptr, zeroed);
 		if (!ret)

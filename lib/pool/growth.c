@@ -1,20 +1,36 @@
 // SPDX-License-Identifier: MIT
 #include <stdlib.h>
 
+#include "lib/base/addresses.h"
+#include "lib/driver/node.h"
 #include "lib/pool/annotate.h"
 #include "lib/pool/cache.h"
 #include "lib/pool/change.h"
+#include "lib/pool/mappings.h"
 
-/* A pool's first range, unless its limit calls for less. Each later one doubles its total. */
-#define FIRST_RANGE (32 * GiB)
+/* A new range is this many times what the pool then holds, so that few are needed. */
+#define RANGE_FACTOR 32
+/* Beyond this size, a new range only doubles the pool's addresses. */
+#define LARGE_RANGE (32 * GiB)
+/* Under "ulimit -v", a range is at most this share of the limit, unless one block needs more. */
+#define RANGE_SHARE 64
 /* How many free extents are compared when the best fit would need new chunks. */
 #define GROWTH_CANDIDATES 64
-/* A pool with no limit holds 1/32 more than its blocks before it recycles chunks. */
-#define FAIR_SLACK 32
-/* Over its life a pool recycles no more than this many times its peak. */
-#define RECYCLED_PEAKS 2
+/*
+ * A pool that recycles compares only this many. Cutting a larger hole because it has backing
+ * would leave slivers that hold no whole chunk, and those can never be traded.
+ */
+#define RECYCLING_CANDIDATES 2
 /* By default a chunk is at most 16 MiB, or this share of a large pool, up to 256 MiB. */
 #define CHUNK_SHARE 512
+/* With no limit, an island that blocks share is at most 8 MiB, or this share of the pool. */
+#define ISLAND_SHARE 256
+/*
+ * Each chunk costs driver calls at every sleep and wake. So on a GPU, a block of LARGE_BLOCK or
+ * more gets chunks of LARGE_CHUNK, with which those calls take under 5% of the copy's time.
+ */
+#define LARGE_BLOCK (256 * MiB)
+#define LARGE_CHUNK (128 * MiB)
 
 static struct growth *growth_of(struct heap_source *source)
 {
@@ -33,6 +49,9 @@ static int reserve(struct pool *pool, size_t size, size_t align, struct range **
 	pool_count_driver_call(pool);
 	ret = backend_reserve(home->traits.backend, &home->spec, size,
 			      max_size(align, pool->heap.step), NULL, &addr);
+	/* A driver that picks the addresses of whole blocks may have been short of memory. */
+	pool->starved =
+		ret == -ENOMEM && !(home->traits.whole_blocks && home->traits.backend->reserve);
 	if (ret) {
 		free(range);
 		return ret;
@@ -56,16 +75,33 @@ int growth_unreserve(struct pool *pool, struct range *range)
 	return ret;
 }
 
-static int add_range(struct pool *pool, size_t size, size_t align, struct extent **extent)
+/* Addresses to spare let a pool go round what fragments it, and let blocks grow in place. */
+static size_t range_size(const struct growth *growth, size_t size)
 {
-	size_t step = pool->heap.step, least = align_up(size, step), wanted = FIRST_RANGE;
+	const struct pool *pool = growth->pool;
+	size_t needed = pool->held + max_size(align_up(size, pool->heap.step), growth->expected);
+	size_t wanted = max_size(LARGE_RANGE, pool->heap.reserved), allowed = addresses_limit();
+
+	if (allowed != SIZE_MAX) {
+		wanted = min_size(needed, allowed / RANGE_SHARE);
+		/* Programs repeat their sizes, and would not fill a remainder. */
+		return wanted - wanted % size;
+	}
+	if (needed < wanted / RANGE_FACTOR)
+		wanted = RANGE_FACTOR * needed;
+	if (pool->limit && pool->limit < wanted / 8)
+		wanted = 8 * pool->limit;
+	return wanted;
+}
+
+static int add_range(struct growth *growth, size_t size, size_t align, struct extent **extent)
+{
+	struct pool *pool = growth->pool;
+	size_t step = pool->heap.step, least = align_up(size, step);
+	size_t wanted = max_size(align_up(range_size(growth, size), step), least);
 	struct range *range;
 	int ret;
 
-	/* Addresses to spare let a pool at its limit go round what fragments it. */
-	if (pool->limit && pool->limit < FIRST_RANGE / 8)
-		wanted = 8 * pool->limit;
-	wanted = max_size(align_up(max_size(wanted, pool->heap.reserved), step), least);
 	while ((ret = reserve(pool, wanted, align, &range)) == -ENOMEM && wanted > least)
 		wanted = max_size(align_down(wanted / 4, step), least);
 	if (!ret)
@@ -73,33 +109,22 @@ static int add_range(struct pool *pool, size_t size, size_t align, struct extent
 	return ret;
 }
 
-/*
- * Before a new peak that fragments alone account for, trades idle chunks for the
- * new ones. An allowance bounds the trading, so a repeating load still settles
- * into making no driver call.
- */
-static void recycle_idle(struct pool *pool, size_t bytes)
-{
-	size_t needed = max_size(pool->peak_live, pool->live + bytes);
-	size_t fair = max_size(pool->peak_held, needed + needed / FAIR_SLACK);
-	size_t held = pool->held;
-
-	if (held + bytes <= fair || pool->recycled >= RECYCLED_PEAKS * pool->peak_held)
-		return;
-	pool_release_idle(pool, min_size(held + bytes - fair, held));
-	pool->recycled += held - pool->held;
-}
-
 int growth_make_room(struct pool *pool, size_t bytes)
 {
-	if (!pool->limit && !pool->islands)
-		recycle_idle(pool, bytes);
+	int ret;
+
+	recycle_before_growth(pool, bytes);
 	if (pool->limit && pool->held + bytes > pool->limit) {
 		backing_retry(pool);
 		if (bytes <= pool->limit && pool->held + bytes > pool->limit)
 			pool_release_idle(pool, pool->held + bytes - pool->limit);
 	}
-	return backing_check_limit(pool, bytes);
+	ret = backing_check_limit(pool, bytes);
+	if (ret)
+		return ret;
+	ret = mappings_check_room();
+	pool->starved = ret;
+	return ret;
 }
 
 static size_t largest_chunk(const struct growth *growth)
@@ -112,6 +137,18 @@ static size_t largest_chunk(const struct growth *growth)
 	if (pool->limit)
 		share = min_size(share, max_size(pool->limit / CHUNK_SHARE, 1));
 	return align_up(pool->chunk_size ? pool->chunk_size : share, pool->heap.step);
+}
+
+/* The largest chunk for a block that has @size bytes to back. */
+static size_t largest_chunk_for(const struct growth *growth, size_t size)
+{
+	const struct pool *pool = growth->pool;
+	size_t largest = largest_chunk(growth);
+
+	if (size < LARGE_BLOCK || pool->limit || pool->chunk_size ||
+	    node_is_cpu(growth->home->spec.node))
+		return largest;
+	return max_size(largest, align_up(LARGE_CHUNK, pool->heap.step));
 }
 
 static int add_chunk(struct growth *growth, struct range *range, uintptr_t addr, size_t size)
@@ -140,10 +177,11 @@ static int add_chunk(struct growth *growth, struct range *range, uintptr_t addr,
 	return 0;
 }
 
-/* Creates one chunk at *@at, for as much of the gap before @end as one may cover. */
-static int fill_gap(struct growth *growth, uintptr_t *at, uintptr_t end, struct interval *zeroed)
+/* Creates one chunk of at most @largest bytes at *@at, in the gap before @end. */
+static int fill_gap(struct growth *growth, uintptr_t *at, uintptr_t end, size_t largest,
+		    struct interval *zeroed)
 {
-	size_t step = growth->pool->heap.step, largest = largest_chunk(growth), size = step;
+	size_t step = growth->pool->heap.step, size = step;
 	int ret;
 
 	while (size < largest && *at + size < end && !index_chunk(*at + size))
@@ -166,7 +204,7 @@ static __noinline int fill_gaps(struct growth *growth, uintptr_t at, uintptr_t e
 {
 	struct pool *pool = growth->pool;
 	struct saved_error cause;
-	size_t created = 0;
+	size_t created = 0, size = end - at;
 	int ret;
 
 	while (at < end) {
@@ -176,7 +214,7 @@ static __noinline int fill_gaps(struct growth *growth, uintptr_t at, uintptr_t e
 			ret = chunk->ready || growth->mode == GROW_ABSENT ? 0 : chunk_back(chunk);
 			at = chunk_end(chunk);
 		} else {
-			ret = fill_gap(growth, &at, reach, zeroed);
+			ret = fill_gap(growth, &at, reach, largest_chunk_for(growth, size), zeroed);
 			created += !ret;
 		}
 		if (ret)
@@ -246,6 +284,11 @@ static size_t island_size(const struct growth *growth, size_t size)
 	least = align_up(size, step);
 	roomy = max_size(pool->held, growth->expected) / 8;
 	roomy = min_size(align_down(roomy, step), largest_chunk(growth));
+	/* One block pins a whole island. But an exportable one may cost a descriptor. */
+	if (!pool->limit && !pool->chunk_size &&
+	    !(growth->home->spec.flags & BERTH_POOL_EXPORTABLE))
+		roomy = min_size(roomy,
+				 align_up(max_size(pool->held / ISLAND_SHARE, 8 * MiB), step));
 	return pool->limit && pool->held + roomy > pool->limit ? least : max_size(least, roomy);
 }
 
@@ -281,15 +324,35 @@ out_unreserve:
 	return ret;
 }
 
+/* The roomy *@extent would do, and still does if no closer fit can be had. */
+static int split_or_add_island(struct growth *growth, size_t size, size_t align,
+			       struct extent **extent, struct interval *zeroed)
+{
+	struct pool *pool = growth->pool;
+	int ret;
+
+	if (growth->mode != GROW_BACKED ||
+	    !recycle_spares(pool, *extent, island_size(growth, size)))
+		return 0;
+	ret = add_island(growth, size, align, extent, zeroed);
+	if (!ret)
+		return 0;
+	/* The extent may have been traded meanwhile. */
+	*extent = fit_find(&pool->heap.fit, size, align);
+	return *extent ? 0 : ret;
+}
+
 static struct extent *find_harder(struct pool *pool, size_t size, size_t align)
 {
 	/* At the limit the answer may be "no", which is worth a whole search. */
 	bool tight = pool->limit && pool->held + size + 2 * pool->heap.step > pool->limit;
+	bool recycles = !pool->islands && recycle_allowed(pool);
+	size_t candidates = recycles ? RECYCLING_CANDIDATES : GROWTH_CANDIDATES;
 	struct extent *extent;
 
 	if (pool->dedicated)
 		return NULL;
-	extent = heap_find_cheapest(&pool->heap, size, align, tight ? SIZE_MAX : GROWTH_CANDIDATES);
+	extent = heap_find_cheapest(&pool->heap, size, align, tight ? SIZE_MAX : candidates);
 	return extent ? extent : fit_find(&pool->heap.fit, size, align);
 }
 
@@ -300,6 +363,8 @@ static int find_or_grow(struct heap_source *source, size_t size, size_t align,
 	struct pool *pool = growth->pool;
 	int ret;
 
+	if (*extent && pool->islands && !heap_cost(&pool->heap, *extent, size, align))
+		return split_or_add_island(growth, size, align, extent, zeroed);
 	*extent = find_harder(pool, size, align);
 	if (*extent && !heap_cost(&pool->heap, *extent, size, align))
 		return 0;
@@ -315,13 +380,13 @@ static int find_or_grow(struct heap_source *source, size_t size, size_t align,
 		return ret;
 	if (pool->islands || (pool->limit && pool->limit < pool->heap.step))
 		return add_island(growth, size, align, extent, zeroed);
-	return *extent ? 0 : add_range(pool, size, align, extent);
+	return *extent ? 0 : add_range(growth, size, align, extent);
 }
 
 static int find_addresses(struct heap_source *source, size_t size, size_t align,
 			  struct extent **extent, struct interval *zeroed __maybe_unused)
 {
-	return *extent ? 0 : add_range(growth_of(source)->pool, size, align, extent);
+	return *extent ? 0 : add_range(growth_of(source), size, align, extent);
 }
 
 static bool takes_new_blocks(const struct growth *growth, const struct chunk *chunk)

@@ -85,6 +85,8 @@ static int pool_init(struct pool *pool, const struct berth_pool_opts *opts, cons
 	pool->limit = opts->limit;
 	pool->chunk_size = opts->chunk_size;
 	pool->islands = opts->flags & own_chunks || home->traits.whole_blocks;
+	if (pool->islands && !pool->dedicated)
+		pool->heap.roomy = ISLAND_ROOMY;
 	pool->cached = !pool->dedicated && !trace_on();
 
 	ret = copy_settings(pool, opts);

@@ -12,6 +12,7 @@
 #include "lib/heap/slab.h"
 #include "lib/pool/chunk.h"
 #include "lib/pool/growth.h"
+#include "lib/pool/recycle.h"
 
 #define POOL_NAME_MAX 256
 
@@ -81,6 +82,7 @@ struct pool {
 	bool remap_owed; /* before_remap has run, and after_remap has not. */
 	bool unready;	 /* A chunk that holds blocks lacks some of its access. */
 	bool limit_hit;	 /* The last -ENOMEM came from @limit. */
+	bool starved;	 /* The last refusal was for addresses, mappings or descriptors. */
 	struct change *change; /* The one under way, or NULL. */
 	uint64_t pins;	       /* berth_pool_pin() */
 	uint64_t remaps;       /* Grows whenever blocks lose or change their pages. */
@@ -89,8 +91,7 @@ struct pool {
 	int64_t live, peak_live; /* Less what threads' caches have not yet added. */
 	size_t blocks_out;	 /* Live, or in a thread's cache. */
 	size_t held, peak_held;
-	size_t refused;	 /* The part of @held that the driver would not take back. */
-	size_t recycled; /* Given back only to keep the peak down. */
+	size_t refused; /* The part of @held that the driver would not take back. */
 	size_t exports, sealed_bytes;
 	size_t nr_chunks, nr_protected;
 	size_t nr_absent; /* Chunks whose state is not CHUNK_PRESENT. */
@@ -105,6 +106,7 @@ struct pool {
 	struct list chunks;
 	struct note_table notes;
 	struct growth growth;
+	struct recycling recycling;
 	struct heap heap;
 
 	char life_ends[0];
@@ -239,6 +241,8 @@ void pool_lose(struct pool *pool);
 
 /* Destroys chunks that no block uses until @wanted bytes are back. Returns the first error. */
 int pool_release_idle(struct pool *pool, size_t wanted);
+/* Likewise, but it gives up after a short search, and a refusal is no error. */
+void pool_release_handy(struct pool *pool, size_t wanted);
 /* Destroys the unused island at @addr. If the driver refuses, a trim tries again. */
 void pool_release_island(struct pool *pool, uintptr_t addr);
 /* Destroys all idle chunks, and gives back the ranges and records that are not in use. */

@@ -2,6 +2,9 @@
 /* Giving back the chunks and ranges that a pool does not use. */
 #include "lib/pool/change.h"
 
+/* How many free extents pool_release_handy() looks at in vain before it gives up. */
+#define HANDY_MISSES 256
+
 /* A sweep goes on past a refusal, and reports the first. */
 struct sweep {
 	struct pool *pool;
@@ -77,6 +80,47 @@ static void sweep_extent(struct sweep *sweep, struct extent *extent)
 	}
 }
 
+/* The unused island of which the free @extent is the whole, or NULL. */
+static struct range *island_of(const struct extent *extent)
+{
+	const struct chunk *chunk = extent->prev || extent->next ? NULL : index_chunk(extent->addr);
+
+	return chunk ? chunk->range : NULL;
+}
+
+/* The largest holes go first, because a best fit reaches them last. */
+static void sweep_holes(struct sweep *sweep, size_t misses)
+{
+	struct pool *pool = sweep->pool;
+	struct fit *fit = &pool->heap.fit;
+
+	for (struct extent *extent = fit_last(fit), *next;
+	     extent && extent->size >= CHUNK_STEP && misses && wants_more(sweep); extent = next) {
+		struct range *island = island_of(extent);
+		size_t chunks = pool->nr_chunks;
+
+		next = fit_smaller(fit, extent);
+		if (island)
+			note_result(sweep, remove_island(pool, island));
+		else if (!pool->islands)
+			sweep_extent(sweep, extent);
+		misses -= chunks == pool->nr_chunks;
+	}
+}
+
+void pool_release_handy(struct pool *pool, size_t wanted)
+{
+	struct sweep sweep;
+	bool absent = pool->nr_absent;
+
+	sweep.pool = pool;
+	sweep.held_goal = pool->held - wanted + 1;
+	sweep.error = 0;
+	sweep_holes(&sweep, HANDY_MISSES);
+	if (absent)
+		pool_refresh(pool);
+}
+
 static void sweep_idle(struct sweep *sweep)
 {
 	struct pool *pool = sweep->pool;
@@ -89,11 +133,8 @@ static void sweep_idle(struct sweep *sweep)
 	list_for_each_entry_safe(range, next, &heap->ranges, link)
 		if (wants_more(sweep) && range->island && range_is_unused(range))
 			note_result(sweep, remove_island(pool, range));
-	/* The largest holes go first, because a best fit reaches them last. */
-	for (struct extent *extent = fit_last(&heap->fit);
-	     extent && extent->size >= CHUNK_STEP && wants_more(sweep);
-	     extent = fit_smaller(&heap->fit, extent))
-		sweep_extent(sweep, extent);
+	if (!pool->islands)
+		sweep_holes(sweep, SIZE_MAX);
 	/* The last absent chunk may have gone. */
 	if (absent)
 		pool_refresh(pool);

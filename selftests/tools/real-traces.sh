@@ -10,6 +10,27 @@ for name in $large_traces; do
 	done
 done
 
+# stays_close TRACE NODE PERCENT: with no limit, it holds at most that share of its live bytes.
+stays_close() {
+	on "$2" berth replay "$1" --node "$2" --json |
+		holds ".peak_held * 100 <= .peak_live * $3 and .chunks_created <= 2500"
+}
+for name in $large_traces; do
+	for node in cpu0 amd0 cuda0; do
+		with_trace "$name" "$node: holds 105% with no limit" stays_close $node 105
+	done
+	with_trace "$name" "hip0: holds 112% with no limit" stays_close hip0 112
+done
+
+# The defaults are not fitted to the sizes in these files.
+stays_close_scaled() {
+	awk -F, -v OFS=, '$1 == "alloc" { $3 = sprintf("%.0f", $3 * 0.93 + 1) } 1' "$1" >scaled.csv
+	stays_close scaled.csv cuda0 105 && stays_close scaled.csv hip0 112
+}
+for name in $large_traces; do
+	with_trace "$name" "holds as little with other sizes" stays_close_scaled
+done
+
 model_agrees() {
 	berth-model --report report.json mi210x8 -- berth replay "$1" --node amd0 --json |
 		tee answer.json | holds '.peak_live == 24207167496'

@@ -16,7 +16,7 @@ static const char help[] =
 	"op,id,size,stream, or a log of RMM; \"-\" is standard input.\n"
 	"BERTH_TRACE=FILE records one.\n"
 	"\n"
-	"  --node NODE           as \"berth topo\" names it (default: the nearest cpuN)\n"
+	"  --node NODE           as \"berth topo\" names it (default: host memory)\n"
 	"  --memory KIND         on a GPU: device (default), host or shared\n"
 	"  --limit SIZE          most backing that the pool may hold\n"
 	"  --chunk-size SIZE     largest driver buffer, a multiple of 2M\n"

@@ -109,7 +109,7 @@ struct berth_placement;
 struct berth_pool_opts {
 	size_t sz;
 	const char *name;
-	int node; /* BERTH_NODE_NONE: the nearest NUMA node with memory */
+	int node; /* BERTH_NODE_NONE: host memory, by the process's memory policy */
 	enum berth_memory memory;
 	uint64_t flags;	       /* BERTH_POOL_* */
 	size_t limit;	       /* most backing to hold; 0: none */
@@ -136,7 +136,7 @@ struct berth_pool_opts {
 #define BERTH_CAP_VM_PARTIAL (1ULL << 10) /* ... with maps of part of a buffer */
 #define BERTH_CAP_SPARSE (1ULL << 11)	  /* berth_alloc_sparse() */
 
-/* NULL @opts: host memory on the nearest NUMA node. */
+/* NULL @opts: host memory that follows the process's memory policy, as malloc() does. */
 BERTH_API int berth_pool_create(const struct berth_pool_opts *opts, struct berth_pool **pool);
 
 /*

@@ -291,6 +291,15 @@ class Sleeping(GpuTest):
             self.assertEqual({7}, bytes_of(tensor[:MiB]))
             torch.cuda.empty_cache()
 
+    def test_a_pin_does_not_wait_for_room_that_pytorch_has_cached(self):
+        with self.pool.use():
+            tensor = empty(100)
+        tensor[:MiB].copy_(full(1, 7))
+        self.pool.evict("host")
+        empty(450)
+        with self.pool.pinned(timeout=60):
+            self.assertEqual({7}, bytes_of(tensor[:MiB]))
+
     def test_use_empties_a_cache_that_crowds_the_gpu_and_no_other(self):
         empty(30)
         with self.pool.use():

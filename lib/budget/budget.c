@@ -298,14 +298,32 @@ uint64_t budget_own_room(struct budget_key key, uint64_t returned)
 uint64_t budget_shared_room(struct budget_key key, uint64_t returned)
 {
 	const struct budget_partner *shared = budget_partner();
-	uint64_t held, limit = shared ? shared->limit(key, &held) : 0;
+	uint64_t held = 0, limit = shared ? shared->limit(key, &held) : 0;
 
-	return limit ? limit - min_size(held - min_size(returned, held), limit) : UINT64_MAX;
+	if (!limit)
+		return UINT64_MAX;
+	held -= min_size(returned, held);
+	return limit - min_size(held, limit);
 }
 
 uint64_t budget_room(struct budget_key key, uint64_t returned)
 {
 	return min_size(budget_own_room(key, returned), budget_shared_room(key, returned));
+}
+
+uint64_t budget_held_by_silent(struct budget_key key)
+{
+	const struct budget_partner *shared = budget_partner();
+
+	return shared ? shared->held_by_silent(key) : 0;
+}
+
+void budget_name_silent(struct budget_key key)
+{
+	const struct budget_partner *shared = budget_partner();
+
+	if (shared)
+		shared->name_silent(key);
 }
 
 int budget_parse_key(int node, enum berth_memory memory, struct budget_key *key)

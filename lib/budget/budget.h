@@ -53,6 +53,11 @@ uint64_t budget_room(struct budget_key key, uint64_t returned);
 uint64_t budget_own_room(struct budget_key key, uint64_t returned);
 uint64_t budget_shared_room(struct budget_key key, uint64_t returned);
 
+/* What the stopped or hung members of this process's group hold. */
+uint64_t budget_held_by_silent(struct budget_key key);
+/* Adds those members to the last error. */
+void budget_name_silent(struct budget_key key);
+
 /* Explicit buffers are reported, but count against no limit. Only adding can fail. */
 int budget_count_buffer(struct budget_key key, int64_t bytes);
 

@@ -15,7 +15,8 @@ struct budget_partner {
 	uint64_t (*limit)(struct budget_key key, uint64_t *held);
 	/* How often the others have given memory back. */
 	uint64_t (*releases)(void);
-	/* Adds to the last error the holders that are stopped or hung. */
+	/* As budget_held_by_silent() and budget_name_silent(). */
+	uint64_t (*held_by_silent)(struct budget_key key);
 	void (*name_silent)(struct budget_key key);
 
 	/* Shows the others this process's waiters, and adds theirs to @summary. */

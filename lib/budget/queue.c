@@ -9,9 +9,12 @@
 #include "lib/base/thread.h"
 #include "lib/budget/partner.h"
 
+#define NEWS_SLEEPERS 1U
+#define NEWS_STEP 2U
+
 static DEFINE_LIST(places);
 static struct news own_news;
-static __thread uint32_t announced;
+static __thread uint32_t announced; /* What this thread has added to the word of the news. */
 
 static void in_child(void)
 {
@@ -53,13 +56,17 @@ static struct queue_summary look_locked(struct budget_key key)
 	const struct queue_place *place;
 
 	list_for_each_entry(place, &places, link) {
-		struct queue_summary one = { place->ticket, 1, place->pinned, place->needed,
-					     place->ticket };
+		struct queue_summary one = { .first = place->ticket };
 
-		if (!place->pinned)
-			one = (struct queue_summary){ place->ticket };
-		if (budget_key_equal(place->key, key))
-			queue_summary_add(&sum, &one);
+		if (!budget_key_equal(place->key, key) || load_relaxed(&place->aside))
+			continue;
+		if (place->pinned) {
+			one.pinners = 1;
+			one.pinned = place->pinned;
+			one.least_needed = place->needed;
+			one.last_pinner = place->ticket;
+		}
+		queue_summary_add(&sum, &one);
 	}
 	if (partner)
 		partner->exchange(key, &sum);
@@ -103,10 +110,12 @@ static struct news *current_news(void)
 /* A futex, unlike a condition variable, survives a process that is killed while it waits. */
 void news_post(struct news *news)
 {
-	announced += news == current_news();
-	__atomic_add_fetch(&news->count, 1, __ATOMIC_SEQ_CST);
-	if (__atomic_exchange_n(&news->has_sleepers, 0, __ATOMIC_SEQ_CST))
-		syscall(SYS_futex, &news->count, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
+	if (news == current_news())
+		announced += NEWS_STEP;
+	if (!(__atomic_fetch_add(&news->word, NEWS_STEP, __ATOMIC_SEQ_CST) & NEWS_SLEEPERS))
+		return;
+	__atomic_and_fetch(&news->word, ~NEWS_SLEEPERS, __ATOMIC_SEQ_CST);
+	syscall(SYS_futex, &news->word, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
 }
 
 void news_announce(void)
@@ -116,14 +125,15 @@ void news_announce(void)
 
 uint32_t news_mark(void)
 {
-	return load_acquire(&current_news()->count) - announced;
+	return (load_acquire(&current_news()->word) & ~NEWS_SLEEPERS) - announced;
 }
 
 void news_wait(uint32_t mark, uint64_t ns)
 {
 	struct timespec timeout = { ns / (1000 * NS_PER_MS), ns % (1000 * NS_PER_MS) };
 	struct news *news = current_news();
+	uint32_t unchanged = (mark + announced) | NEWS_SLEEPERS;
 
-	__atomic_store_n(&news->has_sleepers, 1, __ATOMIC_SEQ_CST);
-	syscall(SYS_futex, &news->count, FUTEX_WAIT, mark + announced, &timeout, NULL, 0);
+	if (__atomic_or_fetch(&news->word, NEWS_SLEEPERS, __ATOMIC_SEQ_CST) == unchanged)
+		syscall(SYS_futex, &news->word, FUTEX_WAIT, unchanged, &timeout, NULL, 0);
 }

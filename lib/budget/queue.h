@@ -9,8 +9,7 @@
 
 /* It changes whenever a waiter might get further. It may lie in memory that processes share. */
 struct news {
-	uint32_t count;
-	uint32_t has_sleepers;
+	uint32_t word; /* Twice the count of news, plus 1 while a thread may be asleep on it. */
 };
 
 /* A place in the queue for a budget. The caller sets all but @link. */
@@ -19,6 +18,7 @@ struct queue_place {
 	uint64_t ticket; /* A queue_stamp(). The lowest is served first. */
 	/* Set only by a thread that holds pins and has no time limit, and so may deadlock. */
 	uint64_t pinned, needed;
+	bool aside; /* It lets later ones pass for now. Its owner may change this at any time. */
 	struct list link;
 };
 

@@ -1,14 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* Making sure of a pool, or of some of its bytes, before using them: pins and berth_await(). */
-#include <stdio.h>
-
-#include "lib/base/thread.h"
-#include "lib/budget/queue.h"
-#include "lib/evict/operation.h"
+#include "lib/evict/pin.h"
 #include "lib/evict/room.h"
-
-/* A waiter looks this often for what nobody announces, such as another program's exit. */
-#define LOOK_NS (100 * NS_PER_MS)
 
 /* The pins that this thread took on one pool. */
 struct own_pins {
@@ -25,18 +18,24 @@ static uint64_t last_unpin(const struct pool *pool)
 	return pool->evict ? pool->evict->unpinned : 0;
 }
 
+/* The record of @pool, else a free one, else that of the pool whose pins began first. */
+static struct own_pins *own_pins_for(const struct pool *pool)
+{
+	struct own_pins *spare = own_pins;
+
+	for (struct own_pins *own = own_pins; own < own_pins + ARRAY_SIZE(own_pins); own++) {
+		if (own->handle == pool->handle)
+			return own;
+		if (!own->count || (spare->count && own->unpinned < spare->unpinned))
+			spare = own;
+	}
+	return spare;
+}
+
 static void add_pin(struct pool *pool)
 {
-	struct own_pins *own = own_pins;
+	struct own_pins *own = own_pins_for(pool);
 
-	for (struct own_pins *at = own_pins; at < own_pins + ARRAY_SIZE(own_pins); at++) {
-		if (at->handle == pool->handle) {
-			own = at;
-			break;
-		}
-		if (!at->count || (own->count && at->unpinned < own->unpinned))
-			own = at;
-	}
 	if (own->handle != pool->handle || own->unpinned != last_unpin(pool) || !pool->pins)
 		*own = (struct own_pins){ pool->handle, 0, last_unpin(pool) };
 	own->count++;
@@ -45,14 +44,15 @@ static void add_pin(struct pool *pool)
 
 static void drop_pin(struct pool *pool)
 {
-	for (struct own_pins *own = own_pins; own < own_pins + ARRAY_SIZE(own_pins); own++)
-		own->count -= own->handle == pool->handle && own->count;
+	struct own_pins *own = own_pins_for(pool);
+
+	if (own->handle == pool->handle && own->count)
+		own->count--;
 	if (!--pool->pins)
 		room_note_unpin(pool);
 }
 
-/* Whether this thread holds a pin. *@bytes gets its share of what is pinned under @key. */
-static bool holds_pins(struct budget_key key, uint64_t *bytes)
+bool thread_holds_pins(struct budget_key key, uint64_t *bytes)
 {
 	bool any = false;
 
@@ -62,11 +62,14 @@ static bool holds_pins(struct budget_key key, uint64_t *bytes)
 
 		if (!own->count || pool_enter(own->handle, &pool))
 			continue;
-		own->count =
-			own->unpinned == last_unpin(pool) ? min_size(own->count, pool->pins) : 0;
-		if (own->count)
+		/* Other threads may have ended some of them. */
+		own->count = min_size(own->count, pool->pins);
+		if (own->unpinned != last_unpin(pool))
+			own->count = 0;
+		if (own->count) {
 			*bytes += budget_held_by(&pool->payer, key) / pool->pins * own->count;
-		any |= own->count;
+			any = true;
+		}
 		pool_unlock(pool);
 	}
 	return any;
@@ -89,7 +92,7 @@ static bool can_pin_at_once(struct pool *pool)
 			      (!turn_current(pool) && !pool->remap_owed));
 }
 
-static int pin(struct berth_pool *handle)
+int pin_now(struct berth_pool *handle)
 {
 	struct operation op = { .change = { .kind = CHANGE_RESTORE, .whole = true },
 				.run = restore_and_pin };
@@ -110,123 +113,7 @@ static int pin(struct berth_pool *handle)
 
 DEFINE_CALL(berth_pool_pin, struct berth_pool *, handle)
 {
-	return pin(handle);
-}
-
-/* The most that @key's pools could ever hold together. */
-static uint64_t capacity_of(struct budget_key key)
-{
-	const struct backend *backend = backend_of_node(key.node);
-	uint64_t limit = budget_room(key, UINT64_MAX), unused, total;
-
-	if (key.host || !backend->available || backend->available(key.node, &unused, &total))
-		return limit;
-	return min_size(limit, total);
-}
-
-/* What a waiter needs to know of its pool. */
-struct demand {
-	struct budget_key key;
-	uint64_t bytes;	  /* That it holds under @key once it is restored. */
-	uint64_t lacking; /* The part of those that it does not hold now. */
-	bool over_limit;  /* Its own limit is too low, which no waiting mends. */
-	char name[48];
-};
-
-static int measure(struct berth_pool *handle, struct demand *demand)
-{
-	const struct chunk *chunk;
-	struct pool *pool;
-	int ret = pool_enter(handle, &pool);
-
-	if (ret)
-		return ret;
-	*demand = (struct demand){ home_budget(&pool->home) };
-	list_for_each_entry(chunk, &pool->chunks, link) {
-		if (!budget_key_equal(demand->key, home_budget(&chunk->home)))
-			continue;
-		demand->bytes += chunk->map.size;
-		demand->lacking += chunk->map.buffer ? 0 : chunk->map.size;
-	}
-	demand->over_limit = pool->limit && demand->bytes > pool->limit;
-	snprintf(demand->name, sizeof(demand->name), "%.47s", pool->name);
-	pool_unlock(pool);
-	return 0;
-}
-
-/* Of waiters that have pinned so much that none of them can fit, the last to come gives up. */
-static bool must_give_up(const struct queue_place *place, const struct queue_summary *queue)
-{
-	return queue->pinners > 1 && queue->last_pinner == place->ticket &&
-	       queue->pinned + queue->least_needed > capacity_of(place->key);
-}
-
-/* Returns 1 if waiting longer makes sense, with the last error saying for what. */
-static int try_in_queue(struct berth_pool *handle, struct queue_place *place, bool out_of_turn)
-{
-	struct queue_summary queue = queue_look(place->key);
-	struct demand demand;
-	int ret = measure(handle, &demand);
-
-	if (ret)
-		return ret;
-	if (queue.first && queue.first < place->ticket && !out_of_turn)
-		return fail(1, "pool \"%s\" is behind others that wait for room on %s", demand.name,
-			    node_text(place->key.node).s);
-	ret = pin(handle);
-	if (ret != -ENOMEM)
-		return ret;
-	/* The restore has dropped the chunks that hold no block. */
-	ret = measure(handle, &demand);
-	if (ret)
-		return ret;
-	if (demand.over_limit || demand.bytes > capacity_of(place->key))
-		return -ENOMEM;
-	if (must_give_up(place, &queue))
-		return fail_in(-EDEADLK,
-			       "its waiters have pinned the room that they need, so unpin first");
-	return 1;
-}
-
-DEFINE_CALL(berth_pool_pin_wait, struct berth_pool *, handle, int, timeout_ms)
-{
-	uint64_t deadline = timeout_ms < 0 ? UINT64_MAX : clock_ns() + timeout_ms * NS_PER_MS;
-	struct queue_place place = { .ticket = queue_stamp() };
-	struct demand demand;
-	uint64_t pinned;
-	bool out_of_turn, queued = false;
-	int ret;
-
-	if (timeout_ms < -1)
-		return fail(-EINVAL, "the timeout is %d ms; give 0 or more, or -1 for none",
-			    timeout_ms);
-	ret = measure(handle, &demand);
-	if (ret)
-		return ret;
-	place.key = demand.key;
-	/* Those ahead of a thread that holds pins may be waiting for just those pins to end. */
-	out_of_turn = holds_pins(place.key, &pinned);
-	if (timeout_ms < 0 && demand.lacking) {
-		place.pinned = pinned;
-		place.needed = demand.lacking;
-	}
-	for (;;) {
-		uint32_t mark = news_mark();
-		uint64_t now;
-
-		ret = try_in_queue(handle, &place, out_of_turn);
-		now = clock_ns();
-		if (ret <= 0 || now >= deadline)
-			break;
-		/* Only a thread that has to wait holds others up. */
-		if (!queued)
-			queue_enter(&place);
-		queued = true;
-		news_wait(mark, min_size(deadline - now, LOOK_NS));
-	}
-	if (queued)
-		queue_leave(&place);
-	return ret > 0 ? fail_in(-ETIMEDOUT, "no room came in %d ms", timeout_ms) : ret;
+	return pin_now(handle);
 }
 
 DEFINE_CALL(berth_pool_pin_lazy, struct berth_pool *, handle)

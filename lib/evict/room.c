@@ -280,7 +280,7 @@ static bool borrow(struct room_search *search, bool overlap)
 	return overlap || advance_loan(search, true);
 }
 
-/* Waits for one more chunk of the running eviction, or for @all. It ends the eviction after the last. */
+/* Waits for one more chunk of the running eviction, or for @all, and ends it after the last. */
 static void advance_eviction(struct room_search *search, bool all)
 {
 	struct operation *op = &search->eviction;
@@ -418,8 +418,8 @@ static bool search_quietly(struct room_search *search, struct budget_key key, ui
 		search->tries += !search->evicting;
 	}
 	error_restore(&cause);
-	if (!again && budget_partner())
-		budget_partner()->name_silent(key);
+	if (!again)
+		budget_name_silent(key);
 	return again;
 }
 

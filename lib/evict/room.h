@@ -13,8 +13,8 @@ void room_note_eviction(void);
 /*
  * One restore's search for room. It evicts another pool while its own bytes come in, so that
  * both directions of the link are busy. Start it zeroed, but for @needy. None of the calls on it
- * may hold a lock, except room_search_give_way(), and none changes the last error
- * but to name the processes that do not answer.
+ * may hold a lock, except room_search_give_way(), and none changes the last error but to name the
+ * processes that do not answer.
  */
 struct room_search {
 	struct pool *needy;
@@ -25,8 +25,8 @@ struct room_search {
 	bool borrowing;
 	struct room_loan loan;
 	struct room_query abroad; /* What it asks of the other processes. */
-	uint64_t
-		serial; /* Marks the pools whose eviction failed halfway, so that it passes them over. */
+	/* Marks the pools whose eviction failed halfway, so that it passes them over. */
+	uint64_t serial;
 
 	/* Its place at the front of the queue for a budget. */
 	struct list link;

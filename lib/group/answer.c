@@ -153,9 +153,6 @@ void answer_request(int fd, const struct message *request)
 		snprintf(answer.done.text, sizeof(answer.done.text), "%s", berth_last_error());
 	ledger_trim_idle();
 	wire_send(fd, &answer);
-	if (request->type != MESSAGE_LIST)
-		__atomic_add_fetch(&member_board.file->seats[member_board.seat].moves, 1,
-				   __ATOMIC_SEQ_CST);
 	if (request->type == MESSAGE_GIVE)
 		news_announce();
 }

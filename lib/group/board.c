@@ -73,52 +73,68 @@ static int map_file(struct board *board, size_t size)
 	return ret;
 }
 
-/* -ENOENT or -EAGAIN: another process is removing the group. */
-static int open_once(struct board *board, const char *name, bool create)
+/* The entry is checked before, so that nothing else is opened, and after, in case it changed. */
+static int open_file(struct board *board)
 {
-	struct group_folder *folder = &board->folder;
+	const struct group_folder *folder = &board->folder;
 	int flags = O_RDWR | O_NOFOLLOW | O_CLOEXEC | O_NONBLOCK;
+	int ret = folder_check_entry(folder, BOARD_NAME, S_IFREG);
 	struct stat status;
-	int ret = folder_open(folder, name, create);
 
-	if (ret)
-		return ret;
-	board->fd = -1;
-	ret = folder_check_entry(folder, BOARD_NAME, S_IFREG);
 	if (ret && ret != -ENOENT)
-		goto out_close;
+		return ret;
 	/* Even a visitor makes it, so as to remove a folder whose maker was killed. */
 	if (folder->owner == geteuid())
 		flags |= O_CREAT;
 	board->fd = group_fd(openat(folder->fd, BOARD_NAME, flags, 0600));
-	ret = board->fd < 0 ? board->fd : lock_byte(board, DOOR, F_RDLCK);
-	if (ret || fstat(board->fd, &status))
-		ret = fail_file(ret ?: -errno, "open");
-	else
-		ret = status.st_nlink ? map_file(board, status.st_size) :
-					fail_file(-ENOENT, "open");
+	if (board->fd < 0)
+		return fail_file(board->fd, "open");
+	ret = lock_byte(board, DOOR, F_RDLCK);
+	if (ret)
+		return fail_file(ret, "lock");
+	if (fstat(board->fd, &status))
+		return fail_file(-errno, "open");
+	if (!status.st_nlink)
+		return fail_file(-ENOENT, "open");
+	ret = folder_check_status(folder, BOARD_NAME, S_IFREG, &status);
+	return ret ? ret : map_file(board, status.st_size);
+}
+
+/* *@again: it failed because another process is removing the group. */
+static int open_once(struct board *board, const char *name, bool create, bool *again)
+{
+	struct group_folder *folder = &board->folder;
+	int ret = folder_open(folder, name, create);
+
+	board->fd = -1;
 	if (!ret)
-		return 0;
-out_close:
-	group_fd_close(board->fd);
-	folder_close(folder);
+		ret = open_file(board);
+	*again = ret == -EAGAIN ||
+		 (ret == -ENOENT && create && folder->parent_fd >= 0 && folder->owner == geteuid());
+	if (ret) {
+		group_fd_close(board->fd);
+		folder_close(folder);
+	}
 	return ret;
 }
 
 int board_open(struct board *board, const char *name, bool create)
 {
 	int ret = group_name_resolve(&name);
+	bool again;
 
 	if (ret)
 		return ret;
 	board->seat = NO_SEAT;
-	for (int waited = 0; waited < STOPPED_MS; waited += RETRY_MS) {
-		ret = open_once(board, name, create);
-		if (ret != -EAGAIN && (ret != -ENOENT || !create || board->folder.parent_fd < 0 ||
-				       board->folder.owner != geteuid()))
+	for (int waited = 0;; waited += RETRY_MS) {
+		ret = open_once(board, name, create, &again);
+		if (!again || waited >= STOPPED_MS)
 			break;
 		usleep(RETRY_MS * 1000);
 	}
+	if (ret == -EAGAIN)
+		ret = fail(-ETIMEDOUT,
+			   "a process was stopped while removing it; continue or end that");
 	return ret ? fail_in(ret, "group \"%s\"", name) : 0;
 }
 
@@ -185,7 +201,7 @@ static void fill_seat(struct board *board)
 		file->stakes[i][board->seat] = (struct stake){ 0 };
 	seat->pid = getpid();
 	snprintf(seat->command, sizeof(seat->command), "%s", program_invocation_short_name);
-	store_relaxed(&seat->hung_at, 0);
+	store_relaxed(&seat->hung, 0);
 	store_relaxed(&seat->beat_ns, clock_ns());
 	while (count <= board->seat &&
 	       !__atomic_compare_exchange_n(&file->nr_seats, &count, board->seat + 1, true,
@@ -237,10 +253,7 @@ bool seat_is_stopped(const struct board *board, unsigned int seat)
 
 bool seat_is_silent(const struct board *board, unsigned int seat)
 {
-	const struct seat *at = &board->file->seats[seat];
-
-	return seat_is_stopped(board, seat) ||
-	       load_relaxed(&at->hung_at) == load_relaxed(&at->moves) + 1;
+	return seat_is_stopped(board, seat) || load_relaxed(&board->file->seats[seat].hung);
 }
 
 struct short_text seat_text(const struct board *board, unsigned int seat)

@@ -26,10 +26,10 @@
 struct seat {
 	uint64_t token; /* 0: the seat is free. Else it is unique, and the seat modulo SEATS_MAX. */
 	uint64_t beat_ns;
-	uint64_t moves;	  /* Grows whenever the member answers, or takes or gives memory. */
-	uint64_t hung_at; /* One more than @moves was when another member gave up on it. */
+	uint64_t progress_ns; /* The last beat before which it had saved or loaded some bytes. */
+	uint32_t hung; /* Another member gave up on it. It clears this itself once it gets on. */
 	int32_t pid;
-	char command[28];
+	char command[32];
 };
 
 /* One member's part in one device. */

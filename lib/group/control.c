@@ -10,8 +10,10 @@ DEFINE_CALL(berth_group_set_limit, const char *, group, int, node, enum berth_me
 {
 	struct budget_key key;
 	struct board board;
-	int ret = budget_parse_key(node, memory, &key) ?: board_open(&board, group, true);
+	int ret = budget_parse_key(node, memory, &key);
 
+	if (!ret)
+		ret = board_open(&board, group, true);
 	if (ret)
 		return ret;
 	ret = board_device(&board, key);
@@ -28,7 +30,7 @@ static int ask_member(struct board *board, unsigned int seat, const struct messa
 	struct question question = wire_ask(board, seat, request);
 	struct short_text who = seat_text(board, seat);
 	struct message answer;
-	int ret = wire_await(board, &question, &answer, NULL);
+	int ret = wire_await(board, &question, &answer, &(struct patience){ .for_work = true });
 
 	group_fd_close(question.fd);
 	if (!ret && answer.type != MESSAGE_DONE)
@@ -50,10 +52,19 @@ static int fail_no_member(const char *group, int pid)
 		    pid, group);
 }
 
+static unsigned int seat_of(struct board *board, int pid)
+{
+	for (unsigned int seat = 0; seat < board_seats(board); seat++)
+		if (seat_is_alive(board, seat, seat_token(board, seat)) &&
+		    board->file->seats[seat].pid == pid)
+			return seat;
+	return NO_SEAT;
+}
+
 static int steer(const char *group, int pid, const char *pool, struct message *request)
 {
 	struct board board;
-	unsigned int seat = 0;
+	unsigned int seat;
 	int ret = group_name_resolve(&group);
 
 	if (ret)
@@ -65,10 +76,8 @@ static int steer(const char *group, int pid, const char *pool, struct message *r
 	ret = board_open(&board, group, false);
 	if (ret)
 		return ret == -ENOENT ? fail_no_member(group, pid) : ret;
-	while (seat < SEATS_MAX && (!seat_is_alive(&board, seat, seat_token(&board, seat)) ||
-				    board.file->seats[seat].pid != pid))
-		seat++;
-	ret = seat < SEATS_MAX ? ask_member(&board, seat, request) : fail_no_member(group, pid);
+	seat = seat_of(&board, pid);
+	ret = seat == NO_SEAT ? fail_no_member(group, pid) : ask_member(&board, seat, request);
 	board_close(&board);
 	return ret;
 }

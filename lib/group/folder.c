@@ -107,15 +107,22 @@ static int fail_to_open(int err, const char *what)
 	return fail(err, "cannot open %s: %s", what, errno_text(err).s);
 }
 
-int folder_check_entry(const struct group_folder *folder, const char *entry, mode_t type)
+int folder_check_status(const struct group_folder *folder, const char *entry, mode_t type,
+			const struct stat *status)
 {
 	char what[2 * GROUP_NAME_MAX];
-	struct stat status;
 
 	snprintf(what, sizeof(what), "the file %s/%s", folder->name, entry);
+	return check_status(status, what, type, folder->owner, 077);
+}
+
+int folder_check_entry(const struct group_folder *folder, const char *entry, mode_t type)
+{
+	struct stat status;
+
 	if (fstatat(folder->fd, entry, &status, AT_SYMLINK_NOFOLLOW))
-		return fail_to_open(-errno, what);
-	return check_status(&status, what, type, folder->owner, 077);
+		return fail_to_open(-errno, entry);
+	return folder_check_status(folder, entry, type, &status);
 }
 
 /* Root may look into another user's folder, but only one that it named itself. */
@@ -168,10 +175,8 @@ int folder_open(struct group_folder *folder, const char *name, bool create)
 
 	*folder = (struct group_folder){ .parent_fd = -1, .fd = -1, .owner = geteuid() };
 	snprintf(folder->name, sizeof(folder->name), "%s", name);
-	ret = open_parent(folder, create) ?: open_own(folder, create);
-	if (ret)
-		folder_close(folder);
-	return ret;
+	ret = open_parent(folder, create);
+	return ret ? ret : open_own(folder, create);
 }
 
 void folder_close(struct group_folder *folder)

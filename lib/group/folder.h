@@ -20,11 +20,17 @@ const char *group_name_from_environment(void);
 /* Checks a caller's *@name, and puts the default in place of NULL. */
 int group_name_resolve(const char **name);
 
-/* -ENOENT if it is missing, which with @create means that somebody has just removed it. */
+/*
+ * -ENOENT if it is missing, which with @create means that somebody has just removed it.
+ * folder_close() must follow, also after a failure.
+ */
 int folder_open(struct group_folder *folder, const char *name, bool create);
 void folder_close(struct group_folder *folder);
 /* Refuses an entry that is not of @type, is another's, or is open to others. */
 int folder_check_entry(const struct group_folder *folder, const char *entry, mode_t type);
+/* The same for an entry that is open already. */
+int folder_check_status(const struct group_folder *folder, const char *entry, mode_t type,
+			const struct stat *status);
 
 /*
  * Wraps a system call that returns a new descriptor, so that the child of a fork() closes it.

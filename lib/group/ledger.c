@@ -12,10 +12,11 @@
 
 /* One of this process's budgets, and the device on the board that it stands for. */
 struct alias {
-	uint64_t entry; /* The key above the device, in one word so that adding it needs no lock. */
-	uint64_t held;	/* Under the ledger's lock. */
+	/* The key above the device, in one word so that adding it needs no lock. */
+	uint64_t entry;
+	uint64_t held;		    /* Under the ledger's lock. */
 	struct queue_summary queue; /* Under the queue's lock. */
-	bool emptied;
+	bool emptied;		    /* Its last bytes have gone since ledger_trim_idle() looked. */
 };
 
 static struct alias aliases[ALIASES_MAX];
@@ -106,6 +107,17 @@ void ledger_trim_idle(void)
 	}
 }
 
+static uint64_t held_by_silent(struct budget_key key)
+{
+	int device = ledger_device(key);
+	uint64_t held = 0;
+
+	for (unsigned int seat = 0; device >= 0 && seat < board_seats(board); seat++)
+		if (seat_is_silent(board, seat))
+			held += stake_held(board, device, seat);
+	return held;
+}
+
 static void name_silent(struct budget_key key)
 {
 	int device = ledger_device(key);
@@ -172,7 +184,6 @@ static void publish(struct alias *changed, uint64_t held)
 	changed->held = held;
 	for_each_alias(alias) sum += alias_device(alias) == device ? alias->held : 0;
 	__atomic_store_n(&board->file->stakes[device][board->seat].held, sum, __ATOMIC_SEQ_CST);
-	__atomic_add_fetch(&board->file->seats[board->seat].moves, 1, __ATOMIC_RELAXED);
 	ledger_show_activity(device);
 	store_relaxed(&changed->emptied, !held);
 	if (released) {
@@ -190,23 +201,29 @@ static int hold(struct budget_key key, uint64_t held, uint64_t added)
 	struct alias *alias;
 	int ret = alias_get(key, &alias);
 
-	while (!ret && !(ret = check(key, added))) {
+	if (ret)
+		return ret;
+	for (;;) {
 		unsigned int device = alias_device(alias);
 
+		ret = check(key, added);
+		if (ret)
+			return ret;
 		publish(alias, held);
 		if (!added || fits(device, load_relaxed(&board->file->devices[device].limit), 0))
-			break;
+			return 0;
 		publish(alias, held - added);
 	}
-	return ret;
 }
 
 static uint64_t shared_limit(struct budget_key key, uint64_t *held)
 {
 	int device = ledger_device(key);
 
-	*held = device < 0 ? 0 : device_held(board, device);
-	return device < 0 ? 0 : load_relaxed(&board->file->devices[device].limit);
+	if (device < 0)
+		return 0;
+	*held = device_held(board, device);
+	return load_relaxed(&board->file->devices[device].limit);
 }
 
 static uint64_t releases(void)
@@ -252,8 +269,12 @@ static void exchange(struct budget_key key, struct queue_summary *summary)
 		struct queue_summary theirs;
 
 		copy_summary(&theirs, &stakes[seat].queue);
-		if (seat != board->seat && theirs.first &&
-		    is_active(device, seat_token(board, seat)))
+		if (seat == board->seat || !theirs.first)
+			continue;
+		/* Whether a member lives costs a system call, so only those that matter are asked. */
+		if (!theirs.pinners && summary->first && summary->first < theirs.first)
+			continue;
+		if (is_active(device, seat_token(board, seat)))
 			queue_summary_add(summary, &theirs);
 	}
 }
@@ -302,6 +323,7 @@ int ledger_start(void)
 		.check = check,
 		.limit = shared_limit,
 		.releases = releases,
+		.held_by_silent = held_by_silent,
 		.name_silent = name_silent,
 		.exchange = exchange,
 		.take_front = take_front,

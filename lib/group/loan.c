@@ -2,11 +2,8 @@
 /* Getting room from the other members: asking what they could give, and following an eviction. */
 #include <unistd.h>
 
-#include "lib/base/thread.h"
 #include "lib/group/answer.h"
 #include "lib/group/member.h"
-
-#define LOOK_MS 20
 
 static struct board *const board = &member_board;
 
@@ -24,23 +21,20 @@ static struct question ask(unsigned int seat, enum message_type type, unsigned i
 	return wire_ask(board, seat, &request);
 }
 
-/* Nobody waits for it again until it has done something. */
+/* Nobody waits for it again until it has got on. A stopped member shows that by its beat. */
 static void mark_hung(unsigned int seat)
 {
-	struct seat *at = &board->file->seats[seat];
-
 	if (!seat_is_stopped(board, seat))
-		store_relaxed(&at->hung_at, load_relaxed(&at->moves) + 1);
+		store_relaxed(&board->file->seats[seat].hung, 1);
 }
 
 /* A process closes its socket before the kernel has taken its memory back. */
-static bool await_death(const struct question *question, int *patience_ms)
+static bool await_death(const struct question *question, struct patience *patience)
 {
 	while (seat_is_alive(board, question->seat, question->token)) {
-		if (*patience_ms <= 0 || seat_is_stopped(board, question->seat))
+		if (patience_ends(patience, board, question->seat))
 			return false;
-		usleep(LOOK_MS * 1000);
-		*patience_ms -= LOOK_MS;
+		usleep(PATIENCE_LOOK_MS * 1000);
 	}
 	return true;
 }
@@ -56,17 +50,18 @@ static bool is_worth_asking(unsigned int seat, unsigned int device)
 	return keys != 1 && stake_held(board, device, seat);
 }
 
-static void hear_offer(const struct question *question, struct room_loan *loan, int *patience_ms)
+static void hear_offer(const struct question *question, struct room_loan *loan,
+		       struct patience *patience)
 {
 	struct message answer;
-	int ret = wire_await(board, question, &answer, patience_ms);
+	int ret = wire_await(board, question, &answer, patience);
 
 	group_fd_close(question->fd);
 	if (!ret && answer.type == MESSAGE_DONE && offer_add(&loan->offer, &answer.done.offer))
 		loan->member = question->seat;
 	if (ret != -ETIMEDOUT && !wire_hung_up(ret))
 		return;
-	if (ret == -ETIMEDOUT || !await_death(question, patience_ms))
+	if (ret == -ETIMEDOUT || !await_death(question, patience))
 		mark_hung(question->seat);
 	/* The next try finds the room of a dead member, or names a silent one. */
 	loan->offer.changed = true;
@@ -75,7 +70,8 @@ static void hear_offer(const struct question *question, struct room_loan *loan, 
 /* All are asked before any is heard, so that they work, or keep silent, at the same time. */
 static void seek_loan(const struct room_query *query, struct room_loan *loan)
 {
-	int device = budget_partner() ? ledger_device(query->key) : -1, patience_ms = HUNG_MS;
+	int device = budget_partner() ? ledger_device(query->key) : -1;
+	struct patience patience = { 0 };
 	struct question questions[SEATS_MAX];
 	unsigned int count = 0;
 
@@ -88,7 +84,7 @@ static void seek_loan(const struct room_query *query, struct room_loan *loan)
 			questions[count++] = ask(seat, MESSAGE_SURVEY, device, query, &loan->offer);
 	}
 	for (unsigned int i = 0; i < count; i++)
-		hear_offer(&questions[i], loan, &patience_ms);
+		hear_offer(&questions[i], loan, &patience);
 }
 
 static int start_loan(const struct room_query *query, struct room_loan *loan)
@@ -105,12 +101,12 @@ static int start_loan(const struct room_query *query, struct room_loan *loan)
 static int follow_loan(const struct room_query *query, struct room_loan *loan)
 {
 	int ret, device = ledger_device(query->key);
-	uint64_t waited = 0;
+	struct patience patience = { .for_work = true };
 	struct message answer;
 
 	for (;;) {
 		uint32_t mark = news_mark();
-		uint64_t before = loan->held, started = clock_ns();
+		uint64_t before = loan->held;
 
 		ledger_show_activity(device);
 		ret = wire_receive(loan->fd, &answer);
@@ -119,13 +115,11 @@ static int follow_loan(const struct room_query *query, struct room_loan *loan)
 		loan->held = stake_held(board, device, loan->member);
 		if (loan->held < before)
 			return 1;
-		if (waited >= HUNG_MS * NS_PER_MS || seat_is_stopped(board, loan->member)) {
+		if (patience_ends(&patience, board, loan->member)) {
 			mark_hung(loan->member);
 			break;
 		}
-		news_wait(mark, LOOK_MS * NS_PER_MS);
-		/* A longer time means that this process was stopped, which is not the lender's fault. */
-		waited += min_size(clock_ns() - started, 2 * LOOK_MS * NS_PER_MS);
+		news_wait(mark, PATIENCE_LOOK_MS * NS_PER_MS);
 	}
 	group_fd_close(loan->fd);
 	/* Only a refusal rules the pool out. A lender that is dead or silent is found so next time. */

@@ -53,7 +53,10 @@ static int join(const char *name)
 			    member_board.folder.name);
 	if (joined)
 		return 0;
-	ret = (seated ? 0 : take_seat(name)) ?: ledger_start();
+	if (!seated)
+		ret = take_seat(name);
+	if (!ret)
+		ret = ledger_start();
 	if (ret)
 		return fail_in(ret, "cannot join");
 	memcpy(group_name, member_board.folder.name, sizeof(group_name));

@@ -10,6 +10,7 @@
 #include "lib/base/thread.h"
 #include "lib/group/answer.h"
 #include "lib/group/member.h"
+#include "lib/store/pipeline.h"
 
 /* Connections that have not yet said anything. A new one displaces the oldest. */
 #define CALLERS_MAX 64
@@ -24,7 +25,27 @@ static struct {
 	struct pollfd polled[1 + CALLERS_MAX]; /* The listener, then the callers, oldest first. */
 	uint64_t since[1 + CALLERS_MAX];
 	unsigned int count, workers;
+	uint64_t progress; /* pipelines_progress() at the last beat. */
 } server;
+
+static struct seat *own_seat(void)
+{
+	return &member_board.file->seats[member_board.seat];
+}
+
+/* Whatever another member concluded, one with no request left to answer is not hung. */
+static void beat(uint64_t now)
+{
+	uint64_t progress = pipelines_progress();
+	struct seat *seat = own_seat();
+
+	store_relaxed(&seat->beat_ns, now);
+	if (progress != server.progress)
+		store_relaxed(&seat->progress_ns, now);
+	if (progress != server.progress || !load_relaxed(&server.workers))
+		store_relaxed(&seat->hung, 0);
+	server.progress = progress;
+}
 
 static void *run_errand(void *data)
 {
@@ -33,7 +54,8 @@ static void *run_errand(void *data)
 	answer_request(errand->fd, &errand->request);
 	group_fd_close(errand->fd);
 	free(errand);
-	__atomic_sub_fetch(&server.workers, 1, __ATOMIC_RELAXED);
+	if (!__atomic_sub_fetch(&server.workers, 1, __ATOMIC_RELAXED))
+		store_relaxed(&own_seat()->hung, 0);
 	return NULL;
 }
 
@@ -105,7 +127,7 @@ static void *serve(void *data __maybe_unused)
 
 		poll(server.polled, server.count, BEAT_MS);
 		now = clock_ns();
-		store_relaxed(&member_board.file->seats[member_board.seat].beat_ns, now);
+		beat(now);
 		for (unsigned int i = server.count; --i;)
 			hear_caller(i, now);
 		accept_caller(now);

@@ -11,7 +11,7 @@
 
 struct member_record {
 	struct berth_group_member_info info;
-	char command[32];
+	char command[sizeof(((struct seat *)NULL)->command)];
 };
 
 struct device_record {
@@ -27,12 +27,12 @@ struct berth_group_snapshot {
 };
 
 static int hear_pools(struct berth_group_snapshot *snapshot, struct board *board,
-		      const struct question *question, int *patience_ms)
+		      const struct question *question, struct patience *patience)
 {
 	struct message answer;
 
 	for (uint32_t number = 0; number < POOLS_MAX; number++) {
-		int ret = wire_await(board, question, &answer, patience_ms);
+		int ret = wire_await(board, question, &answer, patience);
 
 		if (ret || answer.type == MESSAGE_DONE)
 			return ret;
@@ -46,12 +46,12 @@ static int hear_pools(struct berth_group_snapshot *snapshot, struct board *board
 }
 
 static int hear_member(struct berth_group_snapshot *snapshot, struct board *board,
-		       const struct question *question, int *patience_ms)
+		       const struct question *question, struct patience *patience)
 {
 	struct member_record *member = &snapshot->members[snapshot->nr_members];
 	const struct seat *seat = &board->file->seats[question->seat];
 	size_t nr_pools = snapshot->nr_pools;
-	int ret = hear_pools(snapshot, board, question, patience_ms);
+	int ret = hear_pools(snapshot, board, question, patience);
 
 	if (ret == -EACCES)
 		return fail_in(ret, "%s", seat_text(board, question->seat).s);
@@ -62,7 +62,7 @@ static int hear_member(struct berth_group_snapshot *snapshot, struct board *boar
 	/* One that is only now joining, or is ending, is left out. */
 	if (wire_hung_up(ret) && !seat_is_stopped(board, question->seat))
 		return 0;
-	snprintf(member->command, sizeof(member->command), "%.*s", (int)sizeof(seat->command),
+	snprintf(member->command, sizeof(member->command), "%.*s", (int)sizeof(seat->command) - 1,
 		 seat->command);
 	member->info = (struct berth_group_member_info){ .command = member->command,
 							 .flags = ret ? BERTH_MEMBER_SILENT : 0,
@@ -74,9 +74,10 @@ static int hear_member(struct berth_group_snapshot *snapshot, struct board *boar
 static int read_members(struct berth_group_snapshot *snapshot, struct board *board)
 {
 	struct question questions[SEATS_MAX];
-	int ret = 0, patience_ms = HUNG_MS;
+	struct patience patience = { 0 };
 	struct message request;
 	unsigned int count = 0;
+	int ret = 0;
 
 	message_init(&request, MESSAGE_LIST);
 	for (unsigned int seat = 0; seat < board_seats(board) && !ret; seat++) {
@@ -87,7 +88,8 @@ static int read_members(struct berth_group_snapshot *snapshot, struct board *boa
 			ret = fail_in(-EACCES, "%s", seat_text(board, seat).s);
 	}
 	for (unsigned int i = 0; i < count; i++) {
-		ret = ret ?: hear_member(snapshot, board, &questions[i], &patience_ms);
+		if (!ret)
+			ret = hear_member(snapshot, board, &questions[i], &patience);
 		group_fd_close(questions[i].fd);
 	}
 	return ret;
@@ -153,30 +155,34 @@ void berth_group_snapshot_close(struct berth_group_snapshot *snapshot)
 	free(snapshot);
 }
 
-#define check_index(snapshot, index, count)                                                      \
-	(!(snapshot)		      ? fail(-EINVAL, "the snapshot is NULL") :                  \
-	 (index) >= (snapshot)->count ? fail(-ENOENT, "there are only %zu", (snapshot)->count) : \
-					0)
+static int check_index(const struct berth_group_snapshot *snapshot, size_t index, size_t count)
+{
+	if (!snapshot)
+		return fail(-EINVAL, "the snapshot is NULL");
+	return index < count ? 0 : fail(-ENOENT, "the snapshot has only %zu of them", count);
+}
 
 DEFINE_CALL(berth_group_snapshot_member, const struct berth_group_snapshot *, snapshot, size_t,
 	    index, struct berth_group_member_info *, info)
 {
-	return check_index(snapshot, index, nr_members) ?:
-		       sized_out(info, &snapshot->members[index].info);
+	int ret = check_index(snapshot, index, snapshot ? snapshot->nr_members : 0);
+
+	return ret ? ret : sized_out(info, &snapshot->members[index].info);
 }
 
 DEFINE_CALL(berth_group_snapshot_device, const struct berth_group_snapshot *, snapshot, size_t,
 	    index, struct berth_group_device_info *, info)
 {
-	return check_index(snapshot, index, nr_devices) ?:
-		       sized_out(info, &snapshot->devices[index].info);
+	int ret = check_index(snapshot, index, snapshot ? snapshot->nr_devices : 0);
+
+	return ret ? ret : sized_out(info, &snapshot->devices[index].info);
 }
 
 DEFINE_CALL(berth_group_snapshot_pool, const struct berth_group_snapshot *, snapshot, size_t, index,
 	    struct berth_group_pool_info *, info)
 {
+	int ret = check_index(snapshot, index, snapshot ? snapshot->nr_pools : 0);
 	struct berth_group_pool_info full;
-	int ret = check_index(snapshot, index, nr_pools);
 
 	if (ret)
 		return ret;

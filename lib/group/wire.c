@@ -6,17 +6,32 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "lib/base/thread.h"
 #include "lib/group/wire.h"
 
 #define SOCKET_TYPE (SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK)
-#define LOOK_MS 50
 
-/* The path through the descriptor is short enough for a socket, and is the folder that was checked. */
+bool patience_ends(struct patience *patience, const struct board *board, unsigned int seat)
+{
+	uint64_t progress = load_relaxed(&board->file->seats[seat].progress_ns), now = clock_ns();
+
+	/* After a longer gap this process was stopped itself, which is not the member's fault. */
+	if (patience->looked_ns)
+		patience->waited_ns +=
+			min_size(now - patience->looked_ns, 4 * PATIENCE_LOOK_MS * NS_PER_MS);
+	patience->looked_ns = now;
+	if (patience->for_work && progress != patience->progress_ns)
+		patience->waited_ns = 0;
+	patience->progress_ns = progress;
+	return patience->waited_ns >= HUNG_MS * NS_PER_MS || seat_is_stopped(board, seat);
+}
+
+/* A path through the descriptor is short enough, and leads to the folder that was checked. */
 static struct sockaddr_un address_of(const struct board *board, uint64_t token)
 {
 	struct sockaddr_un address = { AF_UNIX };
 
-	snprintf(address.sun_path, sizeof(address.sun_path), "/proc/self/fd/%d/%s",
+	snprintf(address.sun_path, sizeof(address.sun_path), "/proc/thread-self/fd/%d/%s",
 		 board->folder.fd, socket_name(token).s);
 	return address;
 }
@@ -24,17 +39,17 @@ static struct sockaddr_un address_of(const struct board *board, uint64_t token)
 int wire_listen(const struct board *board)
 {
 	struct sockaddr_un address = address_of(board, seat_token(board, board->seat));
-	int fd = group_fd(socket(AF_UNIX, SOCKET_TYPE, 0)), ret = fd;
+	int ret, fd = group_fd(socket(AF_UNIX, SOCKET_TYPE, 0));
 
+	if (fd < 0)
+		return fail(fd, "cannot make a socket: %s", errno_text(fd).s);
 	/* Linux gives the file that bind() makes the mode of the socket. */
-	if (fd >= 0 &&
-	    (fchmod(fd, 0600) || bind(fd, (struct sockaddr *)&address, sizeof(address)) ||
-	     listen(fd, SEATS_MAX))) {
-		ret = -errno;
-		group_fd_close(fd);
-	}
-	return ret < 0 ? fail(ret, "cannot make a socket in its folder: %s", errno_text(ret).s) :
-			 fd;
+	if (!fchmod(fd, 0600) && !bind(fd, (struct sockaddr *)&address, sizeof(address)) &&
+	    !listen(fd, SEATS_MAX))
+		return fd;
+	ret = -errno;
+	group_fd_close(fd);
+	return fail(ret, "cannot put a socket in its folder: %s", errno_text(ret).s);
 }
 
 /* Returns @fd, or closes it. */
@@ -112,19 +127,17 @@ struct question wire_ask(const struct board *board, unsigned int seat,
 	return question;
 }
 
-/* It counts its waits and reads no clock, since the caller too may be stopped for a while. */
 int wire_await(const struct board *board, const struct question *question, struct message *answer,
-	       int *patience_ms)
+	       struct patience *patience)
 {
 	int ret;
 
 	if (question->fd < 0)
 		return question->fd;
 	while ((ret = wire_receive(question->fd, answer)) == -EAGAIN) {
-		if (seat_is_stopped(board, question->seat) || (patience_ms && *patience_ms <= 0))
+		if (patience_ends(patience, board, question->seat))
 			return -ETIMEDOUT;
-		if (!poll(&(struct pollfd){ question->fd, POLLIN }, 1, LOOK_MS) && patience_ms)
-			*patience_ms -= LOOK_MS;
+		poll(&(struct pollfd){ question->fd, POLLIN }, 1, PATIENCE_LOOK_MS);
 	}
 	return !ret && answer->type < MESSAGE_POOL ? -EPROTO : ret;
 }

@@ -12,6 +12,19 @@ struct question {
 	int fd; /* Negative: why it could not be sent. */
 };
 
+/* How long a caller has waited for members that run, but do not answer. It starts zeroed. */
+struct patience {
+	bool for_work; /* It starts anew whenever the member has saved or loaded some bytes. */
+	uint64_t waited_ns, looked_ns;
+	uint64_t progress_ns; /* The member's, at the last look. */
+};
+
+/* Waiters must call patience_ends() at least this often. */
+#define PATIENCE_LOOK_MS 20
+
+/* Whether to give up on the member in @seat, because it is stopped or HUNG_MS have passed. */
+bool patience_ends(struct patience *patience, const struct board *board, unsigned int seat);
+
 /* Returns the descriptor of this member's socket, or sets the last error. */
 int wire_listen(const struct board *board);
 /* Returns a connection from this user or from root. */
@@ -24,12 +37,9 @@ int wire_receive(int fd, struct message *message);
 /* Sends @request to the member in @seat. group_fd_close() must follow. It may set the last error. */
 struct question wire_ask(const struct board *board, unsigned int seat,
 			 const struct message *request);
-/*
- * Waits for the next answer. The time comes off *@patience_ms, which several questions may share;
- * NULL is no limit. -ETIMEDOUT: that ran out, or the member is stopped.
- */
+/* Waits for the next answer. -ETIMEDOUT: @patience, which questions may share, has ended. */
 int wire_await(const struct board *board, const struct question *question, struct message *answer,
-	       int *patience_ms);
+	       struct patience *patience);
 
 /* Whether @err means that the member is not listening: it is starting, ending or dead. */
 bool wire_hung_up(int err);

@@ -270,6 +270,8 @@ bool pool_find_room(struct pool *pool, size_t size, unsigned int *tries)
 	if (found && pool->handle == handle && !pool->change && pool->health == POOL_SOUND)
 		give_up_slack(pool);
 	error_restore(&cause);
+	if (!found)
+		budget_name_silent(key);
 	return found && pool->handle == handle;
 }
 

@@ -22,6 +22,13 @@ struct worker {
 	struct mover mover;
 };
 
+static uint64_t pieces_moved;
+
+uint64_t pipelines_progress(void)
+{
+	return load_relaxed(&pieces_moved);
+}
+
 static struct piece *task_from(struct image *image, struct list *link)
 {
 	for (; link != &image->pieces; link = link->next)
@@ -94,6 +101,7 @@ static void run_piece(struct worker *worker, struct piece *piece)
 		error_save(&pipeline->cause);
 	}
 	if (!ret) {
+		__atomic_add_fetch(&pieces_moved, 1, __ATOMIC_RELAXED);
 		store_relaxed(pipeline->progress, load_relaxed(pipeline->progress) + piece->size);
 		if (!--piece->image->unfinished)
 			list_add_tail(&piece->image->link, &pipeline->finished);

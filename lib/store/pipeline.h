@@ -74,4 +74,7 @@ bool pipeline_failed(struct pipeline *pipeline);
 /* Waits for the pieces in flight, and drops the rest. Returns @ret, or else its own error. */
 int pipeline_stop(struct pipeline *pipeline, int ret, struct traffic *traffic);
 
+/* Grows whenever any of the process's pipelines finishes a piece. */
+uint64_t pipelines_progress(void);
+
 #endif

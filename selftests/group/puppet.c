@@ -1,0 +1,249 @@
+// SPDX-License-Identifier: MIT
+#include <linux/futex.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "selftests/group/puppet.h"
+
+static bool unhung;
+
+static int refuse(struct berth_pool *pool, void *data)
+{
+	return -EBUSY;
+}
+
+static int hang(struct berth_pool *pool, void *data)
+{
+	while (!load_acquire(&unhung))
+		usleep(5000);
+	return 0;
+}
+
+static int die(struct berth_pool *pool, void *data)
+{
+	return raise(SIGKILL);
+}
+
+static int grow(struct tenant *tenant, const struct order *order)
+{
+	int ret = berth_pool_pin(tenant->pool);
+
+	if (ret)
+		return ret;
+	ret = tenant_add(tenant, order->units, order->unit ?: UNIT);
+	berth_pool_unpin(tenant->pool);
+	return ret;
+}
+
+static int create(struct tenant *tenant, const struct order *order)
+{
+	static int (*const callbacks[])(struct berth_pool * pool, void *data) = {
+		[QUIESCE_REFUSES] = refuse, [QUIESCE_HANGS] = hang, [QUIESCE_DIES] = die
+	};
+	BERTH_OPTS(berth_pool_opts, opts, .name = order->name, .node = order->node,
+		   .memory = order->memory, .chunk_size = order->unit ? 0 : UNIT);
+	BERTH_OPTS(berth_evict_opts, evict, .flags = order->manual ? 0 : BERTH_EVICT_AUTO,
+		   .priority = order->priority, .quiesce = callbacks[order->quiesce]);
+	int ret = berth_pool_create(&opts, &tenant->pool);
+
+	if (ret)
+		return ret;
+	/* Tests kill puppets, and ask the model themselves what is left. */
+	if (model_of(order->node))
+		model_of(order->node)->allow_leaks();
+	ret = berth_pool_set_evict_opts(tenant->pool, &evict);
+	return ret ? ret : grow(tenant, order);
+}
+
+static int evict_last(struct tenant *tenant, int count)
+{
+	struct berth_range ranges[TENANT_BLOCKS];
+	BERTH_OPTS(berth_request, request, .ranges = ranges, .range_count = count);
+
+	for (int i = 0; i < count; i++)
+		ranges[i] = (struct berth_range){ tenant->blocks[tenant->count - 1 - i], UNIT };
+	return berth_evict(tenant->pool, count ? &request : NULL, NULL);
+}
+
+static int carry_out(struct tenant *tenant, const struct order *order)
+{
+	switch (order->type) {
+	case ORDER_CREATE:
+		return create(tenant, order);
+	case ORDER_GROW:
+		return grow(tenant, order);
+	case ORDER_DESTROY:
+		return tenant_destroy(tenant);
+	case ORDER_PIN:
+		return berth_pool_pin(tenant->pool);
+	case ORDER_PIN_WAIT:
+		return berth_pool_pin_wait(tenant->pool, order->timeout_ms);
+	case ORDER_UNPIN:
+		return berth_pool_unpin(tenant->pool);
+	case ORDER_CHECK:
+		return tenant_check(tenant);
+	case ORDER_EVICT:
+		return evict_last(tenant, order->units);
+	case ORDER_SET_LIMIT:
+		return berth_node_set_limit(order->node, order->memory, order->units * UNIT);
+	case ORDER_BECOME:
+		return setresuid(order->user, order->user, order->user) ? -errno : 0;
+	case ORDER_UNHANG:
+		store_release(&unhung, true);
+		return 0;
+	default:
+		return 0;
+	}
+}
+
+static double seconds(void)
+{
+	struct timespec time;
+
+	clock_gettime(CLOCK_MONOTONIC, &time);
+	return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
+}
+
+static int clean_up(struct tenant *tenant)
+{
+	while (tenant->pool && evict_info(tenant->pool).pins)
+		berth_pool_unpin(tenant->pool);
+	if (!tenant_destroy(tenant))
+		return 0;
+	fprintf(stderr, "# a puppet cannot destroy its pool: %s\n", berth_last_error());
+	return 1;
+}
+
+int puppet_serve(int fd)
+{
+	struct tenant tenants[PUPPET_POOLS] = { 0 };
+	struct order order;
+	int status = 0;
+
+	while (recv(fd, &order, sizeof(order), 0) == sizeof(order)) {
+		struct tenant *tenant = &tenants[order.pool];
+		struct reply reply = { .thread = gettid() };
+		double start = seconds();
+
+		reply.ret = carry_out(tenant, &order);
+		reply.seconds = seconds() - start;
+		if (reply.ret)
+			snprintf(reply.error, sizeof(reply.error), "%s", berth_last_error());
+		if (tenant->pool)
+			reply.info = evict_info(tenant->pool);
+		send(fd, &reply, sizeof(reply), MSG_NOSIGNAL);
+	}
+	store_release(&unhung, true);
+	for (int i = 0; i < PUPPET_POOLS; i++)
+		status |= clean_up(&tenants[i]);
+	return status;
+}
+
+static void connect_puppet(struct puppet *puppet)
+{
+	int fds[2];
+
+	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, fds))
+		abort();
+	*puppet = (struct puppet){ .running = true, .fd = fds[0], .far_fd = fds[1] };
+}
+
+void puppet_start(struct puppet *puppet, const char *setting)
+{
+	connect_puppet(puppet);
+	puppet->pid = spawn_helper("puppet", puppet->far_fd, setting);
+	close(puppet->far_fd);
+}
+
+static void *serve_in_thread(void *data)
+{
+	struct puppet *puppet = data;
+
+	return puppet_serve(puppet->far_fd) ? puppet : NULL;
+}
+
+void puppet_start_thread(struct puppet *puppet)
+{
+	connect_puppet(puppet);
+	puppet->is_thread = true;
+	if (pthread_create(&puppet->thread, NULL, serve_in_thread, puppet))
+		abort();
+}
+
+int puppet_end(struct puppet *puppet)
+{
+	void *failed;
+	int status;
+
+	if (!puppet->running)
+		return 0;
+	shutdown(puppet->fd, SHUT_WR);
+	if (puppet->is_thread) {
+		pthread_join(puppet->thread, &failed);
+		close(puppet->far_fd);
+		status = !!failed;
+	} else {
+		kill(puppet->pid, SIGCONT);
+		status = await_exit(puppet->pid);
+	}
+	close(puppet->fd);
+	*puppet = (struct puppet){ 0 };
+	return status;
+}
+
+void puppet_kill(struct puppet *puppet)
+{
+	if (puppet->pid)
+		kill(puppet->pid, SIGKILL);
+	puppet_end(puppet);
+}
+
+void puppet_send(struct puppet *puppet, const struct order *order)
+{
+	send(puppet->fd, order, sizeof(*order), MSG_NOSIGNAL);
+}
+
+int puppet_result(struct puppet *puppet)
+{
+	if (recv(puppet->fd, &puppet->reply, sizeof(puppet->reply), 0) != sizeof(puppet->reply))
+		puppet->reply = (struct reply){ -EPIPE, .error = "the puppet has died" };
+	return puppet->reply.ret;
+}
+
+bool puppet_has_result(const struct puppet *puppet)
+{
+	return poll(&(struct pollfd){ puppet->fd, POLLIN }, 1, 0) > 0;
+}
+
+/* Waiters sleep on a futex that processes can share. Mutexes and the like use private ones. */
+static bool sleeps_for_news(pid_t thread)
+{
+	char path[64], line[256] = "", *rest;
+	FILE *file;
+
+	snprintf(path, sizeof(path), "/proc/%d/syscall", thread);
+	file = fopen(path, "re");
+	if (!file || !fgets(line, sizeof(line), file))
+		abort();
+	fclose(file);
+	if (strtol(line, &rest, 10) != SYS_futex)
+		return false;
+	strtoull(rest, &rest, 16);
+	return strtoull(rest, NULL, 16) == FUTEX_WAIT;
+}
+
+bool puppet_await_queued(const struct puppet *puppet)
+{
+	while (!puppet_has_result(puppet)) {
+		if (sleeps_for_news(puppet->reply.thread))
+			return true;
+		usleep(500);
+	}
+	return false;
+}

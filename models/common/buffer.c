@@ -220,6 +220,33 @@ static void charge_gpu(int gpu, uint64_t charge)
 	state->peak = max_size(state->peak, state->held);
 }
 
+/*
+ * A real driver finishes its call before a process dies, but a model's process can be killed with
+ * the lock held. This derives the totals and both lists from the entries again.
+ */
+void buffers_mend(void)
+{
+	state->held = 0;
+	state->free_buffers = state->orphans = 0;
+	for (int gpu = 0; gpu <= MODEL_LENT; gpu++)
+		state->gpus[gpu].held = state->gpus[gpu].slack = 0;
+	for (uint32_t i = 1; i < state->buffer_end; i++) {
+		struct shared_buffer *entry = &state->buffers[i];
+
+		if (!entry->buffer.size || !entry->buffer.offset) {
+			*entry = (struct shared_buffer){ .next = state->free_buffers };
+			state->free_buffers = i;
+			continue;
+		}
+		charge_gpu(entry->buffer.gpu, entry->buffer.charge);
+		entry->orphan = !has_holder(entry);
+		if (entry->orphan) {
+			entry->next = state->orphans;
+			state->orphans = i;
+		}
+	}
+}
+
 int model_buffer_create(int gpu, uint64_t size, uint64_t charge, struct model_buffer **buffer)
 {
 	struct shared_buffer *entry = NULL;

@@ -158,8 +158,10 @@ int state_create(const char *folder)
 
 void state_lock(void)
 {
-	if (pthread_mutex_lock(&state->lock) == EOWNERDEAD)
-		pthread_mutex_consistent(&state->lock);
+	if (pthread_mutex_lock(&state->lock) != EOWNERDEAD)
+		return;
+	pthread_mutex_consistent(&state->lock);
+	buffers_mend();
 }
 
 void state_unlock(void)

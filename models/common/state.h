@@ -87,6 +87,7 @@ uint64_t state_available(int gpu);
 /* Need the lock. */
 void buffers_drop_holder(int slot);
 void buffers_sweep(void);
+void buffers_mend(void);
 void buffers_forked(void);
 void calls_forked(void);
 

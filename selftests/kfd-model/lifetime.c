@@ -1,5 +1,10 @@
 // SPDX-License-Identifier: MIT
 /* A buffer lives while anything refers to it, in any process, and all draw on one quota. */
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+
 #include "selftests/kfd-model/raw.h"
 #include "selftests/lib/harness.h"
 
@@ -157,6 +162,35 @@ TEST_F(buffer, cannot_be_had_while_another_process_holds_the_vram)
 	kill_other(other);
 	EXPECT_EQ(before, available());
 	EXPECT_EQ(0, bo_alloc(gpu, SIZE, VRAM, &bo));
+}
+
+/* The model gives a buffer's pages back by fallocate(), in the middle of its accounting. */
+static bool die_while_freeing(int unused)
+{
+	struct sock_filter filter[] = {
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_fallocate, 0, 1),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+	};
+	struct sock_fprog program = { ARRAY_SIZE(filter), filter };
+	struct bo bo;
+
+	/* It stops, and so fails the test, unless it dies. */
+	if (!bo_alloc(gpu, SIZE, VRAM, &bo) && !prctl(PR_SET_DUMPABLE, 0) &&
+	    !prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) &&
+	    !prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program))
+		bo_free(&bo);
+	return true;
+}
+
+TEST_F(buffer, is_not_lost_when_its_process_is_killed_inside_the_driver)
+{
+	uint64_t before = available();
+
+	ASSERT_EQ(-1, start_other(die_while_freeing, -1));
+	EXPECT_EQ(SIZE, model_kfd()->held(0));
+	EXPECT_EQ(before, available());
 }
 
 TEST_F(buffer, counts_as_2_mib_at_least_in_what_is_told_as_available)

@@ -100,6 +100,15 @@ static int open_file(struct board *board)
 	return ret ? ret : map_file(board, status.st_size);
 }
 
+/* The locks would outlive the descriptor if the mapping could not be removed. */
+static void close_file(struct board *board)
+{
+	if (board->fd >= 0)
+		fcntl(board->fd, F_OFD_SETLK, &(struct flock){ .l_type = F_UNLCK });
+	group_fd_close(board->fd);
+	folder_close(&board->folder);
+}
+
 /* *@again: it failed because another process is removing the group. */
 static int open_once(struct board *board, const char *name, bool create, bool *again)
 {
@@ -111,10 +120,8 @@ static int open_once(struct board *board, const char *name, bool create, bool *a
 		ret = open_file(board);
 	*again = ret == -EAGAIN ||
 		 (ret == -ENOENT && create && folder->parent_fd >= 0 && folder->owner == geteuid());
-	if (ret) {
-		group_fd_close(board->fd);
-		folder_close(folder);
-	}
+	if (ret)
+		close_file(board);
 	return ret;
 }
 
@@ -185,8 +192,7 @@ void board_close(struct board *board)
 {
 	board_leave(board);
 	munmap(board->file, sizeof(*board->file));
-	group_fd_close(board->fd);
-	folder_close(&board->folder);
+	close_file(board);
 }
 
 static void fill_seat(struct board *board)

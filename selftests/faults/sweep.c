@@ -354,6 +354,23 @@ static void freeze(void)
 	TRY(berth_loader_destroy(loader));
 }
 
+/* It does not join, since a member keeps its descriptors until it ends. */
+static void visit_a_group(void)
+{
+	BERTH_OPTS(berth_group_device_info, device);
+	char folder[] = "/var/tmp/berth-test-XXXXXX";
+	struct berth_group_snapshot *snapshot;
+
+	MUST(node_usable(subject.node));
+	MUST(!mkdtemp(folder) || setenv("BERTH_RUNTIME_DIR", folder, 1));
+	TRY(berth_group_set_limit("team", subject.node, subject.memory, LARGE));
+	TRY(berth_group_snapshot_open("team", &snapshot));
+	MUST(berth_group_snapshot_device(snapshot, 0, &device) || device.limit != LARGE);
+	berth_group_snapshot_close(snapshot);
+	MUST(berth_group_set_limit("team", subject.node, subject.memory, 0));
+	MUST(rmdir(folder));
+}
+
 FIXTURE(sweep){};
 
 BACKEND_VARIANTS(sweep);
@@ -390,6 +407,7 @@ SWEEP(seal_and_save)
 SWEEP(store_and_load)
 SWEEP(commit)
 SWEEP(take_turns)
+SWEEP(visit_a_group)
 SWEEP(free_later)
 SWEEP(freeze)
 

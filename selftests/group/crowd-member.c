@@ -43,6 +43,15 @@ static void note_residence(void)
 	exit(1);
 }
 
+/* Allocations have no place in the queue, so they need pools that stay unpinned for a while. */
+static void rest(void)
+{
+	static uint64_t random;
+
+	random += getpid();
+	usleep(next_random(&random) % 100000);
+}
+
 static void write_blocks(void)
 {
 	seed += CHUNKS_MAX;
@@ -76,7 +85,8 @@ static void move_in(void)
 		if (!ret)
 			write_blocks();
 		must(berth_pool_unpin(pool), "unpin");
-		usleep(1000);
+		if (ret)
+			rest();
 	}
 }
 
@@ -95,7 +105,7 @@ static void take_turn(void)
 	if (info.restores != restores)
 		__atomic_add_fetch(&crowd->turns, 1, __ATOMIC_RELAXED);
 	else
-		usleep(1000);
+		rest();
 	restores = info.restores;
 }
 

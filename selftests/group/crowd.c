@@ -68,7 +68,7 @@ static void await_turns(struct supervisor *supervisor, unsigned int count)
 			if (has_ended(supervisor->pids[i]))
 				complain(supervisor, "member %d ended by itself", i);
 		supervisor->peak = max_size(supervisor->peak, held_by_driver(supervisor));
-		usleep(2000);
+		usleep(supervisor->model ? 2000 : 10000);
 	}
 }
 

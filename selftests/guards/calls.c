@@ -144,6 +144,7 @@ static void tour_eviction(FIXTURE_DATA(calls) * self)
 	struct berth_file_block stored = { 0, SIZE, self->block }, loaded = { 0, SIZE };
 	struct berth_pool *pool = self->pool;
 	struct berth_job *job = NULL;
+	size_t count;
 
 	MUST(berth_pool_evict(pool, BERTH_TIER_DISK));
 	MUST(berth_pool_restore(pool));
@@ -159,6 +160,10 @@ static void tour_eviction(FIXTURE_DATA(calls) * self)
 	MUST(berth_pool_pin(pool));
 	MUST(berth_pool_unpin(pool));
 	MUST(berth_pool_unseal(pool));
+	MUST(berth_pool_evict(pool, BERTH_TIER_HOST));
+	MUST(berth_pool_pin_wait(pool, -1));
+	MUST(berth_pool_unpin(pool));
+	MUST(berth_pool_list(NULL, 0, &count));
 	MUST(berth_pool_store(pool, self->file, &stored, 1, NULL));
 	MUST(berth_pool_load(pool, self->file, &loaded, 1, NULL));
 	MUST(berth_free(loaded.ptr));

@@ -8,7 +8,7 @@
 . "$BERTH_SRC/selftests/tools/machines.sh"
 
 out=$(readlink -f "$BERTH_BUILD")/fuzz
-targets=(trace size nodes isa numa-maps root)
+targets=(trace size nodes isa numa-maps root message)
 cd "$scratch" || exit
 
 if ! echo 'int LLVMFuzzerTestOneInput(void) { return 0; }' |
@@ -48,6 +48,8 @@ seed trace "$(head -n 70 "$BERTH_SRC/examples/traces/train.csv")" \
 seed size 4096 0x1f 1.5G '64 MiB' 1,048,576.00 "1'024B" 4.096E+03 16383.999P '\xf0\x9f\x98\x80'
 seed nodes cpu0 amd63 cuda16777215 hip1 all 0-3,5 '!1' +0-1 '!+0' cpu0,amd3
 seed isa amdgcn-amd-amdhsa--{gfx90a:xnack-,gfx942:sramecc+:xnack+,gfx1100,gfx10-3-generic}
+# A version and a type, after which the target fills in the rest.
+seed message '\x01\0gb\x0'{0..6}'\0\0\0'
 seed numa-maps
 seed root
 export FUZZ_ROOT=$scratch/machine
@@ -80,5 +82,6 @@ check "sizes" fuzz size 150000 128
 check "node names and lists" fuzz nodes 40000 64
 check "ISA names" fuzz isa 100000 96
 check "numa_maps" fuzz numa-maps 60000 1024
+check "a group's messages" fuzz message 100000 1024
 check "captured machines" fuzz root 3000 1024
 finish

@@ -75,6 +75,7 @@ struct pages {
 	char *addr;
 	size_t size;
 	size_t huge_size; /* of explicit huge pages, or 0 */
+	bool untouched;	  /* None is present, so the kernel need not be asked which. */
 };
 
 /* The MPOL_* that the placement's memory has, except while Berth faults it in. */

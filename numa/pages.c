@@ -90,6 +90,8 @@ static size_t absent_bytes(const struct pages *pages)
 	size_t page = page_size(), absent = pages->size;
 	unsigned char present[512];
 
+	if (pages->untouched)
+		return absent;
 	for (size_t done = 0, step; done < pages->size; done += step) {
 		step = min_size(pages->size - done, sizeof(present) * page);
 		if (mincore(pages->addr + done, step, present))
@@ -374,6 +376,7 @@ static int map_huge(struct placement *placement, const struct pages *pages)
 
 int pages_map(struct placement *placement, struct pages *pages)
 {
+	const struct pages ordinary = { pages->addr, pages->size, .untouched = true };
 	int ret;
 
 	pages->huge_size = placement_huge_size(placement);
@@ -393,7 +396,7 @@ int pages_map(struct placement *placement, struct pages *pages)
 			   "vm.overcommit_memory and vm.max_map_count",
 			   size_text(pages->size).s, errno_text(errno).s);
 	else
-		ret = pages_place(placement, pages, placement->flags & BERTH_PLACE_LOCK);
+		ret = pages_place(placement, &ordinary, placement->flags & BERTH_PLACE_LOCK);
 	if (ret)
 		addresses_reset(pages->addr, pages->size);
 	return ret;

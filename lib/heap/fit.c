@@ -43,7 +43,7 @@ void fit_remove(struct fit *fit, struct extent *extent)
 }
 
 /* The head of the first bin from @bin up that has one. */
-static struct extent *first_from(const struct fit *fit, unsigned int bin)
+static inline struct extent *first_from(const struct fit *fit, unsigned int bin)
 {
 	unsigned int level = bin / FIT_SUBS;
 	uint64_t subs, levels;

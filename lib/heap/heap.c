@@ -15,7 +15,7 @@ void heap_init(struct heap *heap, unsigned int slot, size_t step, bool whole_ran
 }
 
 /* Cuts @extent after @size bytes. The second part is returned free, and in no bin. */
-static struct extent *split(struct heap *heap, struct extent *extent, size_t size)
+static inline struct extent *split(struct heap *heap, struct extent *extent, size_t size)
 {
 	struct extent *rest = extent_get(heap);
 
@@ -66,7 +66,7 @@ void heap_free(struct heap *heap, struct extent *extent, bool holes)
 	fit_insert(&heap->fit, extent);
 }
 
-static struct extent *carve(struct heap *heap, struct extent *extent, size_t size, size_t align)
+struct extent *heap_carve(struct heap *heap, struct extent *extent, size_t size, size_t align)
 {
 	size_t gap = align_up(extent->addr, align) - extent->addr;
 
@@ -182,7 +182,7 @@ int heap_alloc(struct heap *heap, struct heap_source *source, size_t size, size_
 	} while (unlikely(ret > 0));
 	if (ret)
 		return ret;
-	extent = carve(heap, extent, heap->whole_ranges ? extent->size : size, align);
+	extent = heap_carve(heap, extent, heap->whole_ranges ? extent->size : size, align);
 	if (extent->holes) {
 		ret = source->back(source, extent->addr, extent->size, zeroed);
 		if (ret) {
@@ -211,7 +211,7 @@ bool heap_resize(struct heap *heap, struct heap_source *source, struct extent *e
 		return false;
 	if (source->admit && source->admit(source, added->addr, size - extent->size, &barred))
 		return false;
-	added = carve(heap, added, size - extent->size, EXTENT_STEP);
+	added = heap_carve(heap, added, size - extent->size, EXTENT_STEP);
 	if (added->holes && source->back(source, added->addr, added->size, &unused)) {
 		heap_free(heap, added, true);
 		return false;

@@ -75,6 +75,15 @@ void heap_init(struct heap *heap, unsigned int slot, size_t step, bool whole_ran
 /* An extent of kind EXTENT_BLOCK, not yet in the index. @size and @align are in EXTENT_STEPs. */
 int heap_alloc(struct heap *heap, struct heap_source *source, size_t size, size_t align,
 	       struct extent **extent, struct interval *zeroed);
+/* Cuts a block from the free @extent, in which it fits, and asks no source. */
+struct extent *heap_carve(struct heap *heap, struct extent *extent, size_t size, size_t align);
+
+/* Whether there are records for both ends of such a cut. */
+static inline bool heap_can_carve(const struct heap *heap)
+{
+	return heap->nr_spare_extents >= 2;
+}
+
 /* @holes: part of the extent may lack backing that is ready for use. */
 void heap_free(struct heap *heap, struct extent *extent, bool holes);
 /* Resizes in place, or not at all. */
@@ -103,8 +112,23 @@ void range_close(struct heap *heap, struct range *range);
 void range_detach(struct heap *heap, struct range *range);
 
 /* The stock of extent records, which lets a split or a merge go ahead without failing. */
-struct extent *extent_get(struct heap *heap);
-void extent_put(struct heap *heap, struct extent *extent);
+
+static inline struct extent *extent_get(struct heap *heap)
+{
+	struct extent *extent = heap->spare_extents;
+
+	heap->spare_extents = extent->next;
+	heap->nr_spare_extents--;
+	return extent;
+}
+
+static inline void extent_put(struct heap *heap, struct extent *extent)
+{
+	extent->next = heap->spare_extents;
+	heap->spare_extents = extent;
+	heap->nr_spare_extents++;
+}
+
 /* Makes sure of enough records for one allocation. */
 int extent_stock(struct heap *heap);
 void extent_drop_stock(struct heap *heap);

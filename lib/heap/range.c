@@ -12,22 +12,6 @@
 
 static struct stable_list unused_extents;
 
-struct extent *extent_get(struct heap *heap)
-{
-	struct extent *extent = heap->spare_extents;
-
-	heap->spare_extents = extent->next;
-	heap->nr_spare_extents--;
-	return extent;
-}
-
-void extent_put(struct heap *heap, struct extent *extent)
-{
-	extent->next = heap->spare_extents;
-	heap->spare_extents = extent;
-	heap->nr_spare_extents++;
-}
-
 int extent_stock(struct heap *heap)
 {
 	while (unlikely(heap->nr_spare_extents < STOCK_MIN)) {

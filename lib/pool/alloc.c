@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /*
  * The fast paths: blocks to and from the calling thread's cache, with no lock
- * and no atomic instruction. Whatever is unusual, or wrong, goes to block.c.
+ * and no atomic instruction. Whatever is unusual, or wrong, goes to warm.c or block.c.
  */
 #include "lib/pool/annotate.h"
 #include "lib/pool/block.h"
@@ -22,6 +22,8 @@ static inline int hand_out(struct cache *cache, void *block, size_t size, void *
 
 static __noinline int alloc_slowly(struct berth_pool *pool, size_t size, size_t align, void **ptr)
 {
+	if (size > SMALL_MAX && ptr && !(align & (align - 1)))
+		return warm_alloc(pool, size, align, ptr);
 	return pool_alloc(pool, size, align, 0, ptr, NULL);
 }
 
@@ -104,14 +106,14 @@ static inline int free_extent(struct extent *extent, void *ptr)
 	struct cache *cache;
 
 	if (size - 1 >= CACHED_MAX || load_relaxed(&extent->addr) != (uintptr_t)ptr)
-		return block_free(ptr);
+		return warm_free(extent, ptr);
 	cache = cache_at(extent->heap->slot);
 	if (unlikely(!cache || !cache_enter(cache)))
 		return block_free(ptr);
 	shelf = cache_shelf(cache, extent->size);
 	if (shelf->count == shelf->capacity) {
 		cache_leave(cache);
-		return block_free(ptr);
+		return warm_free(extent, ptr);
 	}
 	store_release(&extent->asked, 0);
 	shelf->extents[shelf->count++] = extent;

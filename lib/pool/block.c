@@ -94,11 +94,7 @@ void block_release(struct block *block)
 static void keep_in_cache(struct cache *cache, const struct block *block)
 {
 	if (block->extent) {
-		struct shelf *shelf = cache_shelf(cache, block->extent->size);
-
-		if (shelf->count == shelf->capacity)
-			cache_clear_shelf(block->pool, shelf, 1);
-		shelf->extents[shelf->count++] = block->extent;
+		cache_shelve(cache, block->extent);
 	} else {
 		struct bin *bin = &cache->store->bins[block->slab->size_class];
 

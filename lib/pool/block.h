@@ -73,6 +73,13 @@ int pool_alloc(struct berth_pool *handle, size_t size, size_t align, uint64_t st
 /* berth_free(), by the slow path. */
 int block_free(void *ptr);
 
+/* Short cuts for extents, in warm.c, which fall back on those two. */
+
+/* @size is above SMALL_MAX, @align is 0 or a power of two, and @ptr is not NULL. */
+int warm_alloc(struct berth_pool *handle, size_t size, size_t align, void **ptr);
+/* @extent is what the index has for @ptr. */
+int warm_free(struct extent *extent, void *ptr);
+
 /* The calls below need the pool's lock. */
 
 /* Allocates a live block with @growth, without waiting for anything. @zeroed may be NULL. */

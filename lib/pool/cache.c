@@ -26,28 +26,6 @@ static long membarrier(int command)
 	return syscall(__NR_membarrier, command, 0, 0);
 }
 
-static void fold(struct cache *cache)
-{
-	struct pool *pool = cache->pool;
-
-	if (pool->live + cache->peak > pool->peak_live)
-		pool->peak_live = pool->live + cache->peak;
-	pool->live += cache->live;
-	cache->live = 0;
-	cache->peak = 0;
-}
-
-void cache_count_live(struct pool *pool, int64_t bytes)
-{
-	struct cache *cache = cache_at(pool->heap.slot);
-
-	if (cache)
-		fold(cache);
-	pool->live += bytes;
-	if (pool->live > pool->peak_live)
-		pool->peak_live = pool->live;
-}
-
 /* The oldest go, as the newest are the likeliest to be in a processor's cache. */
 static void flush_bin(struct pool *pool, struct bin *bin, size_t count)
 {
@@ -78,7 +56,8 @@ int cache_refill(struct cache *cache, unsigned int size_class)
 	return 0;
 }
 
-void cache_clear_shelf(struct pool *pool, struct shelf *shelf, unsigned int count)
+/* Gives the oldest @count extents of a shelf back to the heap. */
+static inline void clear_shelf(struct pool *pool, struct shelf *shelf, unsigned int count)
 {
 	for (unsigned int i = 0; i < count; i++) {
 		index_remove_block(shelf->extents[i]);
@@ -90,13 +69,22 @@ void cache_clear_shelf(struct pool *pool, struct shelf *shelf, unsigned int coun
 		shelf->extents[i] = shelf->extents[i + count];
 }
 
+void cache_shelve(struct cache *cache, struct extent *extent)
+{
+	struct shelf *shelf = cache_shelf(cache, extent->size);
+
+	if (shelf->count == shelf->capacity)
+		clear_shelf(cache->pool, shelf, 1);
+	shelf->extents[shelf->count++] = extent;
+}
+
 static void flush_extents(struct cache *cache)
 {
 	struct shelf *shelves = cache->store->shelves;
 
 	for (struct shelf *shelf = shelves; shelf < shelves + NR_SHELVES; shelf++)
 		if (shelf->count)
-			cache_clear_shelf(cache->pool, shelf, shelf->count);
+			clear_shelf(cache->pool, shelf, shelf->count);
 }
 
 bool cache_flush_extents(struct pool *pool)
@@ -111,7 +99,7 @@ bool cache_flush_extents(struct pool *pool)
 
 static void drain(struct cache *cache)
 {
-	fold(cache);
+	cache_fold(cache);
 	if (!cache->store)
 		return;
 	flush_extents(cache);
@@ -282,7 +270,7 @@ void caches_stop(struct pool *pool)
 		/* Sleeping lets a preempted owner run even if its priority is lower. */
 		for (int tries = 0; __atomic_load_n(&cache->busy, __ATOMIC_SEQ_CST); tries++)
 			tries < 100 ? sched_yield() : usleep(50);
-		fold(cache);
+		cache_fold(cache);
 	}
 }
 

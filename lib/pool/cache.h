@@ -104,16 +104,38 @@ static inline struct shelf *cache_shelf(struct cache *cache, size_t size)
 
 /* The calling thread's cache, made if need be. NULL if the pool cannot use one now. */
 struct cache *cache_get(struct pool *pool);
+
+/* Moves what the cache has counted into its pool's figures. */
+static inline void cache_fold(struct cache *cache)
+{
+	struct pool *pool = cache->pool;
+
+	if (pool->live + cache->peak > pool->peak_live)
+		pool->peak_live = pool->live + cache->peak;
+	pool->live += cache->live;
+	cache->live = 0;
+	cache->peak = 0;
+}
+
 /* Adds to the pool's live bytes, after what the calling thread's cache has counted. */
-void cache_count_live(struct pool *pool, int64_t bytes);
+static inline void cache_count_live(struct pool *pool, int64_t bytes)
+{
+	struct cache *cache = cache_at(pool->heap.slot);
+
+	if (cache)
+		cache_fold(cache);
+	pool->live += bytes;
+	if (pool->live > pool->peak_live)
+		pool->peak_live = pool->live;
+}
 
 int cache_refill(struct cache *cache, unsigned int size_class);
 /* Makes room in a full bin. */
 void cache_halve(struct cache *cache, unsigned int size_class);
 /* Gives back the calling thread's cached extents. True if it had any. */
 bool cache_flush_extents(struct pool *pool);
-/* Gives the oldest @count extents of a shelf back to the heap. */
-void cache_clear_shelf(struct pool *pool, struct shelf *shelf, unsigned int count);
+/* Keeps a freed extent. If its shelf is full, the oldest there goes back to the heap. */
+void cache_shelve(struct cache *cache, struct extent *extent);
 
 /* Between these the caller may use every cache, and the pool's counts are exact. */
 void caches_stop(struct pool *pool);

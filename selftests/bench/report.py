@@ -83,9 +83,9 @@ def plan() -> list[Row]:
         work = f"pair, {size_name(size)}, {'VRAM' if kind == 'vram' else kind}"
         beside(work, Run("berth", kind, "pair", size), ("rocr", kind, 100))
     ours = Run("berth", "vram", "churn", 10**4)
-    beside("churn, VRAM", ours, ("umf", "disjoint", 1), ("rocr", "vram", 0))
+    beside("churn, VRAM", ours, ("umf", "disjoint", 1.3), ("rocr", "vram", 0))
     ours = Run("berth", "host", "churn", 10**4)
-    beside("churn, host", ours, ("umf", "disjoint", 1), ("mimalloc", "host", 0), *others)
+    beside("churn, host", ours, ("umf", "disjoint", 1.3), ("mimalloc", "host", 0), *others)
     ours = Run("berth", "vram", "query", 10**5)
     beside("query, 10^5 blocks, VRAM", ours, ("rocr", "vram", 8), ("umf", "proxy", 2))
     one, two = (Run("berth", "host", "threads", count) for count in (1, 2))
@@ -160,6 +160,12 @@ def describe(row: Row, results: Results) -> list[str]:
     ]
 
 
+def print_table(table: list[list[str]]) -> None:
+    widths = [max(map(len, column)) for column in zip(*table)]
+    for cells in table:
+        print("  ".join(cell.ljust(width) for cell, width in zip(cells, widths)).rstrip())
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=10)
@@ -172,9 +178,7 @@ def main() -> None:
 
     table = [["Work", "Berth, ns", "Beside", "ns", "Ratio", "Spread", "Target", ""]]
     table += [describe(row, results) for row in rows]
-    widths = [max(map(len, column)) for column in zip(*table)]
-    for cells in table:
-        print("  ".join(cell.ljust(width) for cell, width in zip(cells, widths)).rstrip())
+    print_table(table)
     print(f"\nThe best of {arguments.rounds} rounds. A ratio is the other's time over Berth's.")
     print("The spread is that of the ratios within single rounds.")
     print("VRAM and pinned memory are the KFD model's, so their times are the library's alone.")

@@ -16,10 +16,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
-#include "lib/base/compiler.h"
 #include "models/control.h"
+#include "selftests/bench/timing.h"
 
 /* NULL on failure. */
 static inline void *take(size_t size);
@@ -38,19 +37,10 @@ static uint64_t held(void);
 #define held() 0
 #endif
 
-#define BATCHES 21
 #define CHURN_BLOCKS 10000
 #define CHURN_WARM_UP 100000
 #define CHURN_BATCH 20000
 #define PROBES 100000
-
-static void require(bool holds, const char *what)
-{
-	if (likely(holds))
-		return;
-	fprintf(stderr, "%s failed\n", what);
-	exit(1);
-}
 
 static inline void *must_take(size_t size)
 {
@@ -67,19 +57,6 @@ static void *array(size_t count, size_t size)
 	require(items, "calloc()");
 	return items;
 }
-
-static double now(void)
-{
-	struct timespec time;
-
-	clock_gettime(CLOCK_MONOTONIC, &time);
-	return (double)time.tv_sec * 1e9 + (double)time.tv_nsec;
-}
-
-/* Runs the statement that follows BATCHES times, and leaves the shortest time in @best. */
-#define fastest(best)                                                               \
-	for (double batch = 0, began = ((best) = INFINITY, now()); batch < BATCHES; \
-	     (best) = fmin(best, now() - began), batch++, began = now())
 
 static uint64_t driver_calls(void)
 {

@@ -11,16 +11,17 @@
 #include "selftests/evict/sleep-bench/bench.h"
 
 /*
- * Each chunk costs driver calls, so its size decides the result. The default grows with the pool,
- * and a pool of 70 GB has chunks of the second size on average.
+ * Each chunk costs driver calls, so its size decides the result. The pool here has one block,
+ * which from 256 MiB up gets chunks of 128 MiB by default. The other sizes are what smaller blocks
+ * get: on average in a pool of 70 GB, and in one of up to 8 GiB.
  */
 static const struct chunking {
 	size_t size;
 	const char *name;
 } chunkings[] = {
 	{ 0, "the default" },
-	{ 42 * MiB, "a chunk_size of 42 MiB, the default's mean at 70 GB" },
-	{ 128 * MiB, "a chunk_size of 128 MiB" },
+	{ 42 * MiB, "a chunk_size of 42 MiB, as for small blocks in 70 GB" },
+	{ 16 * MiB, "a chunk_size of 16 MiB, as for small blocks in 8 GiB" },
 };
 
 /* Enough for all the threads of a pipeline to get a piece. */

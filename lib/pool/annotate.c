@@ -12,7 +12,7 @@ void annotate(uintptr_t start, uintptr_t end, bool usable)
 			continue;
 		if (usable)
 			checker_open((void *)from, size);
-		else if (!chunk->change)
+		if (!usable && !chunk->change)
 			checker_close((void *)from, size);
 	}
 }

@@ -91,12 +91,14 @@ void pool_put(struct pool *pool)
 
 struct pool *pool_next(struct pool *pool)
 {
-	struct pool *next;
+	struct list *link = pool ? &pool->link : &pools;
+	struct pool *next = NULL;
 
 	pthread_mutex_lock(&pools_lock);
-	next = list_entry_unless(pool ? pool->link.next : pools.next, &pools, next, link);
-	if (next)
+	if (link->next != &pools) {
+		next = container_of(link->next, struct pool, link);
 		next->refs++;
+	}
 	if (pool)
 		put_locked(pool);
 	pthread_mutex_unlock(&pools_lock);

@@ -15,9 +15,9 @@ static __cold int refuse_evicted(const struct pool *pool)
 		pool->name);
 }
 
-static __cold int refuse_changing(const struct pool *pool)
+static __cold int refuse_changing(const struct pool *pool, const struct change *change)
 {
-	switch (pool->change->kind) {
+	switch (change->kind) {
 	case CHANGE_EVICT:
 		return fail(-EBUSY, "pool \"%s\" is being evicted; wait for that, then restore it",
 			    pool->name);
@@ -72,7 +72,7 @@ static int wait_for_change(struct pool *pool)
 	struct berth_pool *handle = pool->handle;
 
 	if (pool->change->whole || pool_wait_for_turn(pool))
-		return refuse_changing(pool);
+		return refuse_changing(pool, pool->change);
 	return pool->handle == handle ? 0 : pool_refuse_handle(handle);
 }
 
@@ -118,7 +118,7 @@ static int examine_bytes(struct pool *pool, uintptr_t at, uintptr_t end, bool ho
 		if (chunk_is_changing(chunk) && chunk->change->kind >= CHANGE_MIGRATE)
 			return 1;
 		if (chunk_is_changing(chunk) && chunk->change->kind != CHANGE_SAVE)
-			return refuse_changing(pool);
+			return refuse_changing(pool, chunk->change);
 		if (chunk->state != CHUNK_PRESENT)
 			return refuse_evicted(pool);
 		at = chunk_end(chunk);

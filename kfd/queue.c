@@ -199,9 +199,13 @@ static int make_parts(struct sdma_queue *queue, enum sdma_role role)
 		if (ret)
 			return ret;
 	}
-	/* A spare shares the ring, so none may be left when packets are written. */
+	/*
+	 * A spare shares the ring, so none may be left when packets are written. Nothing has been
+	 * copied yet, so this is no -EIO, which would make the caller give its memory up for lost.
+	 */
 	if (!destroy_spares(queue))
-		return fail_driver(-EIO, "amd%u: cannot destroy an SDMA queue", queue->gpu->index);
+		return fail_driver(-EAGAIN, "amd%u: cannot destroy an SDMA queue",
+				   queue->gpu->index);
 	return map_doorbells(queue);
 }
 

@@ -22,7 +22,7 @@ static struct berth_pool *scattered_pool(size_t count, size_t stride)
 
 void bench_scattered(void)
 {
-	size_t live = 10 * config.size / BLOCK_SIZE / STRIDE;
+	size_t live = max_size(10 * config.size / BLOCK_SIZE / STRIDE, 1);
 	struct series spill[2], restore[2];
 	uint64_t held = 0;
 

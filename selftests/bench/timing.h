@@ -29,9 +29,14 @@ static inline double now(void)
 	return (double)time.tv_sec * 1e9 + (double)time.tv_nsec;
 }
 
+struct stopwatch {
+	int batch;
+	double began;
+};
+
 /* Runs the statement that follows BATCHES times, and leaves the shortest time in @best. */
-#define fastest(best)                                                               \
-	for (double batch = 0, began = ((best) = INFINITY, now()); batch < BATCHES; \
-	     (best) = fmin(best, now() - began), batch++, began = now())
+#define fastest(best)                                                                           \
+	for (struct stopwatch watch = { 0, ((best) = INFINITY, now()) }; watch.batch < BATCHES; \
+	     (best) = fmin(best, now() - watch.began), watch.batch++, watch.began = now())
 
 #endif

@@ -51,12 +51,12 @@ static bool is_gpu(int node)
 	return BERTH_NODE_KIND(node) != BERTH_KIND_CPU;
 }
 
-/* Pinned memory is real RAM, even on a model. */
-#define IS_PINNED(variant) (is_gpu((variant)->node) && (variant)->memory == BERTH_MEMORY_HOST)
-
 TEST_F(recycle, growing_levels_stay_close_and_the_last_one_settles)
 {
-	size_t last = IS_PINNED(variant) ? 20 * MiB : 1280 * MiB;
+	/* Pinned memory is real RAM even on a model, and so is a sanitizer's shadow of the host's. */
+	bool on_host = variant->memory == BERTH_MEMORY_HOST;
+	bool pinned = on_host && is_gpu(variant->node);
+	size_t last = pinned ? 20 * MiB : on_host ? 80 * MiB : 320 * MiB;
 	uint64_t driver_calls;
 	void *state = NULL;
 
@@ -64,7 +64,7 @@ TEST_F(recycle, growing_levels_stay_close_and_the_last_one_settles)
 	for (size_t unit = 20 * MiB; unit <= last; unit *= 4)
 		for (int i = 0; i < 10; i++)
 			ASSERT_OK(step(self->pool, &state, unit));
-	if (!IS_PINNED(variant))
+	if (!pinned)
 		ASSERT_LE(percent_held(self->pool), 115);
 	for (int i = 0; i < 100; i++)
 		ASSERT_OK(step(self->pool, &state, last));

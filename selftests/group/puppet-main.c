@@ -6,6 +6,12 @@
 
 #include "selftests/group/puppet.h"
 
+/* ThreadSanitizer would wait a second at the exit of every member, for its server's thread. */
+const char *__tsan_default_options(void)
+{
+	return "atexit_sleep_ms=0";
+}
+
 int main(int argc, char **argv)
 {
 	prctl(PR_SET_PDEATHSIG, SIGKILL);

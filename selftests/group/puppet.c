@@ -183,13 +183,15 @@ int puppet_end(struct puppet *puppet)
 
 	if (!puppet->running)
 		return 0;
+	/* This comes first, since it would cancel the stop that LeakSanitizer needs at exit. */
+	if (puppet->pid)
+		kill(puppet->pid, SIGCONT);
 	shutdown(puppet->fd, SHUT_WR);
 	if (puppet->is_thread) {
 		pthread_join(puppet->thread, &failed);
 		close(puppet->far_fd);
 		status = !!failed;
 	} else {
-		kill(puppet->pid, SIGCONT);
 		status = await_exit(puppet->pid);
 	}
 	close(puppet->fd);

@@ -28,13 +28,26 @@ void group_fd_begin(void)
 	pthread_mutex_lock(&fds_lock);
 }
 
+/* A program that has closed its standard output may still print, which must not reach the board. */
+static int avoid_standard_streams(int fd)
+{
+	int moved;
+
+	if (fd > STDERR_FILENO)
+		return fd;
+	moved = fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+	if (moved < 0)
+		moved = -errno;
+	close(fd);
+	return moved;
+}
+
 int group_fd_end(int fd)
 {
-	if (fd < 0) {
-		fd = -errno;
-	} else if (array_reserve(fds, nr_fds, capacity)) {
+	fd = fd < 0 ? -errno : avoid_standard_streams(fd);
+	if (fd >= 0 && array_reserve(fds, nr_fds, capacity)) {
 		fds[nr_fds++] = fd;
-	} else {
+	} else if (fd >= 0) {
 		close(fd);
 		fd = -ENOMEM;
 	}

@@ -194,6 +194,21 @@ TEST_F(group, a_process_keeps_nothing_until_it_joins_and_then_counts_what_it_hol
 	IN_CHILD(join_late, group_descriptors());
 }
 
+static void join_without_streams(struct __test_metadata *_metadata, const char *name)
+{
+	for (int fd = 0; fd <= STDERR_FILENO; fd++)
+		close(fd);
+	ASSERT_OK(berth_group_join(name));
+	for (int fd = 0; fd <= STDERR_FILENO; fd++)
+		ASSERT_EQ(-1, write(fd, "stray output", 12));
+	ASSERT_EQ(1, take_census().members);
+}
+
+TEST_F(group, output_to_a_closed_stream_does_not_reach_the_board)
+{
+	IN_CHILD(join_without_streams, GROUP);
+}
+
 static void be_child(struct __test_metadata *_metadata, int descriptors, struct tenant *inherited)
 {
 	uint64_t parents = take_census().held_bytes;

@@ -25,6 +25,13 @@ TEST_F(group, a_hung_member_is_named_passed_over_and_later_asked_again)
 	ASSERT_TAKES_TURN(B, 1);
 }
 
+TEST_F(group, a_member_that_is_slow_but_moves_bytes_is_not_hung)
+{
+	ADD_POOL(A, .units = 1, .quiesce = QUIESCE_WORKS);
+	ASSERT_OK(berth_group_evict(NULL, A->pid, NULL, BERTH_TIER_AUTO));
+	ASSERT_STATE(EVICTED, A, 0);
+}
+
 TEST_F(group, a_timeout_names_the_stopped_holder)
 {
 	SET_LIMIT(1);

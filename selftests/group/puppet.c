@@ -30,6 +30,21 @@ static int die(struct berth_pool *pool, void *data)
 	return raise(SIGKILL);
 }
 
+static int work(struct berth_pool *pool, void *data)
+{
+	struct tenant side = { 0 };
+	int ret = berth_pool_create(NULL, &side.pool);
+
+	if (!ret)
+		ret = tenant_add(&side, 1, 64 * KiB);
+	for (int i = 0; i < 12 && !ret; i++) {
+		usleep(500000);
+		ret = tenant_cycle(&side, BERTH_TIER_HOST);
+	}
+	tenant_destroy(&side);
+	return ret;
+}
+
 static int grow(struct tenant *tenant, const struct order *order)
 {
 	int ret = berth_pool_pin(tenant->pool);
@@ -44,7 +59,10 @@ static int grow(struct tenant *tenant, const struct order *order)
 static int create(struct tenant *tenant, const struct order *order)
 {
 	static int (*const callbacks[])(struct berth_pool * pool, void *data) = {
-		[QUIESCE_REFUSES] = refuse, [QUIESCE_HANGS] = hang, [QUIESCE_DIES] = die
+		[QUIESCE_REFUSES] = refuse,
+		[QUIESCE_HANGS] = hang,
+		[QUIESCE_DIES] = die,
+		[QUIESCE_WORKS] = work,
 	};
 	BERTH_OPTS(berth_pool_opts, opts, .name = order->name, .node = order->node,
 		   .memory = order->memory, .chunk_size = order->unit ? 0 : UNIT);

@@ -33,6 +33,7 @@ enum quiesce {
 	QUIESCE_REFUSES,
 	QUIESCE_HANGS,
 	QUIESCE_DIES,
+	QUIESCE_WORKS, /* For six seconds it evicts and restores a pool of its own. */
 };
 
 struct order {

@@ -69,7 +69,8 @@ TEST_F(real, hip_knows_a_block_before_eviction_and_after_restore)
 		uint64_t awake = model_kfd()->held(0), held = pool_stats(self->pool).held_bytes;
 
 		ASSERT_OK(berth_pool_evict(self->pool, tiers[tier]));
-		ASSERT_LE(model_kfd()->held(0), awake - held);
+		/* HIP takes a page for each new stream, which is far less than one chunk. */
+		ASSERT_LT(model_kfd()->held(0), awake - held + MiB);
 		for (size_t i = 0; i < ARRAY_SIZE(sizes); i++)
 			ASSERT_EQ(-EFAULT, gpu_reads(0, blocks[i]));
 		ASSERT_OK(berth_pool_restore(self->pool));

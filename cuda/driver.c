@@ -202,7 +202,7 @@ static int driver_init(struct driver *driver)
 		return ret;
 	result = driver->calls.Init(0);
 	if (!result) {
-		store_relaxed(&vendor->generation, process_generation());
+		store_relaxed(&vendor->epoch, process_epoch());
 		result = driver->calls.DeviceGetCount(&driver->gpu_count);
 	}
 	if (!result && driver->gpu_count < 1)
@@ -221,9 +221,9 @@ static int driver_init(struct driver *driver)
 
 static bool is_inherited(const struct gpu_vendor *vendor)
 {
-	unsigned int generation = load_relaxed(&vendor->generation);
+	unsigned int epoch = load_relaxed(&vendor->epoch);
 
-	return generation && generation != process_generation();
+	return epoch && epoch != process_epoch();
 }
 
 static int fail_inherited(const struct gpu_vendor *vendor)

@@ -130,9 +130,9 @@ struct gpu_vendor {
 	/* A stream that waited for a captured event must be joined again, even if it is empty. */
 	bool joins_empty_streams;
 
-	/* Set by driver_start(): the running driver, and the process_generation() it began in. */
+	/* Set by driver_start(): the running driver, and the process_epoch() it began in. */
 	struct driver *driver;
-	unsigned int generation;
+	unsigned int epoch;
 };
 
 extern struct gpu_vendor cuda_vendor, hip_vendor;

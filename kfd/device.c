@@ -23,7 +23,7 @@ struct kfd_driver kfd;
 
 /* Serialises starting the driver and opening GPUs. */
 DEFINE_GLOBAL_LOCK(open_lock, RANK_BACKEND);
-static unsigned int started_in; /* a process_generation(), or 0 */
+static unsigned int started_in; /* a process_epoch(), or 0 */
 
 int kfd_ioctl(int fd, unsigned long request, void *args)
 {
@@ -204,7 +204,7 @@ static int start_with(struct kfd_machine *machine)
 	}
 	kfd.fd = fd;
 	kfd.machine = machine;
-	store_release(&started_in, process_generation());
+	store_release(&started_in, process_epoch());
 	return 0;
 }
 
@@ -301,7 +301,7 @@ bool kfd_started(void)
 
 bool kfd_inherited(void)
 {
-	return kfd_started() && started_in != process_generation();
+	return kfd_started() && started_in != process_epoch();
 }
 
 int kfd_check_process(void)

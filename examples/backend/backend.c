@@ -16,8 +16,8 @@ static int memfd_open(int node)
 		return fail(-ENODEV, "%s is not there: there are %d such devices",
 			    node_text(node).s, MEMFD_DEVICES);
 	if (!load_relaxed(&started_in))
-		store_relaxed(&started_in, process_generation());
-	if (load_relaxed(&started_in) != process_generation())
+		store_relaxed(&started_in, process_epoch());
+	if (load_relaxed(&started_in) != process_epoch())
 		return fail(-ENODEV, "%s was started before a fork(); call exec() first",
 			    node_text(node).s);
 	return 0;

@@ -4,7 +4,7 @@
 #include "lib/base/fork.h"
 
 static struct fork_guard *guards[NR_RANKS];
-static unsigned int generation = 1;
+static unsigned int epoch = 1;
 
 void fork_guard_add(struct fork_guard *guard, enum lock_rank rank)
 {
@@ -12,9 +12,9 @@ void fork_guard_add(struct fork_guard *guard, enum lock_rank rank)
 	guards[rank] = guard;
 }
 
-unsigned int process_generation(void)
+unsigned int process_epoch(void)
 {
-	return generation;
+	return epoch;
 }
 
 static void before_fork(void)
@@ -49,7 +49,7 @@ static void in_parent(void)
 
 static void in_child(void)
 {
-	generation++;
+	epoch++;
 	after_fork(1);
 }
 

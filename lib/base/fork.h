@@ -38,8 +38,8 @@ void fork_guard_add(struct fork_guard *guard, enum lock_rank rank);
 
 /*
  * 1 in the process that loaded the library, and one more in each child. Driver
- * state made in another generation belongs to an ancestor and is left alone.
+ * state made in another epoch belongs to an ancestor and is left alone.
  */
-unsigned int process_generation(void);
+unsigned int process_epoch(void);
 
 #endif

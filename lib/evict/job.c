@@ -86,7 +86,7 @@ int job_start(struct pool *pool, const struct operation *op, struct berth_job **
 		goto out_free;
 	}
 	job->op = *op;
-	job->epoch = process_generation();
+	job->epoch = process_epoch();
 	job->fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 	if (job->fd < 0) {
 		ret = fail(-errno, "a job takes a descriptor: %s; raise \"ulimit -n\"",
@@ -115,7 +115,7 @@ static int enter_job(const struct berth_job *handle, struct job **job)
 
 	pthread_mutex_lock(&jobs_lock);
 	*job = handle_find(&handles, handle);
-	if (*job && (*job)->epoch == process_generation())
+	if (*job && (*job)->epoch == process_epoch())
 		return 0;
 	if (*job)
 		ret = fail(-ENODEV,

@@ -41,8 +41,8 @@ struct stake {
 };
 
 struct shared_device {
-	uint64_t
-		id; /* A hash of the name and of @host. 0: this entry and all later ones are free. */
+	/* A hash of the name and of @host. 0: this entry and all later ones are free. */
+	uint64_t id;
 	uint64_t limit;
 	uint64_t front; /* The token of the member that is getting buffers for a restore, or 0. */
 	uint32_t front_wanted;

@@ -67,7 +67,7 @@ static int undo_import(struct retry *retry)
 {
 	struct reservation *reservation = container_of(retry, struct reservation, retry);
 
-	if (reservation->generation != process_generation())
+	if (reservation->epoch != process_epoch())
 		return vm_fail_forked();
 	return remove_import(reservation);
 }

@@ -111,7 +111,7 @@ int ram_take(struct ram_source *source, struct store *store, size_t size, size_t
 			     .size = size,
 			     .node = source->node,
 			     .gpu = source->gpu,
-			     .epoch = process_generation(),
+			     .epoch = process_epoch(),
 			     .store = store,
 			     .refs = 1 };
 	list_init(&ram->link);
@@ -125,7 +125,7 @@ int ram_take(struct ram_source *source, struct store *store, size_t size, size_t
 
 static bool is_parents(const struct ram *ram)
 {
-	return ram->gpu && ram->epoch != process_generation();
+	return ram->gpu && ram->epoch != process_epoch();
 }
 
 static bool suits(const struct ram *ram, const struct ram_source *source, size_t size)

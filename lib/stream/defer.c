@@ -105,7 +105,7 @@ struct batch *stream_batch_get(void)
 	if (batch) {
 		list_init(&batch->blocks);
 		holding_init(&batch->claim);
-		batch->epoch = process_generation();
+		batch->epoch = process_epoch();
 	}
 	return batch;
 }

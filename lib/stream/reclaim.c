@@ -44,7 +44,7 @@ static bool stream_in_fence(const struct pool *pool)
 /* A parent's work cannot reach a child's memory, and its fences are not the child's to call. */
 static bool inherited(const struct batch *batch)
 {
-	return batch->epoch != process_generation();
+	return batch->epoch != process_epoch();
 }
 
 static bool is_claimed(const struct batch *batch)

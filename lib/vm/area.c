@@ -36,13 +36,13 @@ static void vm_areas_wait(void)
 /* In a forked child the parent's copies do not count, since no thread will finish them. */
 static unsigned int users_of(const struct area *area)
 {
-	return area->generation == process_generation() ? area->users : 0;
+	return area->epoch == process_epoch() ? area->users : 0;
 }
 
 void vm_area_get(struct area *area)
 {
 	area->users = users_of(area) + 1;
-	area->generation = process_generation();
+	area->epoch = process_epoch();
 }
 
 void vm_area_put(struct area *area)

@@ -13,9 +13,9 @@
 
 struct area {
 	uintptr_t start, end;
-	unsigned int users;	 /* copies in progress */
-	unsigned int generation; /* process_generation() when @users was counted */
-	bool closed;		 /* it is being changed, so copies wait */
+	unsigned int users; /* copies in progress */
+	unsigned int epoch; /* process_epoch() when @users was counted */
+	bool closed;	    /* it is being changed, so copies wait */
 };
 
 /* Starts zeroed. */

@@ -114,7 +114,7 @@ static int buffer_create(struct home *home, size_t size, const int *fd, struct v
 	buffer->home = *home;
 	buffer->refs = 1;
 	buffer->imported = fd;
-	buffer->generation = process_generation();
+	buffer->epoch = process_epoch();
 	ret = obtain(buffer, size, fd);
 	if (ret)
 		goto out_remove;
@@ -179,7 +179,7 @@ int vm_buffer_find(const struct berth_buffer *handle, struct vm_buffer **buffer)
 		return fail(-EINVAL,
 			    "%p is not a buffer, or was released; use one from berth_buffer_create",
 			    (const void *)handle);
-	return (*buffer)->generation == process_generation() ? 0 : vm_fail_forked();
+	return (*buffer)->epoch == process_epoch() ? 0 : vm_fail_forked();
 }
 
 /* Gives the memory to its driver, and frees the buffer if that takes it. */
@@ -189,7 +189,7 @@ static int give_back(struct retry *retry)
 	size_t size;
 	int ret;
 
-	if (buffer->generation != process_generation())
+	if (buffer->epoch != process_epoch())
 		return vm_fail_forked();
 	size = buffer->buffer->size;
 	ret = buffer->buffer->backend->release(buffer->buffer);

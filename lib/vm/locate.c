@@ -10,7 +10,7 @@ static int locate_view(struct endpoint *end, const struct reservation *reservati
 	struct area *area = vm_areas_cut(&vm_views, end);
 	struct view *view;
 
-	if (reservation->generation != process_generation())
+	if (reservation->epoch != process_epoch())
 		return vm_fail_forked();
 	if (!area)
 		return fail(-EFAULT,

@@ -59,7 +59,7 @@ int vm_reservation_find(const void *addr, size_t size, struct reservation **rese
 		return fail(-EINVAL, "%s at %p pass the end of their reservation, %p; give fewer",
 			    size_text(size).s, addr, (void *)area->end);
 	*reservation = container_of(area, struct reservation, area);
-	return (*reservation)->generation == process_generation() ? 0 : vm_fail_forked();
+	return (*reservation)->epoch == process_epoch() ? 0 : vm_fail_forked();
 }
 
 /* A child lacks some of its parent's mappings, so it may be given their addresses anew. */
@@ -91,7 +91,7 @@ int vm_reservation_create(const struct home *home, size_t size, size_t align, vo
 		return fail_no_metadata();
 	*reservation = (struct reservation){ .backend = home->traits.backend,
 					     .spec.node = home->spec.node,
-					     .generation = process_generation() };
+					     .epoch = process_epoch() };
 	ret = backend_reserve(reservation->backend, &reservation->spec, size, align, hint, &addr);
 	if (ret) {
 		free(reservation);

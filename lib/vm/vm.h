@@ -14,7 +14,7 @@ struct vm_buffer {
 	struct buffer *buffer;
 	struct home home;
 	size_t refs; /* The caller's handle counts as one, and so does each view. */
-	unsigned int generation;
+	unsigned int epoch;
 	bool exportable;
 	bool imported; /* Its memory is counted by the process that made it. */
 };
@@ -25,7 +25,7 @@ struct reservation {
 	struct memory_spec spec;
 	void *imported;	    /* the block that berth_import() made it for, or NULL */
 	struct retry retry; /* If the driver refuses to undo a failed import. */
-	unsigned int generation;
+	unsigned int epoch;
 };
 
 /* A node's access to a view. All CPU nodes share one grant. */

@@ -167,8 +167,7 @@ struct berth_usage_info {
 	uint64_t held_bytes;
 	uint64_t peak_held;
 	uint64_t backup_bytes; /* the part of @held_bytes that is backups */
-	uint64_t
-		buffer_bytes; /* of berth_buffer_create(), which no limit and no other field counts */
+	uint64_t buffer_bytes; /* of berth_buffer_create(); no limit or other field counts them */
 };
 
 BERTH_API int berth_node_usage(int node, enum berth_memory memory, struct berth_usage_info *info);

@@ -282,15 +282,23 @@ TEST_F(both, allocate_host_memory_with_the_same_flags)
 	compare(_metadata, self->requests, self->count);
 }
 
+/* Only the oldest engines need a copy cut at 4 MiB. Debian's ROCr cuts all, and 6.3.3 gfx942's. */
+static bool rocr_cuts_needlessly(const struct berth_topology *topology, int gpu)
+{
+	BERTH_OPTS(berth_node_info, info);
+
+	return !rocr.recent ||
+	       (!berth_topology_find(topology, gpu, &info) && !strcmp(info.target, "gfx942"));
+}
+
 TEST_F(both, copy_with_the_same_packets)
 {
-	/* Debian's ROCr cuts any copy at 4 MiB, as only the oldest engines need. */
-	size_t longest = rocr.recent ? BLOCK + 4099 : MiB;
 	const int peers[] = { BERTH_AMD(1), self->last_gpu };
 
 	for (size_t i = 0; i < self->gpu_count; i++) {
 		ADD(self->gpus[i], HOST, 1);
-		ADD(self->gpus[i], HOST, longest);
+		ADD(self->gpus[i], HOST,
+		    rocr_cuts_needlessly(self->topology, self->gpus[i]) ? MiB : BLOCK + 4099);
 		ADD(HOST, self->gpus[i], 4099);
 	}
 	for (size_t i = 0; i < ARRAY_SIZE(peers); i++) {

@@ -319,13 +319,15 @@ bool evict_step(struct operation *op)
 	pool_unlock(pool);
 	image = pipeline_next(&op->pipeline, true);
 	pool_lock(pool);
-	if (!image || !op->releases_early)
+	if (!image || !op->releases_early || load_relaxed(&op->change.turn.cancelled))
 		return image;
 	/* The pool's own user could now only be given half a pool, so it must wait. */
 	op->change.turn.automatic = false;
 	chunk = backup_of(image)->chunk;
 	give_up_buffer(chunk);
 	commit_chunk(op, chunk);
+	/* A search no longer sees a pool that holds nothing, so it must hear of the room now. */
+	room_note_eviction();
 	pool->remaps++;
 	return true;
 }

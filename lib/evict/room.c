@@ -193,6 +193,12 @@ static bool consider(struct survey *survey, struct pool *pool)
 	return true;
 }
 
+/* Returns whether it waited, which it does not where that would deadlock. */
+static bool wait_if_leaving(struct survey *survey __maybe_unused, struct pool *pool)
+{
+	return is_leaving(pool) && !pool_wait_for_turn(pool);
+}
+
 /* False if that would deadlock. */
 static bool wait_until_left(struct berth_pool *handle)
 {
@@ -292,7 +298,12 @@ static void advance_eviction(struct room_search *search, bool all)
 	}
 	pool_lock(pool);
 	if (all || !evict_step(op)) {
-		if (evict_finish(op))
+		int ret = evict_finish(op);
+
+		/* A pin cancels the eviction, and the pool is a candidate again after its unpin. */
+		if (ret && turn_check(&op->change.turn))
+			search->tries++;
+		else if (ret)
 			pool->evict->failed_for = search->serial;
 		turn_end(&op->change.turn);
 		search->evicting = false;
@@ -386,8 +397,11 @@ static bool find_room(struct room_search *search, struct budget_key key, uint64_
 		/* Nobody is evicted for a request that could not be met even if everybody were. */
 		if (!(survey.evictable + offer->bytes) ||
 		    !would_fit(key, needed, survey.evictable, offer->bytes)) {
+			/* One eviction waits for this thread, but the others can be waited for. */
+			bool waited = survey.cannot_wait && visit_others(&survey, wait_if_leaving);
+
 			/* A pin that passed from pool to pool may have been seen on both. */
-			if (unpins_before == load_relaxed(&unpins))
+			if (!waited && unpins_before == load_relaxed(&unpins))
 				break;
 			looks++;
 		} else if (survey.leaving) {

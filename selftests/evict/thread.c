@@ -7,7 +7,7 @@
 
 #define THREADS 3
 #define POOLS 6
-#define TURNS 25
+#define TURNS 25 /* Unless the environment has a number of this name. */
 #define SIZE (40 * KiB)
 
 struct model {
@@ -74,9 +74,10 @@ static int evict_in_background(struct model *model, bool cancel)
 static void *work(void *data)
 {
 	struct worker *worker = data;
+	long turns = getenv("TURNS") ? strtol(getenv("TURNS"), NULL, 10) : TURNS;
 	int ret = 0;
 
-	for (int turn = 0; !ret && turn < TURNS; turn++) {
+	for (long turn = 0; !ret && turn < turns; turn++) {
 		struct model *model = &worker->models[next_random(&worker->random) % POOLS];
 
 		ret = turn % 5 == 4 ? evict_in_background(model, turn % 2) : take_turn(model);

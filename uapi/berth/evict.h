@@ -97,7 +97,10 @@ struct berth_evict_opts {
 	int (*quiesce)(struct berth_pool *pool, void *data);
 	/* The pages are about to change, by eviction or migration: end registrations of them. */
 	void (*before_remap)(struct berth_pool *pool, void *data);
-	/* Follows each before_remap, once the pool is resident again or the attempt has failed. */
+	/*
+	 * Follows before_remap, once the pool is resident again or the attempt has failed. One call
+	 * follows several evictions of ranges.
+	 */
 	void (*after_remap)(struct berth_pool *pool, void *data);
 	void *data;
 };

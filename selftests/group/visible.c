@@ -9,7 +9,8 @@ TEST_F(group, a_limit_follows_the_gpu_and_not_its_number)
 	int first = variant->node, second = first + 1;
 	enum berth_memory memory = variant->memory;
 
-	REQUIRE_NODE(second);
+	if (find_peer(first, BERTH_MEMORY_HOST) != second)
+		SKIP(return, "there is no second GPU");
 	SET_LIMIT(1);
 	puppet_start(B, amd ? "ROCR_VISIBLE_DEVICES=1,0" : "CUDA_VISIBLE_DEVICES=1,0");
 	ADD_POOL(A, .units = 1);

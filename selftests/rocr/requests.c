@@ -287,8 +287,10 @@ static bool rocr_cuts_needlessly(const struct berth_topology *topology, int gpu)
 {
 	BERTH_OPTS(berth_node_info, info);
 
-	return !rocr.recent ||
-	       (!berth_topology_find(topology, gpu, &info) && !strcmp(info.target, "gfx942"));
+	if (!rocr.recent)
+		return true;
+	return !berth_topology_find(topology, gpu, &info) && info.target &&
+	       !strcmp(info.target, "gfx942");
 }
 
 TEST_F(both, copy_with_the_same_packets)

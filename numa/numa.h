@@ -38,6 +38,8 @@ size_t placement_huge_size(const struct placement *placement);
 bool placement_is_plain(const struct placement *placement);
 /* The most that touching one byte of its pages faults in. 0: mapping them faults them all in. */
 size_t placement_fault_size(const struct placement *placement);
+/* Interleaved pages get their node by their address, in a pattern of this many bytes. Else 0. */
+size_t placement_period(const struct placement *placement);
 
 /*
  * Turns a reserved range into private, zeroed, writable pages placed so. For

@@ -283,6 +283,13 @@ size_t placement_fault_size(const struct placement *placement)
 	return placement->pages == BERTH_PAGES_BASE ? page_size() : CHUNK_STEP;
 }
 
+size_t placement_period(const struct placement *placement)
+{
+	if (!placement || placement->policy != BERTH_POLICY_INTERLEAVE)
+		return 0;
+	return placement->total_weight * max_size(STRIPE_SIZE, placement_huge_size(placement));
+}
+
 int pages_lock(const struct pages *pages)
 {
 	/* Explicit huge pages are never swapped. */

@@ -63,6 +63,24 @@ int addresses_reserve(size_t size, size_t align, void *hint, void **addr)
 	return 0;
 }
 
+int addresses_reserve_in_phase(size_t size, size_t align, void *like, size_t period, void **addr)
+{
+	char *raw = MAP_FAILED;
+	size_t head;
+
+	/* Other threads must not run into "ulimit -v" while the surplus is reserved. */
+	if (period && period <= addresses_limit() / 16)
+		raw = mmap(NULL, size + period, PROT_NONE, RESERVE_FLAGS, -1, 0);
+	if (raw == MAP_FAILED)
+		return addresses_reserve(size, align, NULL, addr);
+	head = ((uintptr_t)like % period + period - (uintptr_t)raw % period) % period;
+	if (head)
+		munmap(raw, head);
+	munmap(raw + head + size, period - head);
+	*addr = raw + head;
+	return 0;
+}
+
 int addresses_free(void *addr, size_t size)
 {
 	return munmap(addr, size) ? fail_mmap("free", size) : 0;

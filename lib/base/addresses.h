@@ -12,6 +12,8 @@ size_t addresses_limit(void);
 
 /* @hint may be NULL, and may be ignored. @align is a power of two. */
 int addresses_reserve(size_t size, size_t align, void *hint, void **addr);
+/* Reserves a whole number of @periods away from @like. Without room for that, it only aligns. */
+int addresses_reserve_in_phase(size_t size, size_t align, void *like, size_t period, void **addr);
 int addresses_free(void *addr, size_t size);
 /* Drops whatever is mapped in the range, with no moment at which it is unreserved. */
 int addresses_reset(void *addr, size_t size);

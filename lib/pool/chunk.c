@@ -126,12 +126,24 @@ static void unreserve_aside(const struct chunk *chunk, void *addr)
 	error_restore(&cause);
 }
 
+static int reserve_aside(const struct chunk *chunk, void **addr)
+{
+	const struct memory_spec *spec = &chunk->home.spec;
+	const struct mapping *map = &chunk->map;
+	size_t align = chunk->pool->heap.step;
+
+	if (is_drivers(chunk))
+		return backend_reserve(map->buffer->backend, spec, map->size, align, NULL, addr);
+	/* Each page must land on the node that it would get at the chunk's own address. */
+	return addresses_reserve_in_phase(map->size, align, map->addr,
+					  placement_period(spec->placement), addr);
+}
+
 static int map_aside(struct chunk *chunk)
 {
 	const struct backend *backend = chunk->map.buffer->backend;
 	struct mapping aside = chunk->map;
-	int ret = backend_reserve(backend, &chunk->home.spec, aside.size, chunk->pool->heap.step,
-				  NULL, &aside.addr);
+	int ret = reserve_aside(chunk, &aside.addr);
 
 	if (ret)
 		return ret;

@@ -168,6 +168,32 @@ TEST_F(pool, restore_from_ram_and_from_nvme_keeps_the_placement)
 	}
 }
 
+/* A restore fills each chunk at some other address, by which interleaving must not go. */
+TEST_F(pool, restore_puts_each_interleaved_page_back_on_its_node)
+{
+	const struct berth_placement *placements[] = {
+		WEIGHTED,
+		PLACEMENT(BERTH_POLICY_INTERLEAVE,
+			  NODES(BERTH_CPU(1), BERTH_CPU(FAST), BERTH_CPU(LARGE))),
+	};
+	size_t before[SIZE / (2 * MiB)];
+
+	if (variant->flags & BERTH_POOL_EXPORTABLE)
+		SKIP(return, "a file's pages go by their offset, and not by their address");
+	for (size_t i = 0; i < 2 * ARRAY_SIZE(placements); i++) {
+		char *ptr;
+
+		PLACE(0, placements[i / 2]);
+		ptr = self->block.ptr;
+		for (size_t at = 0; at < ARRAY_SIZE(before); at++)
+			before[at] = bytes_on(ptr + at * 2 * MiB, 2 * MiB, FAST);
+		ASSERT_OK(berth_pool_evict(self->block.pool, BERTH_TIER_HOST));
+		ASSERT_OK(berth_pool_restore(self->block.pool));
+		for (size_t at = 0; at < ARRAY_SIZE(before); at++)
+			ASSERT_EQ(before[at], bytes_on(ptr + at * 2 * MiB, 2 * MiB, FAST));
+	}
+}
+
 TEST_F(pool, a_lock_follows_migration_and_restore)
 {
 	struct placed *block = &self->block;

@@ -74,7 +74,8 @@ static int evict_in_background(struct model *model, bool cancel)
 static void *work(void *data)
 {
 	struct worker *worker = data;
-	long turns = getenv("TURNS") ? strtol(getenv("TURNS"), NULL, 10) : TURNS;
+	const char *asked = getenv("TURNS");
+	long turns = asked ? strtol(asked, NULL, 10) : TURNS;
 	int ret = 0;
 
 	for (long turn = 0; !ret && turn < turns; turn++) {

@@ -96,8 +96,12 @@ static int hold_pool(int index, const void *members)
 	const struct member *member = (const struct member *)members + index;
 	struct berth_job *job;
 
-	if (member->hold == BY_FENCE)
-		return berth_pool_trim(member->pool);
+	if (member->hold == BY_FENCE) {
+		int ret = berth_pool_trim(member->pool);
+
+		/* Once the fence is over, the neighbour's eviction may get ahead of the trim. */
+		return ret == -EBUSY ? 0 : ret;
+	}
 	if (member->hold == BY_CALLBACK)
 		return berth_pool_evict(member->pool, BERTH_TIER_HOST);
 	return berth_pool_evict_start(member->pool, BERTH_TIER_HOST, &job) ?: berth_job_wait(job);

@@ -397,7 +397,10 @@ static bool find_room(struct room_search *search, struct budget_key key, uint64_
 		/* Nobody is evicted for a request that could not be met even if everybody were. */
 		if (!(survey.evictable + offer->bytes) ||
 		    !would_fit(key, needed, survey.evictable, offer->bytes)) {
-			/* One eviction waits for this thread, but the others can be waited for. */
+			/*
+			 * After one wait would have deadlocked, the survey leaves out all pools
+			 * that are leaving. Waiting for another of them may still bring room.
+			 */
 			bool waited = survey.cannot_wait && visit_others(&survey, wait_if_leaving);
 
 			/* A pin that passed from pool to pool may have been seen on both. */
@@ -478,11 +481,13 @@ static void offer_room(const struct room_query *query, struct room_offer *offer)
 	offer->leaving = !!survey.leaving;
 }
 
-/* It evicts nothing if the pool that was offered is no longer the first, so the asker looks again. */
+/*
+ * Evicts a pool for another process. If the pool that was offered is no longer the first
+ * candidate, nothing is evicted, and that process looks again.
+ */
 static int give_room(const struct room_query *query, const struct room_offer *offer)
 {
-	struct room_search search = { .serial =
-					      __atomic_add_fetch(&searches, 1, __ATOMIC_RELAXED) };
+	struct room_search search = { 0 };
 	struct survey survey = { &search, query->key, query->huge_size, query->after };
 	struct pool *pool;
 	int ret;

@@ -172,10 +172,22 @@ static int unmap_aside(struct chunk *chunk)
 	return ret;
 }
 
+/* A mapping that an eviction could not end is still protected, and is about to be written. */
+static int reuse_mapping(struct chunk *chunk)
+{
+	if (chunk_on_host(chunk))
+		return chunk_unprotect(chunk, chunk_start(chunk), chunk_end(chunk));
+	/* The refusal has left its access to be given anew. */
+	chunk_forget_protection(chunk);
+	return 0;
+}
+
 int chunk_map(struct chunk *chunk)
 {
-	int ret;
+	int ret = chunk->mapped && chunk->state == CHUNK_LOADING ? reuse_mapping(chunk) : 0;
 
+	if (ret)
+		return ret;
 	if (!chunk->mapped) {
 		ret = chunk_reset_access(chunk);
 		if (ret)

@@ -211,6 +211,34 @@ TEST_F(evict, a_failed_eviction_leaves_the_pages_writable)
 			  model_access(self->model, variant->node, self->weights.blocks[0]));
 }
 
+/* The kernel refuses a new mapping at vm.max_map_count. This stands for that, at one address. */
+static void *unmappable;
+
+void *mmap(void *addr, size_t size, int rights, int flags, int fd, off_t offset)
+{
+	if (addr && addr == unmappable) {
+		errno = ENOMEM;
+		return MAP_FAILED;
+	}
+	return ((typeof(&mmap))dlsym(RTLD_NEXT, "mmap"))(addr, size, rights, flags, fd, offset);
+}
+
+TEST_F(evict, pages_that_the_kernel_would_not_unmap_are_filled_again)
+{
+	struct tenant *tenant = &self->others[0];
+
+	REQUIRE_PLAIN_PAGES();
+	ADD_POOL(0, .flags = BERTH_POOL_DEDICATED);
+	ASSERT_OK(tenant_add(tenant, 2, 2 * MiB));
+	unmappable = tenant->blocks[0];
+	for (size_t i = 0; i < ARRAY_SIZE(tiers); i++) {
+		ASSERT_OK(berth_pool_evict(tenant->pool, tiers[i]));
+		ASSERT_EQ(2 * MiB, pool_stats(tenant->pool).held_bytes);
+		ASSERT_RESTORES(tenant);
+	}
+	unmappable = NULL;
+}
+
 TEST_F(evict, a_read_during_a_restore_faults_or_gives_the_saved_bytes)
 {
 	struct berth_job *job;

@@ -1,19 +1,11 @@
 // SPDX-License-Identifier: MIT
 #include <string.h>
-#include <xxhash.h>
 
 #include "lib/base/addresses.h"
+#include "lib/store/checksum.h"
 #include "lib/store/piece.h"
 
 #define WAYS (BERTH_IO_URING | BERTH_IO_DIRECT | BERTH_IO_TMPFILE)
-
-/* The same checksum by the widest vectors that the CPU has. Only some builds of xxHash have it. */
-XXH64_hash_t XXH3_64bits_dispatch(const void *data, size_t size) __attribute__((weak));
-
-static uint64_t checksum(const void *data, size_t size)
-{
-	return XXH3_64bits_dispatch ? XXH3_64bits_dispatch(data, size) : XXH3_64bits(data, size);
-}
 
 bool piece_needs_disk(const struct piece *piece)
 {
@@ -123,12 +115,25 @@ static int copy_runs(struct mover *mover, const struct piece *piece, const struc
 		packed = endpoint_part(buffer, run->at, size);
 		if (packed.addr == memory.addr)
 			continue;
-		if (!saving && !memory.on_device)
-			pages_prefault(memory.addr, size);
 		ret = saving ? copy_add(&batch, &packed, &memory) :
 			       copy_add(&batch, &memory, &packed);
 	}
 	return note_device(mover, piece, ret ?: copy_flush(&batch));
+}
+
+static void prefault_runs(const struct piece *piece)
+{
+	const struct run *run = piece->runs, *next;
+
+	for (; run < piece->runs + piece->nr_runs; run = next) {
+		size_t size;
+
+		next = run + 1;
+		if (run->dead)
+			continue;
+		next = join_runs(piece, run, &size);
+		pages_prefault((char *)piece->image->memory.addr + run->offset, size);
+	}
 }
 
 static bool holds_only_zeros(const struct piece *piece, const char *data, bool in_memory)
@@ -154,10 +159,16 @@ static void note_ways(struct mover *mover, const struct piece *piece, const char
 		mover->ways_refused |= BERTH_IO_REGISTERED;
 }
 
-static void sum_runs(struct piece *piece, const char *data)
+/* Here and below, the runs are copied on the way to their places in @memory, unless it is NULL. */
+static uint64_t sum_run(const struct run *run, const char *data, char *memory)
+{
+	return checksum_bytes(data + run->at, run->size, memory ? memory + run->offset : NULL);
+}
+
+static void sum_runs(struct piece *piece, const char *data, char *memory)
 {
 	for_each_run(run, piece)
-		run->checksum = checksum(data + run->at, run->size);
+		run->checksum = sum_run(run, data, memory);
 	piece->has_checksums = true;
 }
 
@@ -172,7 +183,7 @@ static int write_piece(struct mover *mover, struct piece *piece, char *data)
 	int ret;
 
 	io_start(&mover->io, &request);
-	sum_runs(piece, data);
+	sum_runs(piece, data, NULL);
 	ret = io_finish(&mover->io, &request);
 	note_ways(mover, piece, data);
 	if (ret)
@@ -205,13 +216,13 @@ static const struct run *last_run(const struct piece *piece)
 	return last ?: piece->runs;
 }
 
-static int verify(struct piece *piece, const char *data)
+static int verify(struct piece *piece, const char *data, char *memory)
 {
 	int ret;
 
 	if (piece->has_checksums) {
 		for_each_run(run, piece)
-			if (checksum(data + run->at, run->size) != run->checksum)
+			if (sum_run(run, data, memory) != run->checksum)
 				return fail_damaged(piece, run, "does not match its checksum");
 		return 0;
 	}
@@ -221,11 +232,11 @@ static int verify(struct piece *piece, const char *data)
 		return file_fail(piece->file, false, ret);
 	if (ret)
 		return fail_damaged(piece, last_run(piece), "was not read before that");
-	sum_runs(piece, data);
+	sum_runs(piece, data, memory);
 	return 0;
 }
 
-static int read_piece(struct mover *mover, struct piece *piece, char *data)
+static int read_piece(struct mover *mover, struct piece *piece, char *data, char *memory)
 {
 	struct store_file *file = piece->file;
 	const struct run *last = last_run(piece);
@@ -236,12 +247,14 @@ static int read_piece(struct mover *mover, struct piece *piece, char *data)
 	int ret;
 
 	io_start(&mover->io, &request);
+	if (memory)
+		prefault_runs(piece);
 	ret = io_finish(&mover->io, &request);
 	note_ways(mover, piece, data);
 	if (ret == -ENODATA)
 		ret = fail_damaged(piece, last, "is cut short");
 	else
-		ret = ret ? file_fail(file, false, ret) : verify(piece, data);
+		ret = ret ? file_fail(file, false, ret) : verify(piece, data, memory);
 	/* What was read badly must come from the disk next time, not from the page cache. */
 	if (!file->callers && (ret || !request.direct))
 		file_drop_cache(file, request.offset, request.size, false);
@@ -281,6 +294,18 @@ static int save(struct mover *mover, struct piece *piece)
 	return 0;
 }
 
+static int load_from_file(struct mover *mover, struct piece *piece, const struct endpoint *buffer)
+{
+	const struct endpoint *memory = &piece->image->memory;
+
+	if (memory->on_device)
+		return read_piece(mover, piece, buffer->addr, NULL) ?:
+			       copy_runs(mover, piece, buffer, false);
+	/* Damaged bytes may so reach the memory, which the owner gives up after a failure. */
+	return read_piece(mover, piece, buffer->addr,
+			  is_staging(mover, buffer) ? memory->addr : NULL);
+}
+
 static int load(struct mover *mover, struct piece *piece)
 {
 	struct endpoint buffer;
@@ -292,10 +317,12 @@ static int load(struct mover *mover, struct piece *piece)
 	if (ret)
 		return ret;
 	if (!piece->ram)
-		ret = read_piece(mover, piece, buffer.addr);
-	else if (is_staging(mover, &buffer))
+		return load_from_file(mover, piece, &buffer);
+	if (is_staging(mover, &buffer))
 		memcpy(buffer.addr, piece->ram->addr, piece->end);
-	return ret ? ret : copy_runs(mover, piece, &buffer, false);
+	if (!piece->image->memory.on_device)
+		prefault_runs(piece);
+	return copy_runs(mover, piece, &buffer, false);
 }
 
 static int do_task(struct mover *mover, struct piece *piece)
@@ -309,7 +336,7 @@ static int do_task(struct mover *mover, struct piece *piece)
 	case TASK_RAM_TO_FILE:
 		return write_piece(mover, piece, piece->ram->addr);
 	case TASK_FILE_TO_RAM:
-		return read_piece(mover, piece, piece->ram->addr);
+		return read_piece(mover, piece, piece->ram->addr, NULL);
 	case TASK_PREPARE:
 		if (piece->ram) {
 			pages_prefault(piece->ram->addr, piece->ram->size);

@@ -180,6 +180,34 @@ TEST_F(evict, a_file_that_changes_under_a_sleeping_block_loses_that_block)
 	ASSERT_EQ(0, close(fd));
 }
 
+/* A block is checked and copied in slices, whose size is a power of two. */
+TEST_F(evict, every_part_of_a_block_is_checked_and_so_is_their_order)
+{
+	struct berth_file_block blocks[] = { { 1, 16 }, { 17, MiB + 1 } };
+	const size_t places[] = { 0, MiB / 2 - 1, MiB / 2, MiB };
+	int fd = weights_create(blocks, ARRAY_SIZE(blocks));
+	static char bytes[MiB + 1];
+	char wrong;
+
+	ASSERT_EQ(sizeof(bytes), pread(fd, bytes, sizeof(bytes), 17));
+	ASSERT_OK(LOAD(blocks, fd, NULL));
+	ASSERT_OK(berth_pool_evict(self->pool, BERTH_TIER_AUTO));
+	for (size_t i = 0; i < ARRAY_SIZE(places); i++) {
+		wrong = (char)(bytes[places[i]] ^ 1);
+		ASSERT_EQ(1, pwrite(fd, &wrong, 1, 17 + places[i]));
+		ASSERT_EQ(-EBADMSG, berth_pool_restore(self->pool));
+		ASSERT_TRUE(cpu_faults(blocks[1].ptr + places[i], false));
+		ASSERT_EQ(1, pwrite(fd, bytes + places[i], 1, 17 + places[i]));
+	}
+	ASSERT_EQ(MiB / 2, pwrite(fd, bytes, MiB / 2, 17 + MiB / 2));
+	ASSERT_EQ(MiB / 2, pwrite(fd, bytes + MiB / 2, MiB / 2, 17));
+	ASSERT_EQ(-EBADMSG, berth_pool_restore(self->pool));
+	ASSERT_EQ(MiB, pwrite(fd, bytes, MiB, 17));
+	ASSERT_OK(berth_pool_restore(self->pool));
+	ASSERT_OK(CHECK(blocks));
+	ASSERT_EQ(0, close(fd));
+}
+
 TEST_F(evict, a_file_that_changes_before_it_is_read_is_not_trusted)
 {
 	struct berth_file_block blocks[] = { { 5, 3 * MiB } };

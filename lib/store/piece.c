@@ -264,7 +264,9 @@ static int read_piece(struct mover *mover, struct piece *piece, char *data, char
 static int save(struct mover *mover, struct piece *piece)
 {
 	const struct endpoint *memory = &piece->image->memory;
-	bool may_skip = !piece->file || !piece->file->callers;
+	bool to_file = piece->task == TASK_SAVE_TO_FILE;
+	/* A piece keeps its place in a caller's file even if it is all zeros. */
+	bool may_skip = !((to_file || piece->file) && piece->file->callers);
 	struct endpoint buffer;
 	int ret;
 
@@ -275,7 +277,7 @@ static int save(struct mover *mover, struct piece *piece)
 	ret = find_buffer(mover, piece, &buffer);
 	if (ret)
 		return ret;
-	if (piece->task == TASK_SAVE_TO_RAM && !memory->on_device)
+	if (!to_file && !memory->on_device)
 		pages_prefault(piece->ram->addr, piece->size);
 	ret = copy_runs(mover, piece, &buffer, true);
 	if (ret)
@@ -285,7 +287,7 @@ static int save(struct mover *mover, struct piece *piece)
 		piece->zero = true;
 		return 0;
 	}
-	if (piece->task == TASK_SAVE_TO_FILE)
+	if (to_file)
 		return write_piece(mover, piece, buffer.addr);
 	if (is_staging(mover, &buffer)) {
 		pages_prefault(piece->ram->addr, piece->size);

@@ -157,6 +157,18 @@ class Adopted(unittest.TestCase):
             rival.alloc(size).free()
             self.assertTrue(self.pool.evicted)
 
+    def test_openmp_does_not_spin_while_the_weights_arrive(self):
+        openmp, times = ctypes.CDLL("libomp.so"), []
+        self.addCleanup(openmp.kmp_set_blocktime, openmp.kmp_get_blocktime())
+        openmp.kmp_set_blocktime(7)
+        model = self.pool.adopt(Calls(None))
+        model.b.register_forward_pre_hook(lambda *_: times.append(openmp.kmp_get_blocktime()))
+        model(self.x)
+        self.pool.evict()
+        model(self.x)
+        model(self.x)
+        self.assertEqual([7, 0, 7], times)
+
     def test_an_interrupted_forward_lets_go(self):
         def interrupt(*_):
             raise KeyboardInterrupt

@@ -133,6 +133,8 @@ def _restoring(handle: Handle, root: Any, first: list[Span], later: list[Span]) 
         wanted = request("auto", first + later)
         job = Job(handle, _values.ask(ctypes.POINTER(_abi.Job), lib.restore, handle, wanted))
         stack.callback(_end, job)
+        # Threads that spin would take the CPUs from those that bring the weights.
+        stack.enter_context(_torch_private.without_spinning())
         wait(first)
         stack.enter_context(_Watch(later, wait).over(root))
         yield

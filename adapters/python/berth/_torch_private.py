@@ -6,12 +6,14 @@ check() refuses a PyTorch that lacks any of it, and runs before the rest is used
 
 from __future__ import annotations
 
+import contextlib
+import ctypes
 import functools
 import importlib
 import os
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
@@ -105,6 +107,26 @@ def in_compiled_call() -> bool:
 def is_compiled(module: Any) -> bool:
     """Whether it came from torch.compile(), or its compile() was called."""
     return hasattr(module, "_orig_mod") or getattr(module, "_compiled_call_impl", None) is not None
+
+
+@functools.cache
+def _libraries() -> ctypes.CDLL:
+    """Finds the symbols of all that PyTorch has linked, its OpenMP among them."""
+    return ctypes.CDLL(_torch()._C.__file__)
+
+
+@contextlib.contextmanager
+def without_spinning() -> Iterator[None]:
+    """Has the OpenMP threads that work for this thread sleep whenever they are idle.
+
+    LLVM's and Intel's would spin for 200 ms. GNU's spin far less, and have no such call.
+    """
+    openmp = _libraries()
+    with contextlib.ExitStack() as stack:
+        if hasattr(openmp, "kmp_set_blocktime"):
+            stack.callback(openmp.kmp_set_blocktime, openmp.kmp_get_blocktime())
+            openmp.kmp_set_blocktime(0)
+        yield
 
 
 @functools.cache

@@ -47,6 +47,31 @@ size_t placement_period(const struct placement *placement);
  */
 int host_pages_map(struct placement *placement, void *addr, size_t size);
 
+/* Pages whose mapping has ended, on their way to a new one. Start it zeroed. */
+struct used_pages {
+	char *addr;
+	size_t size; /* 0: it is empty. */
+	bool opened;
+	int mover; /* Once opened: a userfaultfd, or -1 if the system refuses one. */
+};
+
+/* Whether memory of @placement can be given such pages on this kernel. */
+bool used_pages_suit(const struct placement *placement);
+/*
+ * Fills an empty @used, if it can, from private pages whose bytes are not needed any more.
+ * Either way their addresses may fault from now on, and the caller goes on to unmap them.
+ */
+void used_pages_take(struct used_pages *used, void *addr, size_t size);
+/*
+ * Moves pages, with their old bytes, to the start of an untouched mapping whose @placement they
+ * suit and that no other thread knows. Returns how many bytes of it are no longer zeros.
+ */
+size_t used_pages_give(struct used_pages *used, const struct placement *placement, void *addr,
+		       size_t size);
+/* Both free the pages that are left. The second must follow the last use. */
+void used_pages_drop(struct used_pages *used);
+void used_pages_close(struct used_pages *used);
+
 /*
  * About how much more RAM this thread can fault in before it is killed or
  * throttled: the least that its nodes, its cgroup and that cgroup's ancestors

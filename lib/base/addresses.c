@@ -120,9 +120,14 @@ out_drop:
 	return ret;
 }
 
-bool addresses_move_huge_pages(void)
+bool kernel_is_at_least(const char *version)
 {
 	struct utsname system;
 
-	return !uname(&system) && strverscmp(system.release, "5.16") >= 0;
+	return !uname(&system) && strverscmp(system.release, version) >= 0;
+}
+
+bool addresses_move_huge_pages(void)
+{
+	return kernel_is_at_least("5.16");
 }

@@ -6,6 +6,8 @@
 #include "lib/base/compiler.h"
 
 size_t page_size(void);
+/* For what cannot be probed without harm. @version is such as "6.12.43". */
+bool kernel_is_at_least(const char *version);
 
 /* The process's "ulimit -v" in bytes, or SIZE_MAX. */
 size_t addresses_limit(void);

@@ -310,7 +310,14 @@ out:
 	return name_failure(pool, ret);
 }
 
-bool evict_step(struct operation *op)
+/* Such a chunk is frozen: no driver knows its pages, and a mapping that stays is opened again. */
+static bool has_pages_to_leave(const struct chunk *chunk)
+{
+	return chunk->state == CHUNK_SAVING && chunk->mapped && home_is_anonymous(&chunk->home) &&
+	       chunk->pool->health != POOL_LOST;
+}
+
+bool evict_step(struct operation *op, struct used_pages *used)
 {
 	struct pool *pool = operation_pool(op);
 	struct image *image;
@@ -324,6 +331,8 @@ bool evict_step(struct operation *op)
 	/* The pool's own user could now only be given half a pool, so it must wait. */
 	op->change.turn.automatic = false;
 	chunk = backup_of(image)->chunk;
+	if (used && has_pages_to_leave(chunk))
+		used_pages_take(used, chunk->map.addr, chunk->map.size);
 	give_up_buffer(chunk);
 	commit_chunk(op, chunk);
 	/* A search no longer sees a pool that holds nothing, so it must hear of the room now. */
@@ -334,7 +343,7 @@ bool evict_step(struct operation *op)
 
 int evict_finish(struct operation *op)
 {
-	while (evict_step(op))
+	while (evict_step(op, NULL))
 		;
 	return conclude(op, 0);
 }

@@ -82,8 +82,11 @@ int save_run(struct operation *op);
 
 /* evict_run() in steps. The first returns 1 if the other two must follow, else 0 or an errno. */
 int evict_start(struct operation *op);
-/* Waits for one more chunk's copy. False if none is left, or the work has failed. */
-bool evict_step(struct operation *op);
+/*
+ * Waits for one more chunk's copy. False if none is left, or the work has failed. If the chunk is
+ * released, its host pages may go to an empty @used, unless that is NULL.
+ */
+bool evict_step(struct operation *op, struct used_pages *used);
 int evict_finish(struct operation *op);
 /* Gives back what the driver kept of evicted chunks. Returns its last refusal. */
 int evict_retry_refused(struct pool *pool);

@@ -4,6 +4,7 @@
  * fills those that have one. A filled chunk stays in CHUNK_LOADING, so that it can go back if the
  * restore fails, until all have arrived or berth_await() has promised it to a caller.
  */
+#include "lib/base/addresses.h"
 #include "lib/base/thread.h"
 #include "lib/evict/operation.h"
 #include "lib/evict/room.h"
@@ -173,6 +174,46 @@ static int take_arrivals(struct restore *restore, bool wait)
 	}
 }
 
+/* New pages are better for a chunk with large gaps, which would have to be cleared or stay unreal. */
+static bool wants_pages(const struct backup *backup)
+{
+	const struct chunk *chunk = backup->chunk;
+	size_t size = chunk->map.size;
+
+	return home_is_anonymous(&chunk->home) && used_pages_suit(chunk->home.spec.placement) &&
+	       image_touched_bytes(&backup->image, size, page_size()) >= size - size / 8;
+}
+
+/* Has the eviction that makes way leave a chunk's pages for the next one. It drops the lock. */
+static void gather_pages(struct restore *restore)
+{
+	struct room_search *search = &restore->search;
+	struct operation *op = restore->op;
+
+	search->wants_pages = search->evicting &&
+			      wants_pages(list_first_entry(&op->unbacked, struct backup, link));
+	if (!search->wants_pages)
+		return;
+	pool_unlock(operation_pool(op));
+	room_search_gather(search);
+	pool_lock(operation_pool(op));
+}
+
+/* The pages hold another pool's bytes, of which the program must see none. */
+static void use_pages(struct used_pages *used, struct backup *backup)
+{
+	struct chunk *chunk = backup->chunk;
+	size_t given;
+
+	if (!used->size || !chunk->aside || !chunk->fresh || !wants_pages(backup))
+		return;
+	given = used_pages_give(used, chunk->home.spec.placement, chunk->aside, chunk->map.size);
+	if (!given)
+		return;
+	image_clear_gaps(&backup->image, chunk->aside, given);
+	chunk->fresh = false;
+}
+
 static int back_next(struct restore *restore)
 {
 	struct operation *op = restore->op;
@@ -185,6 +226,9 @@ static int back_next(struct restore *restore)
 	bool again;
 	int ret = chunk_back(chunk);
 
+	if (!ret)
+		use_pages(&restore->search.used, backup);
+	used_pages_drop(&restore->search.used);
 	if (!ret) {
 		list_del(&backup->link);
 		memory = chunk_endpoint(chunk_start(chunk), chunk->map.size);
@@ -207,8 +251,10 @@ static int fill_chunks(struct restore *restore)
 	struct operation *op = restore->op;
 
 	while (!list_empty(&op->unbacked) && !pipeline_failed(&op->pipeline)) {
-		int ret = back_next(restore) ?: take_arrivals(restore, false);
+		int ret;
 
+		gather_pages(restore);
+		ret = back_next(restore) ?: take_arrivals(restore, false);
 		if (ret)
 			return ret;
 	}
@@ -224,6 +270,8 @@ static int start_pipeline(struct operation *op)
 
 	for_each_changing(chunk, &op->change)
 		pipeline_expect(&op->pipeline, &chunk->backup->image, !chunk_on_host(chunk));
+	op->pipeline.shares_cpus =
+		op->change.turn.background && pool->home.traits.caps & BERTH_CAP_CPU_ACCESS;
 	store_relaxed(&op->change.turn.total, op->pipeline.total);
 	pool_unlock(pool);
 	ret = pipeline_start(&op->pipeline);

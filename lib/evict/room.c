@@ -291,13 +291,14 @@ static void advance_eviction(struct room_search *search, bool all)
 {
 	struct operation *op = &search->eviction;
 	struct pool *pool = operation_pool(op);
+	bool keeps_pages = search->wants_pages && !search->used.size;
 
 	if (search->borrowing) {
 		advance_loan(search, all);
 		return;
 	}
 	pool_lock(pool);
-	if (all || !evict_step(op)) {
+	if (all || !evict_step(op, keeps_pages ? &search->used : NULL)) {
 		int ret = evict_finish(op);
 
 		/* A pin cancels the eviction, and the pool is a candidate again after its unpin. */
@@ -450,10 +451,18 @@ bool room_search_now(struct room_search *search, struct budget_key key, uint64_t
 	return search_quietly(search, key, needed, false);
 }
 
+void room_search_gather(struct room_search *search)
+{
+	if (search->evicting && !search->borrowing && search->wants_pages && !search->used.size &&
+	    pipeline_has_next(&search->eviction.pipeline))
+		room_search_start(search, search->key, 0);
+}
+
 void room_search_end(struct room_search *search)
 {
 	struct saved_error cause;
 
+	used_pages_close(&search->used);
 	room_search_give_way(search);
 	if (!search->evicting)
 		return;

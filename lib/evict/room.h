@@ -28,6 +28,13 @@ struct room_search {
 	/* Marks the pools whose eviction failed halfway, so that it passes them over. */
 	uint64_t serial;
 
+	/*
+	 * While the restore sets @wants_pages, a host chunk that @eviction releases leaves its pages
+	 * in @used. No budget counts those, so the restore uses or drops them without delay.
+	 */
+	bool wants_pages;
+	struct used_pages used;
+
 	/* Its place at the front of the queue for a budget. */
 	struct list link;
 	struct budget_key key;
@@ -48,6 +55,8 @@ void room_search_give_way(struct room_search *search);
  */
 bool room_search_start(struct room_search *search, struct budget_key key, uint64_t needed);
 bool room_search_now(struct room_search *search, struct budget_key key, uint64_t needed);
+/* Takes a chunk's pages that are wanted from a running eviction, if that needs no wait. */
+void room_search_gather(struct room_search *search);
 void room_search_end(struct room_search *search);
 
 /* The make_room() of struct pool_events. */

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include <fcntl.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "lib/base/addresses.h"
@@ -201,6 +202,24 @@ static int list_held(const struct image *image, struct contents *held)
 	if (held->count)
 		qsort(held->items, held->count, sizeof(*held->items), compare_contents);
 	return 0;
+}
+
+void image_clear_gaps(const struct image *image, char *memory, size_t size)
+{
+	struct contents held = { 0 };
+	size_t at = 0;
+
+	/* Without the list, all of the memory is one gap. */
+	if (list_held(image, &held))
+		held.count = 0;
+	for (size_t i = 0; i < held.count && held.items[i].offset < size; i++) {
+		if (held.items[i].offset > at)
+			memset(memory + at, 0, held.items[i].offset - at);
+		at = max_size(at, held.items[i].offset + held.items[i].size);
+	}
+	if (at < size)
+		memset(memory + at, 0, size - at);
+	free(held.items);
 }
 
 int image_lay_out(struct image *image, const struct contents *contents, enum task task,

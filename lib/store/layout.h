@@ -37,6 +37,9 @@ void pagemap_close(struct pagemap *pagemap);
 int image_lay_out(struct image *image, const struct contents *contents, enum task task,
 		  struct pagemap *pagemap);
 
+/* Zeroes those of the first @size bytes of host @memory that the image has no run for. */
+void image_clear_gaps(const struct image *image, char *memory, size_t size);
+
 /* Adds pieces that say that the whole of a memory of @size is zeros. */
 int image_lay_out_zeros(struct image *image, size_t size);
 

@@ -11,6 +11,8 @@
 #define DISK_THREADS 8
 /* One thread copies into new pages at a tenth of a fast link's speed, or less. */
 #define RAM_THREADS_MAX 16
+/* One thread can wait for the disk while the other copies. */
+#define SHARING_THREADS_MIN 2
 /* Less is not worth a thread. */
 #define BYTES_PER_THREAD PIECE_MAX
 /* Less staging than this is within the margin that host_room() leaves. */
@@ -141,6 +143,9 @@ static unsigned int threads_wanted(const struct pipeline *pipeline)
 
 	if (!pipeline->uses_disk)
 		most = min_size(max_size(thread_cpus() / 2, DISK_THREADS), RAM_THREADS_MAX);
+	/* More would only take the CPUs, and the cache, from the work that awaits the bytes. */
+	if (pipeline->shares_cpus)
+		most = min_size(most, max_size(thread_cpus(), SHARING_THREADS_MIN));
 	return min_size(min_size(most, pipeline->nr_pieces), pipeline->to_move / BYTES_PER_THREAD);
 }
 
@@ -244,6 +249,16 @@ struct image *pipeline_next(struct pipeline *pipeline, bool wait)
 	}
 	pthread_mutex_unlock(&pipeline->lock);
 	return image;
+}
+
+bool pipeline_has_next(struct pipeline *pipeline)
+{
+	bool has_next;
+
+	pthread_mutex_lock(&pipeline->lock);
+	has_next = !list_empty(&pipeline->finished);
+	pthread_mutex_unlock(&pipeline->lock);
+	return has_next;
 }
 
 bool pipeline_failed(struct pipeline *pipeline)

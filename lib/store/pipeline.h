@@ -31,11 +31,12 @@ struct traffic {
 	bool device_lost; /* A device may still reach the memory. */
 };
 
-/* The owner zeroes it, and sets the first three. */
+/* The owner zeroes it, and sets the first four. */
 struct pipeline {
 	const struct ram_source *source; /* Of staging. */
 	const bool *cancelled;		 /* Another thread may set this to stop the work. */
 	uint64_t *progress;		 /* Grows by the size of each finished piece. */
+	bool shares_cpus; /* The CPUs do the copying, and the program computes meanwhile. */
 
 	/* From pipeline_expect(). */
 	uint64_t total, to_move;
@@ -70,6 +71,8 @@ void pipeline_hurry(struct pipeline *pipeline, struct image *image);
  * that were added have been returned, or the caller does not want to @wait.
  */
 struct image *pipeline_next(struct pipeline *pipeline, bool wait);
+/* Whether an image is finished, so that pipeline_next() would not wait. */
+bool pipeline_has_next(struct pipeline *pipeline);
 bool pipeline_failed(struct pipeline *pipeline);
 /* Waits for the pieces in flight, and drops the rest. Returns @ret, or else its own error. */
 int pipeline_stop(struct pipeline *pipeline, int ret, struct traffic *traffic);

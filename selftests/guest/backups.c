@@ -147,6 +147,25 @@ TEST_F(backup, pages_in_swap_are_not_taken_for_unwritten)
 	RESTORE();
 }
 
+/* Pages pass from the pool that makes way to the one that wakes, but only on the right node. */
+TEST_F(backup, a_restore_inherits_no_pages_that_have_strayed)
+{
+	BERTH_OPTS(berth_evict_opts, opts, .flags = BERTH_EVICT_AUTO);
+	const unsigned long elsewhere = 1 << 3;
+	struct placed other;
+
+	FILL_POOL();
+	EVICT(BERTH_TIER_DISK);
+	ASSERT_OK(placed_alloc(&other, BERTH_CPU(1), 0, NULL, SIZE));
+	placed_touch(&other);
+	ASSERT_EQ(0, mbind(other.ptr, SIZE / 2, MPOL_BIND, &elsewhere, 64, MPOL_MF_MOVE));
+	ASSERT_EQ(SIZE / 2, placed_on(&other, 3));
+	ASSERT_OK(berth_pool_set_evict_opts(other.pool, &opts));
+	ASSERT_OK(berth_node_set_limit(BERTH_CPU(1), BERTH_MEMORY_HOST, SIZE));
+	RESTORE();
+	ASSERT_EQ(0, placed_on(&other, ANY_NODE));
+}
+
 TEST_F(backup, reaches_the_nvme_disk_by_io_uring_past_the_page_cache)
 {
 	uint64_t fastest = BERTH_IO_URING | BERTH_IO_DIRECT | BERTH_IO_TMPFILE;

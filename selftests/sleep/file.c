@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* Blocks whose backup is the caller's own file. */
 #include <fcntl.h>
+#include <sched.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 
@@ -88,6 +89,27 @@ TEST_F(evict, a_job_gives_addresses_at_once_and_bytes_on_await)
 	ASSERT_OK(tenant_add_odd(&self->weights));
 	ASSERT_OK(tenant_cycle(&self->weights, BERTH_TIER_AUTO));
 	ASSERT_OK(CHECK(blocks));
+}
+
+TEST_F(evict, a_job_that_fills_host_memory_leaves_the_caller_its_cpu)
+{
+	struct berth_file_block blocks[] = { { 1, 40 * MiB } };
+	struct berth_job *job;
+	cpu_set_t cpus;
+	int fd;
+
+	if (variant->node != BERTH_CPU(0))
+		SKIP(return, "these are not the host's own pages");
+	CPU_ZERO(&cpus);
+	CPU_SET(sched_getcpu(), &cpus);
+	ASSERT_EQ(0, sched_setaffinity(0, sizeof(cpus), &cpus));
+	fd = weights_create(blocks, ARRAY_SIZE(blocks));
+	ASSERT_OK(LOAD(blocks, fd, &job));
+	ASSERT_OK(berth_job_wait(job));
+	/* Each thread has 4 MiB. */
+	ASSERT_LE(evict_info(self->pool).staging_bytes, 2 * (4 * MiB));
+	ASSERT_OK(CHECK(blocks));
+	ASSERT_EQ(0, close(fd));
 }
 
 TEST_F(evict, many_small_blocks_load_in_any_kind_of_pool)

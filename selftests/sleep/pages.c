@@ -5,6 +5,7 @@
 #include <sys/statfs.h>
 
 #include "selftests/evict/fixture.h"
+#include "selftests/sleep/unmappable.h"
 #include "selftests/sleep/weights.h"
 
 #define SIZE (16 * MiB)
@@ -209,18 +210,6 @@ TEST_F(evict, a_failed_eviction_leaves_the_pages_writable)
 	if (self->model)
 		ASSERT_EQ(BERTH_ACCESS_READ_WRITE,
 			  model_access(self->model, variant->node, self->weights.blocks[0]));
-}
-
-/* The kernel refuses a new mapping at vm.max_map_count. This stands for that, at one address. */
-static void *unmappable;
-
-void *mmap(void *addr, size_t size, int rights, int flags, int fd, off_t offset)
-{
-	if (addr && addr == unmappable) {
-		errno = ENOMEM;
-		return MAP_FAILED;
-	}
-	return ((typeof(&mmap))dlsym(RTLD_NEXT, "mmap"))(addr, size, rights, flags, fd, offset);
 }
 
 TEST_F(evict, pages_that_the_kernel_would_not_unmap_are_filled_again)

@@ -16,21 +16,19 @@
 #include <unistd.h>
 
 #include "lib/base/addresses.h"
+#include "lib/base/descriptor.h"
 #include "lib/base/error.h"
 #include "numa/host.h"
 
 struct host_buffer {
 	struct buffer base;
-	struct placement *placement; /* NULL for an import */
-	int fd;			     /* -1 for a plain chunk */
-	dev_t device;		     /* These two identify the file of @fd. */
-	ino_t inode;
+	struct placement *placement;   /* NULL for an import */
+	int fd;			       /* -1 for a plain chunk */
+	struct file_identity identity; /* Of @fd. */
 	bool chunk;
 	size_t huge_size;
 };
 
-/* What a program prints to a standard stream that it has closed must not land in a buffer. */
-#define FIRST_FD (STDERR_FILENO + 1)
 /* Buffers leave the program the last eighth of its descriptors, or this many if that is fewer. */
 #define SPARED_FDS 64
 
@@ -81,48 +79,28 @@ static bool is_spared(int fd)
 /* Takes over @fd, which may be the -1 of a failed @call. */
 static int keep_fd(struct host_buffer *buffer, int fd, const char *call)
 {
-	struct stat status;
-	int ret = 0;
+	int ret;
 
+	fd = fd_above_streams(fd);
 	if (fd < 0)
 		return fail_no_fd(call);
 	if (is_spared(fd)) {
 		errno = EMFILE;
 		ret = fail_no_fd(call);
-		goto close_fd;
+	} else {
+		ret = fd_identify(fd, &buffer->identity) ? fail_no_fd("fstat") : 0;
 	}
-	if (fstat(fd, &status)) {
-		ret = fail_no_fd("fstat");
-		goto close_fd;
-	}
-	buffer->device = status.st_dev;
-	buffer->inode = status.st_ino;
-	buffer->fd = fd < FIRST_FD ? fcntl(fd, F_DUPFD_CLOEXEC, FIRST_FD) : fd;
-	if (buffer->fd == fd)
-		return 0;
-	if (buffer->fd < 0)
-		ret = fail_no_fd("dup");
-close_fd:
-	close(fd);
+	if (ret)
+		close(fd);
+	else
+		buffer->fd = fd;
 	return ret;
 }
 
-/*
- * A program that closes all its descriptors may reuse the number for a file of
- * its own. Mapping that would end in SIGBUS, or would overwrite the file.
- */
-static bool has_lost_fd(const struct host_buffer *buffer)
-{
-	struct stat status;
-
-	if (fstat(buffer->fd, &status))
-		return errno == EBADF;
-	return status.st_dev != buffer->device || status.st_ino != buffer->inode;
-}
-
+/* Mapping a file of the program's would end in SIGBUS, or would overwrite that file. */
 static int check_fd(const struct host_buffer *buffer)
 {
-	if (!has_lost_fd(buffer))
+	if (!fd_is_lost(buffer->fd, &buffer->identity))
 		return 0;
 	return fail(
 		-EBADF,
@@ -233,7 +211,7 @@ int host_release(struct buffer *base)
 {
 	struct host_buffer *buffer = host_buffer(base);
 
-	if (buffer->fd >= 0 && !has_lost_fd(buffer))
+	if (buffer->fd >= 0 && !fd_is_lost(buffer->fd, &buffer->identity))
 		close(buffer->fd);
 	placement_put(buffer->placement);
 	free(buffer);
@@ -452,7 +430,7 @@ int host_export_fd(struct buffer *base, int *fd)
 		return fail(-EINVAL, "this host memory is private; ask for BERTH_POOL_EXPORTABLE");
 	if (check_fd(buffer))
 		return -EBADF;
-	copy = fcntl(buffer->fd, F_DUPFD_CLOEXEC, FIRST_FD);
+	copy = fd_duplicate(buffer->fd);
 	if (copy < 0)
 		return fail_no_fd("dup");
 	*fd = copy;
@@ -500,7 +478,7 @@ int host_import_fd(int node, int fd, size_t size, struct buffer **result)
 	if (!buffer)
 		return fail_no_metadata();
 	buffer->huge_size = huge_size;
-	ret = keep_fd(buffer, fcntl(fd, F_DUPFD_CLOEXEC, FIRST_FD), "dup");
+	ret = keep_fd(buffer, fd_duplicate(fd), "dup");
 	if (ret) {
 		free(buffer);
 		return ret;

@@ -4,6 +4,7 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "lib/base/descriptor.h"
 #include "lib/base/fork.h"
 #include "lib/base/thread.h"
 #include "lib/evict/operation.h"
@@ -87,7 +88,7 @@ int job_start(struct pool *pool, const struct operation *op, struct berth_job **
 	}
 	job->op = *op;
 	job->epoch = process_epoch();
-	job->fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	job->fd = fd_above_streams(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
 	if (job->fd < 0) {
 		ret = fail(-errno, "a job takes a descriptor: %s; raise \"ulimit -n\"",
 			   errno_text(errno).s);

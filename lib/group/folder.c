@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "lib/base/array.h"
+#include "lib/base/descriptor.h"
 #include "lib/base/fork.h"
 #include "lib/group/folder.h"
 
@@ -28,23 +29,11 @@ void group_fd_begin(void)
 	pthread_mutex_lock(&fds_lock);
 }
 
-/* A program that has closed its standard output may still print, which must not reach the board. */
-static int avoid_standard_streams(int fd)
-{
-	int moved;
-
-	if (fd > STDERR_FILENO)
-		return fd;
-	moved = fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
-	if (moved < 0)
-		moved = -errno;
-	close(fd);
-	return moved;
-}
-
 int group_fd_end(int fd)
 {
-	fd = fd < 0 ? -errno : avoid_standard_streams(fd);
+	fd = fd_above_streams(fd);
+	if (fd < 0)
+		fd = -errno;
 	if (fd >= 0 && array_reserve(fds, nr_fds, capacity)) {
 		fds[nr_fds++] = fd;
 	} else if (fd >= 0) {

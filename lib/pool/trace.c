@@ -7,10 +7,10 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "lib/base/call.h"
+#include "lib/base/descriptor.h"
 #include "lib/base/fork.h"
 #include "lib/pool/trace.h"
 
@@ -24,21 +24,12 @@ DEFINE_GLOBAL_LOCK(trace_lock, RANK_LEAF, .child = in_child);
 bool trace_recording;
 static bool started;
 static int trace_fd = -1;
-static struct stat opened; /* It identifies the file of @trace_fd. */
+static struct file_identity identity; /* Of @trace_fd. */
 static off_t written;
-
-/* A program that closes all its descriptors may reuse the number for a file of its own. */
-static bool has_lost_fd(void)
-{
-	struct stat status;
-
-	return fstat(trace_fd, &status) || status.st_dev != opened.st_dev ||
-	       status.st_ino != opened.st_ino;
-}
 
 static void stop(void)
 {
-	if (trace_fd >= 0 && !has_lost_fd())
+	if (trace_fd >= 0 && !fd_is_lost(trace_fd, &identity))
 		close(trace_fd);
 	trace_fd = -1;
 	store_relaxed(&trace_recording, false);
@@ -105,7 +96,7 @@ void trace_record(uintptr_t addr, size_t size, uint64_t stream)
 				  stream);
 	call_hold_cancel();
 	pthread_mutex_lock(&trace_lock);
-	if (trace_fd < 0 || has_lost_fd())
+	if (trace_fd < 0 || fd_is_lost(trace_fd, &identity))
 		stop();
 	else
 		append(line, length);
@@ -116,21 +107,18 @@ void trace_record(uintptr_t addr, size_t size, uint64_t stream)
 /* -EWOULDBLOCK if another process is recording there. */
 static int open_file(const char *path)
 {
-	int ret, fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
+	int ret;
 
-	if (fd < 0)
-		return -errno;
-	/* What a program prints to a standard stream that it has closed must not land here. */
-	trace_fd = fstat(fd, &opened) ? -1 : fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
-	ret = -errno;
-	close(fd);
+	trace_fd = fd_above_streams(open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666));
 	if (trace_fd < 0)
-		return ret;
+		return -errno;
 	/* A pipe cannot be emptied, and some file systems cannot lock. */
-	if ((flock(trace_fd, LOCK_EX | LOCK_NB) && errno == EWOULDBLOCK) ||
+	if (fd_identify(trace_fd, &identity) ||
+	    (flock(trace_fd, LOCK_EX | LOCK_NB) && errno == EWOULDBLOCK) ||
 	    (ftruncate(trace_fd, 0) && errno != EINVAL)) {
 		ret = -errno;
-		stop();
+		close(trace_fd);
+		trace_fd = -1;
 		return ret;
 	}
 	return append(HEADER, strlen(HEADER));

@@ -9,6 +9,7 @@
 #include <sys/statfs.h>
 #include <unistd.h>
 
+#include "lib/base/descriptor.h"
 #include "lib/base/fork.h"
 #include "lib/store/image.h"
 #include "numa/numa.h"
@@ -157,17 +158,19 @@ static int open_named(const char *dir)
 	fd = mkostemp(path, O_CLOEXEC);
 	if (fd < 0)
 		return -errno;
-	if (!unlink(path))
-		return fd;
-	err = -errno;
-	close(fd);
-	return err;
+	if (unlink(path)) {
+		err = -errno;
+		close(fd);
+		return err;
+	}
+	fd = fd_above_streams(fd);
+	return fd < 0 ? -errno : fd;
 }
 
 static int spill_create(const char *dir, bool inheritable, struct store_file **file)
 {
 	struct store_file like = { .inheritable = inheritable };
-	int fd = open(dir, O_TMPFILE | O_EXCL | O_RDWR | O_CLOEXEC, 0600);
+	int fd = fd_above_streams(open(dir, O_TMPFILE | O_EXCL | O_RDWR | O_CLOEXEC, 0600));
 	int ret;
 
 	if (fd >= 0)
@@ -316,13 +319,13 @@ int file_open_callers(int fd, bool writing, struct store_file **file)
 		return ret;
 	/* A duplicate would share its flags with the caller's, and so could not use direct I/O. */
 	snprintf(link, sizeof(link), "/proc/self/fd/%d", fd);
-	own = open(link, (writing ? O_RDWR : O_RDONLY) | O_CLOEXEC);
+	own = fd_above_streams(open(link, (writing ? O_RDWR : O_RDONLY) | O_CLOEXEC));
 	if (own < 0 && (fcntl(fd, F_GETFL) & O_ACCMODE) == O_WRONLY && errno != EMFILE)
 		return fail(-EBADF,
 			    "descriptor %d could not be read back; open the file with O_RDWR", fd);
 	if (own < 0) {
 		like.reopened = false;
-		own = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+		own = fd_duplicate(fd);
 	}
 	if (own < 0)
 		return fail(-errno, "the file takes a descriptor: %s; raise \"ulimit -n\"",

@@ -283,6 +283,30 @@ TEST_F(evict, stored_blocks_are_sealed_with_the_file_as_their_backup)
 	ASSERT_EQ(0, close(fd));
 }
 
+/* A daemon may close its standard streams, and some library of its may print all the same. */
+TEST_F(evict, no_descriptor_takes_the_place_of_a_closed_stream)
+{
+	struct berth_file_block blocks[] = { { 0, 4096 } };
+	int fd = weights_create(blocks, 1), output = dup(STDOUT_FILENO), taken = 0, ret;
+	struct berth_job *job;
+
+	ASSERT_OK(LOAD(blocks, fd, NULL));
+	ASSERT_OK(tenant_add(&self->weights, 1, 4096) ?: cycle(self->pool, BERTH_TIER_HOST));
+	ASSERT_EQ(0, close(STDOUT_FILENO));
+	ret = STORE(blocks, fd, NULL);
+	taken |= fcntl(STDOUT_FILENO, F_GETFD) >= 0;
+	ret = ret ?: berth_pool_evict(self->pool, BERTH_TIER_DISK);
+	taken |= (fcntl(STDOUT_FILENO, F_GETFD) >= 0) << 1;
+	ret = ret ?: berth_pool_restore_start(self->pool, &job);
+	taken |= (!ret && berth_job_fd(job) == STDOUT_FILENO) << 2;
+	ret = ret ?: berth_job_wait(job);
+	ASSERT_EQ(STDOUT_FILENO, dup2(output, STDOUT_FILENO));
+	ASSERT_OK(ret);
+	ASSERT_EQ(0, taken);
+	ASSERT_OK(CHECK(blocks) ?: tenant_check(&self->weights));
+	ASSERT_EQ(0, close(output) ?: close(fd));
+}
+
 TEST_F(evict, a_store_never_overwrites_the_only_copy)
 {
 	struct berth_file_block loaded[] = { { 0, 5000 }, { 9000, 5000 } };

@@ -369,6 +369,28 @@ static bool prefers_loan(const struct survey *survey, uint64_t needed)
 	return offer->leaving || ranks_before(offer->best, survey->best_rank);
 }
 
+/* Nobody is evicted for a request that could not be met even if everybody were. */
+static bool could_be_met(const struct survey *survey, uint64_t needed)
+{
+	uint64_t offered = survey->search->loan.offer.bytes;
+
+	return survey->evictable + offered &&
+	       would_fit(survey->key, needed, survey->evictable, offered);
+}
+
+/* Whether a survey that found too little is worth repeating. It began at @unpins_before. */
+static bool may_have_missed_room(struct survey *survey, uint64_t unpins_before)
+{
+	/*
+	 * After one wait would have deadlocked, the survey leaves out all pools that are leaving.
+	 * Waiting for another of them may still bring room.
+	 */
+	if (survey->cannot_wait && visit_others(survey, wait_if_leaving))
+		return true;
+	/* A pin that passed from pool to pool may have been seen on both. */
+	return unpins_before != load_relaxed(&unpins);
+}
+
 static bool find_room(struct room_search *search, struct budget_key key, uint64_t needed,
 		      bool overlap)
 {
@@ -395,17 +417,8 @@ static bool find_room(struct room_search *search, struct budget_key key, uint64_
 		came_back |= room_came_back();
 		if (offer->changed || (came_back && would_fit(key, needed, 0, 0)))
 			return true;
-		/* Nobody is evicted for a request that could not be met even if everybody were. */
-		if (!(survey.evictable + offer->bytes) ||
-		    !would_fit(key, needed, survey.evictable, offer->bytes)) {
-			/*
-			 * After one wait would have deadlocked, the survey leaves out all pools
-			 * that are leaving. Waiting for another of them may still bring room.
-			 */
-			bool waited = survey.cannot_wait && visit_others(&survey, wait_if_leaving);
-
-			/* A pin that passed from pool to pool may have been seen on both. */
-			if (!waited && unpins_before == load_relaxed(&unpins))
+		if (!could_be_met(&survey, needed)) {
+			if (!may_have_missed_room(&survey, unpins_before))
 				break;
 			looks++;
 		} else if (survey.leaving) {

@@ -13,6 +13,14 @@ struct sweep {
 	struct saved_error cause;
 };
 
+/* The saved error is large and is read only after a refusal, so it is not zeroed. */
+static void sweep_init(struct sweep *sweep, struct pool *pool, size_t wanted)
+{
+	sweep->pool = pool;
+	sweep->held_goal = wanted <= pool->held ? pool->held - wanted + 1 : 0;
+	sweep->error = 0;
+}
+
 static void note_result(struct sweep *sweep, int ret)
 {
 	if (ret && !sweep->error) {
@@ -113,9 +121,7 @@ void pool_release_handy(struct pool *pool, size_t wanted)
 	struct sweep sweep;
 	bool absent = pool->nr_absent;
 
-	sweep.pool = pool;
-	sweep.held_goal = pool->held - wanted + 1;
-	sweep.error = 0;
+	sweep_init(&sweep, pool, wanted);
 	sweep_holes(&sweep, HANDY_MISSES);
 	if (absent)
 		pool_refresh(pool);
@@ -144,9 +150,7 @@ int pool_release_idle(struct pool *pool, size_t wanted)
 {
 	struct sweep sweep;
 
-	sweep.pool = pool;
-	sweep.held_goal = wanted <= pool->held ? pool->held - wanted + 1 : 0;
-	sweep.error = 0;
+	sweep_init(&sweep, pool, wanted);
 	sweep_idle(&sweep);
 	return sweep_result(&sweep);
 }

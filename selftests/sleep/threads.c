@@ -145,4 +145,37 @@ TEST_F_TIMEOUT(evict, the_rest_of_a_pool_works_while_parts_change, 200)
 	ASSERT_RESTORES(tenant);
 }
 
+#define ROUND_POOLS 4
+
+static int visit_pools(int index, const void *tenants)
+{
+	int ret = 0;
+
+	for (int turn = 0; !ret && turn < 2 * ROUND_POOLS; turn++) {
+		const struct tenant *tenant =
+			(const struct tenant *)tenants + (index + turn) % ROUND_POOLS;
+
+		ret = berth_pool_pin_wait(tenant->pool, -1);
+		ret = ret ?: tenant_check(tenant) ?: berth_pool_unpin(tenant->pool);
+	}
+	return ret;
+}
+
+TEST_F(evict, host_pools_pass_their_pages_round)
+{
+	if (variant->node != BERTH_CPU(0))
+		SKIP(return, "these are not the host's own pages");
+	ASSERT_OK(berth_node_set_limit(variant->node, variant->memory, 20 * MiB));
+	for (size_t i = 0; i < ROUND_POOLS; i++) {
+		struct tenant *tenant = &self->others[i];
+
+		ADD_POOL(i, .chunk_size = (i / 2 + 1) * 2 * MiB);
+		ASSERT_OK(tenant_add(tenant, 2, 4 * MiB - 4097));
+		ASSERT_OK(i % 2 ? berth_pool_seal(tenant->pool) : 0);
+		ASSERT_OK(berth_pool_set_evict_opts(tenant->pool,
+						    EVICT_OPTS(.flags = BERTH_EVICT_AUTO)));
+	}
+	ASSERT_OK(run_threads(3, visit_pools, self->others));
+}
+
 TEST_HARNESS_MAIN

@@ -17,6 +17,7 @@
 #include <unistd.h>
 
 #include "lib/base/addresses.h"
+#include "lib/base/descriptor.h"
 #include "numa/host.h"
 #include "numa/policy.h"
 
@@ -64,7 +65,7 @@ static bool open_mover(struct used_pages *used)
 		return used->mover >= 0;
 	used->opened = true;
 	/* With this flag the call needs no privilege. */
-	used->mover = syscall(SYS_userfaultfd, O_CLOEXEC | UFFD_USER_MODE_ONLY);
+	used->mover = fd_above_streams(syscall(SYS_userfaultfd, O_CLOEXEC | UFFD_USER_MODE_ONLY));
 	if (used->mover >= 0 && ioctl(used->mover, UFFDIO_API, &api)) {
 		close(used->mover);
 		used->mover = -1;

@@ -8,10 +8,10 @@
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
-#include <sys/utsname.h>
 #include <unistd.h>
 
 #include "kfd/device.h"
+#include "lib/base/addresses.h"
 #include "lib/base/fork.h"
 
 #define KFD_PATH "/dev/kfd"
@@ -352,11 +352,9 @@ int kfd_open_all(void)
 
 bool kfd_minor_has(unsigned int minor, unsigned int needed)
 {
-	struct utsname kernel;
-
 	if (minor != needed || needed != KFD_MINOR_EXT_COHERENT)
 		return minor >= needed;
-	return !uname(&kernel) && strverscmp(kernel.release, "6.7") >= 0;
+	return kernel_is_at_least("6.7");
 }
 
 int kfd_require(unsigned int minor, const char *feature)

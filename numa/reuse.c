@@ -92,9 +92,7 @@ void used_pages_take(struct used_pages *used, void *addr, size_t size)
 
 void used_pages_drop(struct used_pages *used)
 {
-	/* At vm.max_map_count a mapping cannot be split, but its pages can still go. */
-	if (used->size && munmap(used->addr, used->size))
-		madvise(used->addr, used->size, MADV_DONTNEED);
+	addresses_drop(used->addr, used->size);
 	used->size = 0;
 }
 

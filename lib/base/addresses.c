@@ -86,6 +86,13 @@ int addresses_free(void *addr, size_t size)
 	return munmap(addr, size) ? fail_mmap("free", size) : 0;
 }
 
+void addresses_drop(void *addr, size_t size)
+{
+	/* At vm.max_map_count a mapping cannot be split, but its pages can still go. */
+	if (size && munmap(addr, size))
+		madvise(addr, size, MADV_DONTNEED);
+}
+
 int addresses_reset(void *addr, size_t size)
 {
 	if (mmap(addr, size, PROT_NONE, RESERVE_FLAGS | MAP_FIXED, -1, 0) == MAP_FAILED)

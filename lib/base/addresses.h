@@ -17,6 +17,8 @@ int addresses_reserve(size_t size, size_t align, void *hint, void **addr);
 /* Reserves a whole number of @periods away from @like. Without room for that, it only aligns. */
 int addresses_reserve_in_phase(size_t size, size_t align, void *like, size_t period, void **addr);
 int addresses_free(void *addr, size_t size);
+/* Frees private pages without fail, though their addresses may stay taken. @size may be 0. */
+void addresses_drop(void *addr, size_t size);
 /* Drops whatever is mapped in the range, with no moment at which it is unreserved. */
 int addresses_reset(void *addr, size_t size);
 

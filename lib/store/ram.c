@@ -48,17 +48,10 @@ int ram_open(struct ram_source *source, int near, int gpu)
 	return 0;
 }
 
-static void free_pages(void *addr, size_t size)
-{
-	/* At vm.max_map_count a mapping cannot be split, but its pages can still go. */
-	if (size && munmap(addr, size))
-		madvise(addr, size, MADV_DONTNEED);
-}
-
 void ram_close(struct ram_source *source)
 {
 	count_source(source, -1);
-	free_pages(source->next, source->left);
+	addresses_drop(source->next, source->left);
 	placement_put(source->placement);
 	*source = (struct ram_source){ 0 };
 }
@@ -77,10 +70,10 @@ static int map_pages(struct ram_source *source, size_t size)
 		ret = fail(-ENOMEM, "cannot keep %s out of fork(): %s; check vm.max_map_count",
 			   size_text(size).s, errno_text(errno).s);
 	if (ret) {
-		free_pages(addr, size);
+		addresses_drop(addr, size);
 		return ret;
 	}
-	free_pages(source->next, source->left);
+	addresses_drop(source->next, source->left);
 	source->next = addr;
 	source->left = size;
 	return 0;
@@ -159,7 +152,7 @@ static int try_free(struct retry *retry)
 
 		if (ret)
 			return ret;
-		free_pages(ram->addr, ram->size);
+		addresses_drop(ram->addr, ram->size);
 	}
 	free(ram);
 	return 0;
@@ -326,7 +319,7 @@ int staging_get(const struct ram_source *source, size_t size, struct ram **stagi
 		ram_drop(ram);
 	ret = ram_take(&own, NULL, size, 0, &ram);
 	if (ret) {
-		free_pages(own.next, own.left);
+		addresses_drop(own.next, own.left);
 		return ret;
 	}
 	pages_prefault(ram->addr, size);

@@ -7,6 +7,7 @@
 
 #include "selftests/evict/tenant.h"
 #include "selftests/lib/harness.h"
+#include "selftests/numa/kernel.h"
 #include "selftests/sleep/unmappable.h"
 
 #define SIZE (40 * MiB)
@@ -44,20 +45,6 @@ static bool kernel_moves_pages(void)
 	minor = strtoul(next + 1, &next, 10);
 	patch = strtoul(next + 1, &next, 10);
 	return major > 6 || (major == 6 && (minor >= 17 || (minor == 12 && patch >= 43)));
-}
-
-static uint64_t huge_bytes(void)
-{
-	FILE *file = fopen("/proc/self/smaps_rollup", "re");
-	uint64_t bytes = 0;
-	char line[128];
-
-	while (file && fgets(line, sizeof(line), file))
-		if (!strncmp(line, "AnonHugePages:", 14))
-			bytes = strtoull(line + 14, NULL, 10) * KiB;
-	if (file)
-		fclose(file);
-	return bytes;
 }
 
 /* This reads past the end of a block too. */
@@ -103,15 +90,13 @@ FIXTURE_TEARDOWN(turns)
 /* The arguments are the options of the pool that will have to leave. */
 #define TAKE_ROOM(...)                                                                       \
 	do {                                                                                 \
-		uint64_t huge_before;                                                        \
-                                                                                             \
 		ASSERT_OK(berth_pool_evict(self->waking.pool, BERTH_TIER_DISK));             \
-		huge_before = huge_bytes();                                                  \
 		HOST_POOL(&self->leaving, __VA_ARGS__);                                      \
 		ASSERT_OK(berth_alloc(self->leaving, SIZE, HUGE_SIZE, (void **)&self->old)); \
 		memset(self->old, OLD_BYTE, SIZE);                                           \
 		ASSERT_OK(berth_node_set_limit(BERTH_CPU(0), BERTH_MEMORY_HOST, SIZE));      \
-		self->can_move = kernel_moves_pages() && huge_bytes() >= huge_before + SIZE; \
+		self->can_move = kernel_moves_pages() &&                                     \
+				 mapping_bytes(self->old, "AnonHugePages:") >= SIZE;         \
 	} while (0)
 
 #define ONE_BLOCK_WAKES(...)                                   \

@@ -41,13 +41,26 @@ static void in_child(void)
 
 DEFINE_GLOBAL_LOCK(files_lock, RANK_LEAF, .prepare = before_fork, .child = in_child);
 
+static int fail_no_descriptor(void)
+{
+	int err = -errno;
+
+	return fail(err < 0 ? err : -EMFILE, "the file takes a descriptor: %s; raise \"ulimit -n\"",
+		    errno_text(err).s);
+}
+
 /* Takes over @fd, also if it fails. */
 static int file_create(const struct store_file *like, int fd, const char *name,
 		       struct store_file **result)
 {
-	struct store_file *file = malloc(sizeof(*file));
-	char *copy = strdup(name);
+	struct store_file *file;
+	char *copy;
 
+	fd = fd_above_streams(fd);
+	if (fd < 0)
+		return fail_no_descriptor();
+	file = malloc(sizeof(*file));
+	copy = strdup(name);
 	if (!file || !copy) {
 		free(file);
 		free(copy);
@@ -158,19 +171,17 @@ static int open_named(const char *dir)
 	fd = mkostemp(path, O_CLOEXEC);
 	if (fd < 0)
 		return -errno;
-	if (unlink(path)) {
-		err = -errno;
-		close(fd);
-		return err;
-	}
-	fd = fd_above_streams(fd);
-	return fd < 0 ? -errno : fd;
+	if (!unlink(path))
+		return fd;
+	err = -errno;
+	close(fd);
+	return err;
 }
 
 static int spill_create(const char *dir, bool inheritable, struct store_file **file)
 {
 	struct store_file like = { .inheritable = inheritable };
-	int fd = fd_above_streams(open(dir, O_TMPFILE | O_EXCL | O_RDWR | O_CLOEXEC, 0600));
+	int fd = open(dir, O_TMPFILE | O_EXCL | O_RDWR | O_CLOEXEC, 0600);
 	int ret;
 
 	if (fd >= 0)
@@ -319,7 +330,7 @@ int file_open_callers(int fd, bool writing, struct store_file **file)
 		return ret;
 	/* A duplicate would share its flags with the caller's, and so could not use direct I/O. */
 	snprintf(link, sizeof(link), "/proc/self/fd/%d", fd);
-	own = fd_above_streams(open(link, (writing ? O_RDWR : O_RDONLY) | O_CLOEXEC));
+	own = open(link, (writing ? O_RDWR : O_RDONLY) | O_CLOEXEC);
 	if (own < 0 && (fcntl(fd, F_GETFL) & O_ACCMODE) == O_WRONLY && errno != EMFILE)
 		return fail(-EBADF,
 			    "descriptor %d could not be read back; open the file with O_RDWR", fd);
@@ -328,8 +339,7 @@ int file_open_callers(int fd, bool writing, struct store_file **file)
 		own = fd_duplicate(fd);
 	}
 	if (own < 0)
-		return fail(-errno, "the file takes a descriptor: %s; raise \"ulimit -n\"",
-			    errno_text(errno).s);
+		return fail_no_descriptor();
 	ret = file_create(&like, own, readlink(link, path, sizeof(path) - 1) > 0 ? path : link,
 			  file);
 	/* Writes at any offset go through the page cache. */

@@ -66,15 +66,25 @@ static bool is_staging(const struct mover *mover, const struct endpoint *buffer)
 	return mover->staging && buffer->addr == mover->staging->addr;
 }
 
-/* Returns the run after those that can be copied as one with @run, and sets their @size. */
-static const struct run *join_runs(const struct piece *piece, const struct run *run, size_t *size)
+/*
+ * Steps *@cursor, at first the piece's first run, over the next live runs that can be copied as one.
+ * Returns the first of them and sets their @size, or returns NULL at the end.
+ */
+static const struct run *next_joined(const struct piece *piece, const struct run **cursor,
+				     size_t *size)
 {
-	const struct run *next = run + 1;
+	const struct run *run = *cursor, *end = piece->runs + piece->nr_runs, *next;
 
-	while (next < piece->runs + piece->nr_runs && next->joins && !next->dead)
+	while (run < end && run->dead)
+		run++;
+	if (run == end)
+		return NULL;
+	next = run + 1;
+	while (next < end && next->joins && !next->dead)
 		next++;
 	*size = next[-1].offset + next[-1].size - run->offset;
-	return next;
+	*cursor = next;
+	return run;
 }
 
 static int note_device(struct mover *mover, const struct piece *piece, int ret)
@@ -93,20 +103,16 @@ static int note_device(struct mover *mover, const struct piece *piece, int ret)
 static int copy_runs(struct mover *mover, const struct piece *piece, const struct endpoint *buffer,
 		     bool saving)
 {
-	const struct run *run = piece->runs, *next;
+	const struct run *cursor = piece->runs, *run;
 	struct copy_batch batch;
+	size_t size;
 	int ret = 0;
 
 	batch.backend = NULL;
 	batch.count = 0;
-	for (; !ret && run < piece->runs + piece->nr_runs; run = next) {
+	while (!ret && (run = next_joined(piece, &cursor, &size))) {
 		struct endpoint memory, packed;
-		size_t size;
 
-		next = run + 1;
-		if (run->dead)
-			continue;
-		next = join_runs(piece, run, &size);
 		memory = endpoint_part(&piece->image->memory, run->offset, size);
 		if (!buffer) {
 			ret = endpoint_fill(&memory, 0);
@@ -123,17 +129,11 @@ static int copy_runs(struct mover *mover, const struct piece *piece, const struc
 
 static void prefault_runs(const struct piece *piece)
 {
-	const struct run *run = piece->runs, *next;
+	const struct run *cursor = piece->runs, *run;
+	size_t size;
 
-	for (; run < piece->runs + piece->nr_runs; run = next) {
-		size_t size;
-
-		next = run + 1;
-		if (run->dead)
-			continue;
-		next = join_runs(piece, run, &size);
+	while ((run = next_joined(piece, &cursor, &size)))
 		pages_prefault((char *)piece->image->memory.addr + run->offset, size);
-	}
 }
 
 static bool holds_only_zeros(const struct piece *piece, const char *data, bool in_memory)
@@ -303,7 +303,10 @@ static int load_from_file(struct mover *mover, struct piece *piece, const struct
 	if (memory->on_device)
 		return read_piece(mover, piece, buffer->addr, NULL) ?:
 			       copy_runs(mover, piece, buffer, false);
-	/* Damaged bytes may so reach the memory, which the owner gives up after a failure. */
+	/*
+	 * Host memory is filled while the bytes are checked, so damaged ones may reach it. That does
+	 * no harm, since a load that fails leaves the memory absent.
+	 */
 	return read_piece(mover, piece, buffer->addr,
 			  is_staging(mover, buffer) ? memory->addr : NULL);
 }

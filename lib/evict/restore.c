@@ -174,7 +174,10 @@ static int take_arrivals(struct restore *restore, bool wait)
 	}
 }
 
-/* New pages are better for a chunk with large gaps, which would have to be cleared or stay unreal. */
+/*
+ * Whether the chunk should take over the pages of a pool that makes way. One with large gaps should
+ * not: in used pages those must be zeroed, while new pages cost nothing until they are touched.
+ */
 static bool wants_pages(const struct backup *backup)
 {
 	const struct chunk *chunk = backup->chunk;
@@ -199,7 +202,10 @@ static void gather_pages(struct restore *restore)
 	pool_lock(operation_pool(op));
 }
 
-/* The pages hold another pool's bytes, of which the program must see none. */
+/*
+ * Gives the chunk the other pool's pages, and zeroes the bytes in them that the pipeline will not
+ * overwrite. It drops the lock meanwhile, since only this thread uses the image and the mapping.
+ */
 static void use_pages(struct used_pages *used, struct backup *backup)
 {
 	struct chunk *chunk = backup->chunk;
@@ -207,11 +213,12 @@ static void use_pages(struct used_pages *used, struct backup *backup)
 
 	if (!used->size || !chunk->aside || !chunk->fresh || !wants_pages(backup))
 		return;
+	pool_unlock(chunk->pool);
 	given = used_pages_give(used, chunk->home.spec.placement, chunk->aside, chunk->map.size);
-	if (!given)
-		return;
-	image_clear_gaps(&backup->image, chunk->aside, given);
-	chunk->fresh = false;
+	if (given)
+		image_clear_gaps(&backup->image, chunk->aside, given);
+	pool_lock(chunk->pool);
+	chunk->fresh = !given;
 }
 
 static int back_next(struct restore *restore)

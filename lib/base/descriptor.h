@@ -8,8 +8,8 @@
 
 /*
  * What a program prints to a standard stream that it has closed must not land in our files. So
- * both give a descriptor above those streams, or -1 and errno. The first takes over @fd, which may
- * be the -1 of the call that should have made it.
+ * both calls return a descriptor above 2, or -1 with errno set. fd_above_streams() takes over @fd,
+ * and passes a -1 on, so that it can wrap the call that opens a file.
  */
 int fd_above_streams(int fd);
 int fd_duplicate(int fd);

@@ -310,7 +310,10 @@ out:
 	return name_failure(pool, ret);
 }
 
-/* Such a chunk is frozen: no driver knows its pages, and a mapping that stays is opened again. */
+/*
+ * Whether the chunk's pages may go to another pool. chunk_freeze() has ended their registrations,
+ * and has marked the chunk as protected, so a restore reopens it if unmapping it should fail.
+ */
 static bool has_pages_to_leave(const struct chunk *chunk)
 {
 	return chunk->state == CHUNK_SAVING && chunk->mapped && home_is_anonymous(&chunk->home) &&

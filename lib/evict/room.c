@@ -286,19 +286,23 @@ static bool borrow(struct room_search *search, bool overlap)
 	return overlap || advance_loan(search, true);
 }
 
+static bool lacks_pages(const struct room_search *search)
+{
+	return search->wants_pages && !search->used.size;
+}
+
 /* Waits for one more chunk of the running eviction, or for @all, and ends it after the last. */
 static void advance_eviction(struct room_search *search, bool all)
 {
 	struct operation *op = &search->eviction;
 	struct pool *pool = operation_pool(op);
-	bool keeps_pages = search->wants_pages && !search->used.size;
 
 	if (search->borrowing) {
 		advance_loan(search, all);
 		return;
 	}
 	pool_lock(pool);
-	if (all || !evict_step(op, keeps_pages ? &search->used : NULL)) {
+	if (all || !evict_step(op, lacks_pages(search) ? &search->used : NULL)) {
 		int ret = evict_finish(op);
 
 		/* A pin cancels the eviction, and the pool is a candidate again after its unpin. */
@@ -466,7 +470,7 @@ bool room_search_now(struct room_search *search, struct budget_key key, uint64_t
 
 void room_search_gather(struct room_search *search)
 {
-	if (search->evicting && !search->borrowing && search->wants_pages && !search->used.size &&
+	if (search->evicting && !search->borrowing && lacks_pages(search) &&
 	    pipeline_has_next(&search->eviction.pipeline))
 		room_search_start(search, search->key, 0);
 }

@@ -177,7 +177,7 @@ static int reuse_mapping(struct chunk *chunk)
 {
 	if (chunk_on_host(chunk))
 		return chunk_unprotect(chunk, chunk_start(chunk), chunk_end(chunk));
-	/* The refusal has left its access to be given anew. */
+	/* chunk_unmap() forgot the device's grants, so chunk_sync_access() will make them anew. */
 	chunk_forget_protection(chunk);
 	return 0;
 }

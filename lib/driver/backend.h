@@ -15,6 +15,7 @@
  *	scan, near, available, move,	each by itself
  *	identify, drain, trim, import_fd
  *	reserve, unreserve		both or neither
+ *	start_fingerprints, fingerprint	both or neither
  *	export_fd			if describe() never gives BERTH_CAP_EXPORT
  *	prefetch, advise		if it never gives BERTH_CAP_PREFETCH
  *	the three stream_*		together, if it never gives BERTH_CAP_STREAMS
@@ -106,6 +107,14 @@ struct transfer {
 	size_t size;
 };
 
+/* A chunk is fingerprinted in cells of this size, counted from its start. */
+#define FINGERPRINT_CELL (64 * KiB)
+
+/* A hash of one cell under a random key. Two can be compared if one node of one process took both. */
+struct fingerprint {
+	uint64_t sums[2];
+};
+
 /* register_host() flags. */
 #define REGISTER_SAME_ADDRESS (1U << 0) /* device_addr must equal addr, else -EOPNOTSUPP */
 
@@ -187,6 +196,16 @@ struct backend {
 	int (*fill)(const struct span *dst, uint8_t byte, size_t size);
 	/* Waits for all work on @node. NULL: the queues are the caller's. -EBUSY: capturing. */
 	int (*drain)(int node);
+	/*
+	 * Makes all that fingerprint() needs on @node, and checks the first time that it gives the
+	 * right answers. Later calls must be cheap. After a failure, lib/ compares bytes instead.
+	 */
+	int (*start_fingerprints)(int node);
+	/*
+	 * Fills in one of @cells for each FINGERPRINT_CELL of a chunk of device memory, and returns
+	 * when done. The bytes do not leave the GPU, and no device memory is allocated.
+	 */
+	int (*fingerprint)(struct mapping *mapping, struct fingerprint *cells);
 	/* Gives back idle queues and staging memory. */
 	void (*trim)(void);
 

@@ -5,7 +5,7 @@
 # shellcheck source=lib.sh
 . "$(dirname "$(realpath "$0")")/lib.sh"
 
-release=43ba24d4316d
+release=9c1501b4b35a
 tree=$BERTH_BUILD/release-$release
 corrected=$BERTH_SRC/selftests/release/corrected
 

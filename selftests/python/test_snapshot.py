@@ -1,9 +1,12 @@
 # SPDX-License-Identifier: MIT
 """The PyTorch snapshot converter."""
 
+import bz2
 import contextlib
+import gzip
 import io
 import json
+import lzma
 import os
 import pickle
 import random
@@ -126,7 +129,6 @@ class Snapshot(unittest.TestCase):
             return pickle.dumps({"segments": [], "device_traces": list(traces)})
 
         first = entry("alloc", 8, 8)
-        self.assert_refused(b"", "cannot convert")
         self.assert_refused(pickle.dumps([1]), "_dump_snapshot")
         self.assert_refused(with_traces([], []), "_record_memory_history")
         self.assert_refused(with_traces([first], [first]), "devices [0, 1]")
@@ -136,9 +138,40 @@ class Snapshot(unittest.TestCase):
         self.assert_refused(with_traces([{"action": "alloc"}]), '"addr" is missing')
         self.assertEqual(1, self.convert(self.input.with_name("absent"))[0])
 
+    def test_a_file_of_another_kind_is_named(self) -> None:
+        whole = pickle.dumps(MID_RUN)
+        for data, words in {
+            b"": "it is empty",
+            gzip.compress(whole): "gunzip",
+            bz2.compress(whole): "bunzip2",
+            lzma.compress(whole): "unxz",
+            b"PK\x03\x04\xdb": "zip archive",
+            b"version https://git-lfs.github.com/spec/v1\n": "git lfs pull",
+            b'\xef\xbb\xbf {"traceEvents": []}': "it is JSON",
+            b"<!DOCTYPE html>": "web page",
+            b"op,id,size\nalloc,0,8\n": "berth replay",
+            b"Thread,Time,Action": "not a pickle",
+        }.items():
+            self.assert_refused(data, words)
+
+    def test_a_snapshot_that_is_cut_anywhere_says_so(self) -> None:
+        for protocol in (0, pickle.HIGHEST_PROTOCOL):
+            whole = pickle.dumps(MID_RUN, protocol)
+            for length in range(1, len(whole)):
+                self.input.write_bytes(whole[:length])
+                with self.assertRaisesRegex(snapshot.SnapshotError, "cut short"):
+                    snapshot.read(self.input)
+
+    def test_a_file_name_stays_text(self) -> None:
+        path = self.input.with_name("a\x1b[31m\n\udcff\u202e\xe9")
+        for exists in (False, True):
+            if exists:
+                path.write_text("x")
+            self.assertIn("/a\\x1b[31m\\x0a\\xff\\xe2\\x80\\xae\xe9: ", self.convert(path)[1])
+
     def test_a_lack_of_memory_is_one_line(self) -> None:
         with mock.patch.object(_pickle_data, "load", side_effect=MemoryError):
-            self.assert_refused(b"", "not enough memory")
+            self.assert_refused(pickle.dumps(MID_RUN), "not enough memory")
 
     def test_damage_gives_only_snapshot_errors(self) -> None:
         whole, chance, refused = pickle.dumps(MID_RUN), random.Random(1), 0

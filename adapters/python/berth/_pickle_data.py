@@ -3,6 +3,7 @@
 
 from __future__ import annotations
 
+import io
 import pickletools
 from typing import Any
 
@@ -15,7 +16,13 @@ _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False, "EMPTY_TUPLE": (
 _TUPLES = {"TUPLE1": 1, "TUPLE2": 2, "TUPLE3": 3}
 
 
+class _CodeError(ValueError):
+    """The pickle asks for an object to be imported, called or built."""
+
+
 class _Reader:
+    """Pickle's stack machine, with only the opcodes that build plain data."""
+
     def __init__(self) -> None:
         self.stack: list[Any] = []
         self.marks: list[int] = []
@@ -71,16 +78,21 @@ class _Reader:
         elif name in _CONSTANTS:
             self.stack.append(_CONSTANTS[name])
         elif name not in ("PROTO", "FRAME", "STOP"):
-            raise ValueError(f"opcode {name} is not plain data, and loading it could run code")
+            raise _CodeError(f"opcode {name} is not plain data, and loading it could run code")
 
 
 def load(data: bytes) -> object:
     """Returns dicts, lists, tuples, strings and numbers. Anything else is a ValueError."""
     reader = _Reader()
-    position: int | None = 0
+    stream = io.BytesIO(data)
     try:
-        for opcode, arg, position in pickletools.genops(data):  # noqa: B007
+        for opcode, arg, _ in pickletools.genops(stream):
             reader.step(opcode.name, arg)
         return reader.stack[-1]
-    except (LookupError, TypeError, OverflowError) as error:
-        raise ValueError(f"it is damaged near byte {position}") from error
+    except _CodeError:
+        raise
+    except (LookupError, TypeError, OverflowError, ValueError) as error:
+        # pickletools gives a ValueError both for bad bytes and for running out of them.
+        if isinstance(error, ValueError) and stream.tell() == len(data):
+            raise ValueError(f"it is cut short after {len(data):,} bytes") from error
+        raise ValueError(f"it is damaged near byte {stream.tell():,}") from error

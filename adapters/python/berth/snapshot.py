@@ -8,14 +8,36 @@ from __future__ import annotations
 
 import argparse
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, TextIO
+from typing import Any, Literal, NamedTuple, NoReturn, TextIO
 
 from . import _pickle_data
+from ._printable import printable
 
 __all__ = ["Event", "SnapshotError", "read", "write"]
+
+_COMMAND = "berth-snapshot"
+_HOW_TO_MAKE_ONE = "a snapshot is the pickle that torch.cuda.memory._dump_snapshot() writes"
+
+# Files that get mistaken for a snapshot, by how they begin. No snapshot begins in these ways.
+_OTHER_FILES = {
+    rb"\Z": "it is empty",
+    rb"\x1f\x8b": "it is compressed with gzip; unpack it with gunzip",
+    rb"BZh": "it is compressed with bzip2; unpack it with bunzip2",
+    rb"\xfd7zXZ": "it is compressed with xz; unpack it with unxz",
+    rb"\x28\xb5\x2f\xfd": "it is compressed with zstd; unpack it with unzstd",
+    rb"PK\x03\x04": f"it is a zip archive, such as torch.save() writes; {_HOW_TO_MAKE_ONE}",
+    rb"version https://git-lfs": 'it is a Git LFS pointer; "git lfs pull" fetches the file itself',
+    rb"(\xef\xbb\xbf)?\s*[\[{]": f"it is JSON, such as the profiler writes; {_HOW_TO_MAKE_ONE}",
+    rb"(\xef\xbb\xbf)?\s*<": f"it is a web page; {_HOW_TO_MAKE_ONE}",
+    rb"(\xef\xbb\xbf)?(# berth-trace|op[,;\t]id)": 'it is a trace already; "berth replay" takes it',
+}
+
+# Protocols from 2 on begin with their number. The older ones begin with their outermost container.
+_PICKLE_STARTS = (b"\x80", b"(", b"}", b"]")
 
 
 class SnapshotError(ValueError):
@@ -99,6 +121,7 @@ def _older_blocks(final: Iterable[_Block], history: list[tuple[bool, _Block]]) -
 
 
 def _events(history: Iterable[tuple[bool, _Block]]) -> list[Event]:
+    """Numbers the blocks and streams from 0, and adds a free for each block that is left."""
     events: list[Event] = []
     live: dict[int, Event] = {}
     streams: dict[int, int] = {}
@@ -121,6 +144,16 @@ def _events(history: Iterable[tuple[bool, _Block]]) -> list[Event]:
     return events + [event._replace(op="free") for event in live.values()]
 
 
+def _unpickle(data: bytes) -> object:
+    """Names a file of another kind, since the pickle reader could only report a bad opcode."""
+    for start, explanation in _OTHER_FILES.items():
+        if re.match(start, data):
+            raise SnapshotError(explanation)
+    if not data.startswith(_PICKLE_STARTS):
+        raise SnapshotError(f"it is not a pickle; {_HOW_TO_MAKE_ONE}")
+    return _pickle_data.load(data)
+
+
 def _convert(snapshot: object, device: int | None) -> list[Event]:
     if not isinstance(snapshot, dict) or not isinstance(snapshot.get("device_traces"), list):
         raise SnapshotError('it has no "device_traces"; use torch.cuda.memory._dump_snapshot()')
@@ -138,9 +171,9 @@ def read(path: str | os.PathLike[str], device: int | None = None) -> list[Event]
     """
     data = Path(path).read_bytes()
     try:
-        return _convert(_pickle_data.load(data), device)
+        return _convert(_unpickle(data), device)
     except ValueError as error:
-        raise SnapshotError(f"cannot convert {os.fspath(path)}: {error}") from error
+        raise SnapshotError(printable(f"cannot convert {os.fspath(path)}: {error}")) from error
 
 
 def write(events: Iterable[Event], file: TextIO) -> None:
@@ -159,9 +192,21 @@ def _summary(events: Sequence[Event]) -> str:
     return f"{len(events) // 2:,} allocations, peak live {peak:,} bytes"
 
 
+def _fail(message: str) -> int:
+    print(f"{_COMMAND}: {printable(message)}", file=sys.stderr)
+    return 1
+
+
+class _Parser(argparse.ArgumentParser):
+    """argparse quotes the arguments that it refuses, and those are file names too."""
+
+    def error(self, message: str) -> NoReturn:
+        super().error(printable(message))
+
+
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(
-        prog="berth-snapshot",
+    parser = _Parser(
+        prog=_COMMAND,
         description='Convert a PyTorch memory snapshot to a trace for "berth replay".',
     )
     parser.add_argument("snapshot", help="written by torch.cuda.memory._dump_snapshot()")
@@ -176,12 +221,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         else:
             write(events, sys.stdout)
             sys.stdout.flush()
-    except (OSError, SnapshotError) as error:
-        print(f"{parser.prog}: {error}", file=sys.stderr)
-        return 1
+    except SnapshotError as error:
+        return _fail(str(error))
+    except OSError as error:
+        return _fail(f"{error.filename or args.output or 'standard output'}: {error.strerror}")
     except MemoryError:
-        print(f"{parser.prog}: there is not enough memory for {args.snapshot}", file=sys.stderr)
-        return 1
+        return _fail(f"there is not enough memory for {args.snapshot}")
     print(_summary(events), file=sys.stderr)
     return 0
 

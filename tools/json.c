@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: MIT
+#include <inttypes.h>
 #include <json-c/json.h>
 
+#include "lib/base/printable.h"
 #include "tools/cli.h"
 #include "tools/json.h"
 
@@ -28,12 +30,32 @@ struct json_object *json_add_array(struct json_object *parent, const char *key)
 	return add(parent, key, must_have(json_object_new_array()));
 }
 
+/* JSON has no way to hold a byte that is not UTF-8, so those alone are spelled \xNN. */
+static char *valid_utf8(const char *text)
+{
+	char *copy = must_have(malloc(ESCAPED_BYTE_LENGTH * strlen(text) + 1)), *out = copy;
+
+	while (*text) {
+		uint32_t code;
+		size_t length = utf8_decode(text, &code);
+
+		if (length) {
+			out = mempcpy(out, text, length);
+			text += length;
+		} else {
+			out += sprintf(out, "\\x%02x", (unsigned char)*text++);
+		}
+	}
+	*out = '\0';
+	return copy;
+}
+
 void json_add_text(struct json_object *parent, const char *key, const char *text)
 {
-	char *shown = text ? must_have(printable(text)) : NULL;
+	char *valid = text ? valid_utf8(text) : NULL;
 
-	add(parent, key, shown ? must_have(json_object_new_string(shown)) : NULL);
-	free(shown);
+	add(parent, key, valid ? must_have(json_object_new_string(valid)) : NULL);
+	free(valid);
 }
 
 void json_add_number(struct json_object *parent, const char *key, uint64_t number)
@@ -63,11 +85,30 @@ void json_add_node(struct json_object *parent, const char *key, int node)
 	json_add_text(parent, key, node ? node_label(node).s : NULL);
 }
 
+/*
+ * json-c escapes only the characters that JSON forbids. Others can steer a terminal too, and can
+ * stand only inside a string, where \uNNNN means the same to a parser.
+ */
+static void put_escaped(const char *json)
+{
+	while (*json) {
+		uint32_t code;
+		size_t length = utf8_decode(json, &code);
+
+		if (code == '\n' || is_printable(code))
+			fwrite(json, 1, length, stdout);
+		else
+			printf("\\u%04" PRIx32, code);
+		json += length;
+	}
+	putchar('\n');
+}
+
 void json_print(struct json_object *root)
 {
 	int style =
 		JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED | JSON_C_TO_STRING_NOSLASHESCAPE;
 
-	puts(must_have((void *)json_object_to_json_string_ext(root, style)));
+	put_escaped(must_have((void *)json_object_to_json_string_ext(root, style)));
 	json_object_put(root);
 }

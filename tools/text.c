@@ -5,57 +5,18 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "lib/base/printable.h"
 #include "tools/text.h"
 
 #define EXCERPT_MAX 40
 
-static bool is_shown(uint32_t c)
-{
-	bool control = c < 0x20 || (c >= 0x7f && c < 0xa0);
-	bool reorders = (c >= 0x2028 && c <= 0x202e) || (c >= 0x2066 && c <= 0x2069);
-	bool invalid = (c >= 0xd800 && c < 0xe000) || c == 0xfffe || c == 0xffff || c > 0x10ffff;
-
-	return !control && !reorders && !invalid;
-}
-
-/* The length of the character at @s, or 0 if it has to be escaped. */
-static size_t shown_length(const unsigned char *s)
-{
-	static const uint32_t least[] = { [2] = 0x80, [3] = 0x800, [4] = 0x10000 };
-	size_t length;
-	uint32_t c;
-
-	if (*s < 0x80)
-		return is_shown(*s);
-	if (*s < 0xc0 || *s >= 0xf8)
-		return 0;
-	length = 2 + (*s >= 0xe0) + (*s >= 0xf0);
-	c = *s & (0x7f >> length);
-	for (size_t i = 1; i < length; i++) {
-		if ((s[i] & 0xc0) != 0x80)
-			return 0;
-		c = c << 6 | (s[i] & 0x3f);
-	}
-	return c >= least[length] && is_shown(c) ? length : 0;
-}
-
 char *printable(const char *text)
 {
-	char *copy = malloc(4 * strlen(text) + 1), *out = copy;
+	size_t size = ESCAPED_BYTE_LENGTH * strlen(text) + 1;
+	char *copy = malloc(size);
 
-	if (!copy)
-		return NULL;
-	while (*text) {
-		size_t length = shown_length((const unsigned char *)text);
-
-		if (length) {
-			out = mempcpy(out, text, length);
-			text += length;
-		} else {
-			out += sprintf(out, "\\x%02x", (unsigned char)*text++);
-		}
-	}
-	*out = '\0';
+	if (copy)
+		printable_copy(copy, size, text);
 	return copy;
 }
 

@@ -6,7 +6,7 @@
 #include "lib/base/compiler.h"
 
 /*
- * A copy that is valid UTF-8 and safe in a terminal, in JSON and in XML: the
+ * A copy that is valid UTF-8 and safe in a terminal and in XML: the
  * bytes of anything else are spelled \xNN. NULL if out of memory.
  */
 char *printable(const char *text);

@@ -156,8 +156,8 @@ names() {
 	berth sleep "$member" "$odd_name"
 	berth sleep "$member" ''
 	berth ps --json >ps.json
-	same "$(printf '%s\n' "$odd_shown evicted" 'a\"} 1 resident' ' evicted' 'twin evicted'{,} \
-		'\x1b resident'{,})" "$(jq -r '.pools[] | .name + " " + .state' ps.json)"
+	same "$(printf '%s\n' "$odd_parsed evicted" 'a\"} 1 resident' ' evicted' 'twin evicted'{,} \
+		$'\e resident' '\x1b resident')" "$(jq -r '.pools[] | .name + " " + .state' ps.json)"
 	table
 	has " $odd_shown cpu0 evicted" table
 	same 13 "$(wc -l <table)"

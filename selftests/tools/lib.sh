@@ -77,6 +77,8 @@ export large_traces="torch-zo-finetune torch-lm-train torch-ddp-train somas-resn
 # A name with markup, quotes, an escape sequence, a newline and invalid UTF-8; and how it is shown.
 export odd_name=$'<b>&"\e[31m\n\xff\xc3\xa9'
 export odd_shown='<b>&"\x1b[31m\x0a\xffé'
+# What a JSON parser reads back: the name itself, but for the byte that JSON cannot hold.
+export odd_parsed=$'<b>&"\e[31m\n\\xffé'
 
 # on NODE COMMAND...: on the model that has the node, where a leak is a failure.
 on() {

@@ -194,9 +194,12 @@ check "a plot that cannot be made spoils no file" plot_paths
 
 odd_names() {
 	cp small.csv "$odd_name"
-	same "$odd_shown" "$(berth replay "$odd_name" --json --plot plot.svg | jq -r .trace)"
+	same "$odd_parsed" "$(berth replay "$odd_name" --json --plot plot.svg | jq -r .trace)"
 	xpath 'string(/*/*[1])' >title
 	has "$odd_shown on cpu" title
+	cp small.csv $'\x7f\xc2\x9b\xe2\x80\xae'
+	berth replay $'\x7f\xc2\x9b\xe2\x80\xae' --json >out
+	has '"\u007f\u009b\u202e"' out
 	berth replay "$odd_name" >out
 	has "$odd_shown: 7 events" out
 }

@@ -70,7 +70,7 @@ odd_names() {
 	cp -r small "$odd_name"
 	printf '%s' "$odd_name" >"$odd_name/sys/class/kfd/kfd/topology/nodes/2/name"
 	berth topo --root "$odd_name" --json --svg topo.svg >topo.json
-	same "$odd_shown" "$(jq -r .root topo.json)"
+	same "$odd_parsed" "$(jq -r .root topo.json)"
 	xmllint --xpath 'string(/*/*[1])' topo.svg >title
 	has "$odd_shown: 2 NUMA nodes, 3 GPUs" title
 	berth topo --root "$odd_name" >table

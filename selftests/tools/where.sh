@@ -63,7 +63,7 @@ check "a kernel without NUMA" no_numa
 odd_command() {
 	put root/proc/44/comm "$odd_name"
 	: >root/proc/44/numa_maps
-	same "$odd_shown" "$(berth where 44 --root root --json | jq -r .command)"
+	same "$odd_parsed" "$(berth where 44 --root root --json | jq -r .command)"
 	same "44 ($odd_shown): 0 B resident" "$(berth where 44 --root root)"
 }
 check "a command's name stays text" odd_command

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Reads an allocation trace (docs/traces.md) and keeps track of its live blocks. */
+/* Reads an allocation trace (berth-trace(5)) and keeps track of its live blocks. */
 #ifndef TOOLS_TRACE_H
 #define TOOLS_TRACE_H
 

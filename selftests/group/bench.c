@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* The benchmark of groups. docs/performance.md gives its method. */
+/* The benchmark of groups. selftests/bench/README.md gives its method. */
 #include <getopt.h>
 #include <limits.h>
 #include <string.h>

@@ -11,7 +11,7 @@ version() {
 }
 check "--version" version
 
-# Each option in the help is known to the command, and is in the manual and the man page.
+# Each option in the help is known to the command, and is in the man page.
 helps() {
 	local option
 	berth --help >all
@@ -26,7 +26,6 @@ helps() {
 	while read -r option; do
 		berth "$1" "$option" --no-such-option --no-such-option >out 2>err || true
 		if grep -F "ambiguous option $option" err; then return 1; fi
-		has "\`$option" "$BERTH_SRC/docs/command.md"
 		has "${option//-/\\-}" "$BERTH_SRC/docs/man/berth.1"
 	done <options
 }

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* The benchmark of sleep and wake. docs/performance.md gives its method. */
+/* The benchmark of sleep and wake. selftests/bench/README.md gives its method. */
 #include <getopt.h>
 #include <limits.h>
 #include <spawn.h>

@@ -95,14 +95,11 @@ int chunk_reset_access(struct chunk *chunk)
 	return ret;
 }
 
-static enum berth_access wanted(const struct chunk *chunk, const struct claim *claim)
+static enum berth_access wanted(const struct claim *claim)
 {
-	enum berth_access access = claim->asked;
-
-	if (!claim->blocks)
-		access = claim->standing && !claim->waived ? BERTH_ACCESS_READ_WRITE :
-							     BERTH_ACCESS_NONE;
-	return access && chunk->protected && !chunk_on_host(chunk) ? BERTH_ACCESS_READ : access;
+	if (claim->blocks)
+		return claim->asked;
+	return claim->standing && !claim->waived ? BERTH_ACCESS_READ_WRITE : BERTH_ACCESS_NONE;
 }
 
 /* The kind of GPU whose registration serves @node; 0 if the buffer's own back end does. */
@@ -171,7 +168,7 @@ static int call_driver(struct chunk *chunk, int kind, const int *nodes, size_t c
 /* Settles @first, and with it each later claim that wants the same of the same driver. */
 static int settle(struct chunk *chunk, struct claim *first)
 {
-	enum berth_access access = wanted(chunk, first);
+	enum berth_access access = wanted(first);
 	int kind = registering_kind(chunk, first->node);
 	struct claim *batch[BATCH];
 	int nodes[BATCH], ret;
@@ -180,7 +177,7 @@ static int settle(struct chunk *chunk, struct claim *first)
 	batch[0] = first;
 	nodes[0] = first->node;
 	for (struct claim *claim = first + 1; claim < chunk->claims + chunk->nr_claims; claim++) {
-		if (count < BATCH && wanted(chunk, claim) == access && claim->granted != access &&
+		if (count < BATCH && wanted(claim) == access && claim->granted != access &&
 		    registering_kind(chunk, claim->node) == kind) {
 			batch[count] = claim;
 			nodes[count++] = claim->node;
@@ -208,7 +205,7 @@ int chunk_sync_access(struct chunk *chunk)
 		return 0;
 	ret = mark_standing(chunk);
 	for (unsigned int i = 0; i < chunk->nr_claims && !ret; i++)
-		if (chunk->claims[i].granted != wanted(chunk, &chunk->claims[i]))
+		if (chunk->claims[i].granted != wanted(&chunk->claims[i]))
 			ret = settle(chunk, &chunk->claims[i]);
 	chunk->ready = !ret;
 	/* A copy may be using a registration. One that stays costs only the locked pages. */

@@ -172,20 +172,13 @@ static int unmap_aside(struct chunk *chunk)
 	return ret;
 }
 
-/* A mapping that an eviction could not end is still protected, and is about to be written. */
-static int reuse_mapping(struct chunk *chunk)
-{
-	if (chunk_on_host(chunk))
-		return chunk_unprotect(chunk, chunk_start(chunk), chunk_end(chunk));
-	/* chunk_unmap() forgot the device's grants, so chunk_sync_access() will make them anew. */
-	chunk_forget_protection(chunk);
-	return 0;
-}
-
 int chunk_map(struct chunk *chunk)
 {
-	int ret = chunk->mapped && chunk->state == CHUNK_LOADING ? reuse_mapping(chunk) : 0;
+	int ret = 0;
 
+	/* A mapping that an eviction could not end is still protected, and is about to be written. */
+	if (chunk->mapped && chunk->state == CHUNK_LOADING)
+		ret = chunk_unprotect(chunk, chunk_start(chunk), chunk_end(chunk));
 	if (ret)
 		return ret;
 	if (!chunk->mapped) {

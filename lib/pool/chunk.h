@@ -154,8 +154,8 @@ int chunk_unregister(struct chunk *chunk);
 /* Makes the CPU's stores to a chunk fault, so that none is lost while the chunk is saved. */
 int chunk_freeze(struct chunk *chunk);
 /*
- * Makes those pages in [@start, @end) read-only that hold only sealed blocks, where the driver
- * can. The caches are empty and stopped. The last error stays as it is.
+ * Makes those host pages in [@start, @end) read-only that hold only sealed blocks, while the
+ * process has mappings to spare. The caches are empty and stopped. The last error stays as it is.
  */
 void chunk_protect(struct chunk *chunk, uintptr_t start, uintptr_t end);
 /* Makes at least these addresses of the chunk writable again. */

@@ -15,9 +15,15 @@
 #define MAPPINGS_PER_BUFFER 2
 /* With fewer buffers than this, Berth is not what fills the table. */
 #define FEW_BUFFERS 1024
+/* Seals split mappings only while the process uses less than this share of its limit. */
+#define SPLIT_SHARE 2
+/* So many splits are allowed before the first count, and are refused after a count that said no. */
+#define SPLIT_BATCH 1024L
 
 /* Both are atomic. A race between two threads at worst causes a needless count. */
 static size_t buffers, next_count = FEW_BUFFERS;
+/* How many splits to allow, or if negative to refuse, until the next count. It is atomic too. */
+static long split_credit = SPLIT_BATCH;
 
 void mappings_note_buffer(void)
 {
@@ -46,25 +52,45 @@ static size_t count_mappings(void)
 	return lines;
 }
 
+static size_t most_mappings(void)
+{
+	uint64_t most;
+
+	return sysfs_read_u64(&most, NULL, "/proc/sys/vm/max_map_count") ? SIZE_MAX : most;
+}
+
 int mappings_check_room(void)
 {
-	size_t now = load_relaxed(&buffers), used, allowed, fit;
-	uint64_t most;
+	size_t now = load_relaxed(&buffers), most, used, allowed, fit;
 
 	if (likely(now < load_relaxed(&next_count)))
 		return 0;
 	call_hold_cancel();
-	if (sysfs_read_u64(&most, NULL, "/proc/sys/vm/max_map_count"))
-		most = SIZE_MAX;
+	most = most_mappings();
 	used = count_mappings();
 	allowed = most - most / SPARED_SHARE;
 	if (used >= allowed)
 		return fail(
 			-ENOMEM,
 			"the process has %zu of its %zu mappings, and the rest are left to the program; use fewer pools or dedicated blocks, or raise vm.max_map_count",
-			used, (size_t)most);
+			used, most);
 	/* The last steps are not small, since each count takes long by then. */
 	fit = max_size((allowed - used) / 2, most / SPARED_SHARE / 8) / MAPPINGS_PER_BUFFER;
 	store_relaxed(&next_count, now + min_size(fit, now));
 	return 0;
+}
+
+bool mappings_may_split(void)
+{
+	long credit = load_relaxed(&split_credit);
+
+	if (!credit) {
+		size_t allowed = most_mappings() / SPLIT_SHARE, used = count_mappings();
+
+		/* A split adds two mappings at most. */
+		credit = used + 2 * SPLIT_BATCH < allowed ? (long)(allowed - used) / 2 :
+							    -SPLIT_BATCH;
+	}
+	store_relaxed(&split_credit, credit > 0 ? credit - 1 : credit + 1);
+	return credit > 0;
 }

@@ -3,13 +3,15 @@
  * Making memory read-only: a chunk while it is saved, and the pages of sealed blocks.
  *
  * Host pages are protected one by one, but not while a GPU has them registered: KFD faults
- * such pages in again for writing, and stops the process's queues until that works. Device
- * memory is protected a whole chunk at a time, where the driver has read-only access.
+ * such pages in again for writing, and stops the process's queues until that works. A GPU's
+ * mapping is never made read-only, since its driver takes it down to change it, and a kernel
+ * that runs meanwhile would fault.
  */
 #include <sys/mman.h>
 
 #include "lib/base/addresses.h"
 #include "lib/pool/block.h"
+#include "lib/pool/mappings.h"
 
 static void note_protected(struct chunk *chunk, bool protected)
 {
@@ -62,15 +64,12 @@ int chunk_unprotect(struct chunk *chunk, uintptr_t start, uintptr_t end)
 	if (!chunk->protected)
 		return 0;
 	call_hold_cancel();
-	if (chunk_on_host(chunk)) {
-		ret = set_rights(pages, PROT_READ | PROT_WRITE);
-		if (!ret && pages.end - pages.start == chunk->map.size)
-			note_protected(chunk, false);
-		return ret;
-	}
-	note_protected(chunk, false);
-	ret = chunk_sync_access(chunk);
-	note_protected(chunk, ret);
+	/* Opening all of the chunk joins its mappings, where opening a part would add to them. */
+	if (pages.end - pages.start < chunk->map.size && !mappings_may_split())
+		pages = (struct interval){ chunk_start(chunk), chunk_end(chunk) };
+	ret = set_rights(pages, PROT_READ | PROT_WRITE);
+	if (!ret && pages.end - pages.start == chunk->map.size)
+		note_protected(chunk, false);
 	return ret;
 }
 
@@ -93,7 +92,7 @@ static void protect_run(struct sealed_pages *walk)
 				min_size(walk->run.end, walk->window.end) };
 
 	walk->run = (struct interval){ 0, 0 };
-	if (run.start >= run.end)
+	if (run.start >= run.end || !mappings_may_split())
 		return;
 	note_protected(walk->chunk, true);
 	set_rights(run, PROT_READ);
@@ -137,41 +136,14 @@ static void protect_host(struct chunk *chunk, uintptr_t start, uintptr_t end)
 	protect_run(&walk);
 }
 
-static int find_unsealed(void *data, const struct heap_block *block)
-{
-	struct sealed_pages *walk = data;
-
-	walk->run.end = block->addr + block->capacity;
-	return !is_sealed(walk->chunk, block);
-}
-
-static void protect_device(struct chunk *chunk)
-{
-	struct sealed_pages walk = { chunk };
-
-	/* A copy may overlap a change of access only if that is for other nodes. */
-	if (chunk->protected || chunk->users || !(chunk->home.traits.caps & BERTH_CAP_READ_ONLY))
-		return;
-	if (heap_walk_part(&chunk->pool->heap, chunk_start(chunk), chunk_end(chunk), find_unsealed,
-			   &walk) ||
-	    !walk.run.end)
-		return;
-	note_protected(chunk, true);
-	if (chunk_sync_access(chunk))
-		chunk_unprotect(chunk, chunk_start(chunk), chunk_end(chunk));
-}
-
 void chunk_protect(struct chunk *chunk, uintptr_t start, uintptr_t end)
 {
 	struct saved_error cause;
 
 	if (!chunk->pool->sealed_bytes || !chunk->ready || chunk->state != CHUNK_PRESENT ||
-	    chunk->change)
+	    chunk->change || !chunk_on_host(chunk))
 		return;
 	error_save(&cause);
-	if (chunk_on_host(chunk))
-		protect_host(chunk, start, end);
-	else
-		protect_device(chunk);
+	protect_host(chunk, start, end);
 	error_restore(&cause);
 }

@@ -186,10 +186,9 @@ static bool is_read_only(const struct model_control *model, int node, void *ptr)
 	return model ? model_access(model, node, ptr) == BERTH_ACCESS_READ : cpu_faults(ptr, true);
 }
 
-TEST_F(evict, sealed_pages_are_read_only_where_the_driver_can)
+TEST_F(evict, sealed_host_pages_are_read_only_and_no_gpu_mapping_changes)
 {
-	bool able = variant->node == BERTH_CPU(0) ||
-		    (self->on_device && pool_caps(self->pool) & BERTH_CAP_READ_ONLY);
+	bool able = variant->node == BERTH_CPU(0);
 	struct tenant *tenant = &self->weights, fresh = { self->pool };
 
 	if (variant->node != BERTH_CPU(0) && !self->model)
@@ -213,6 +212,55 @@ TEST_F(evict, sealed_pages_are_read_only_where_the_driver_can)
 	ASSERT_OK(berth_unseal(tenant->blocks[3]));
 	ASSERT_FALSE(is_read_only(self->model, variant->node, tenant->blocks[3] + 69999));
 	ASSERT_OK(tenant_check(tenant));
+}
+
+static size_t number_in(const char *path)
+{
+	FILE *file = fopen(path, "r");
+	char line[32];
+
+	if (!file || !fgets(line, sizeof(line), file) || fclose(file))
+		abort();
+	return strtoul(line, NULL, 10);
+}
+
+static size_t lines_in(const char *path)
+{
+	FILE *file = fopen(path, "r");
+	size_t lines = 0;
+
+	for (int c; file && (c = getc_unlocked(file)) != EOF;)
+		lines += c == '\n';
+	if (!file || fclose(file))
+		abort();
+	return lines;
+}
+
+/* Each run of sealed pages is a mapping of its own. The blocks are not touched, and take no RAM. */
+TEST_F_TIMEOUT(evict, seals_leave_the_program_its_mappings, 120)
+{
+	const size_t most = number_in("/proc/sys/vm/max_map_count"), page = getpagesize();
+	void **blocks;
+
+	if (variant->node != BERTH_CPU(0))
+		SKIP(return, "these are not the host's own pages");
+	if (most > 100000)
+		SKIP(return, "vm.max_map_count is too high to reach");
+	blocks = calloc(most, sizeof(*blocks));
+	ASSERT_NE(NULL, blocks);
+	for (size_t i = 0; i < most; i++)
+		ASSERT_OK(berth_alloc(self->pool, page, page, &blocks[i]));
+	for (size_t i = 0; i < most; i += 2)
+		ASSERT_OK(berth_seal(blocks[i]));
+	EXPECT_LT(lines_in("/proc/self/maps"), most - most / 16);
+	EXPECT_TRUE(cpu_faults(blocks[0], true));
+
+	ASSERT_OK(berth_pool_unseal(self->pool) ?: berth_pool_seal(self->pool));
+	for (size_t i = 0; i < most; i += 2)
+		ASSERT_OK(berth_unseal(blocks[i]));
+	EXPECT_LT(lines_in("/proc/self/maps"), most - most / 16);
+	EXPECT_FALSE(cpu_faults(blocks[align_down(most - 1, 2)], true));
+	free(blocks);
 }
 
 TEST_F(evict, verifying_finds_a_write_that_did_not_fault)

@@ -44,6 +44,15 @@ struct io_request {
 	bool direct, submitted; /* Of the part that is being moved. */
 };
 
+/*
+ * For a thread of the program's. Some time after a ring is closed, the kernel interrupts each
+ * thread that used it as a signal would, and the program's next wait would fail with EINTR.
+ */
+static inline void io_forgo_ring(struct io *io)
+{
+	io->started = true;
+}
+
 /* Makes this the memory that requests will mostly use, which spares the kernel pinning it. */
 void io_set_buffer(struct io *io, void *data, size_t size);
 /* Starts a request if that can be done without waiting. io_finish() must follow. */

@@ -191,11 +191,14 @@ int pipeline_start(struct pipeline *pipeline)
 		worker->pipeline = pipeline;
 		worker->mover.source = pipeline->source;
 		worker->mover.staging_size = pipeline->staging_size;
-		/* Without any thread, pipeline_next() does the work as the first worker. */
-		if (movers == 1 || thread_start(&worker->thread, work, worker))
+		if ((movers == 1 && !pipeline->uses_disk) ||
+		    thread_start(&worker->thread, work, worker))
 			break;
 		pipeline->nr_threads++;
 	}
+	/* Without any thread, pipeline_next() does the work as the first worker. */
+	if (!pipeline->nr_threads)
+		io_forgo_ring(&pipeline->workers[0].mover.io);
 	return 0;
 }
 

@@ -94,10 +94,22 @@ struct room_claim {
  * in for a thread whose claims are large enough, it takes them to be part of those.
  */
 int host_room_claim(struct room_claim *claim, uint64_t bytes, uint64_t spare);
+/* The @spare for pages that cannot go to swap, and need no other margin. */
+#define SPARE_NO_SWAP 1
 /* Takes @bytes that the kernel now counts off a long claim, so that others need not wait. */
 void host_room_touched(struct room_claim *claim, uint64_t bytes);
 /* Ends a claim, which may be empty, once its pages are touched or given up. Any thread may. */
 void host_room_release(struct room_claim *claim);
+
+/* Where the bytes of a file live. */
+enum file_medium {
+	MEDIUM_DISK,
+	MEDIUM_RAM_OR_SWAP, /* A tmpfs. */
+	MEDIUM_RAM,	    /* A ramfs. */
+};
+
+/* It sees through an overlay, for a regular file that has been opened for writing. */
+enum file_medium host_file_medium(int fd);
 
 /* The addresses [@start, @end). */
 struct stretch {

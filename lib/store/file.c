@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: MIT
 #include <fcntl.h>
 #include <limits.h>
-#include <linux/magic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,7 +11,6 @@
 #include "lib/base/descriptor.h"
 #include "lib/base/fork.h"
 #include "lib/store/image.h"
-#include "numa/numa.h"
 
 #define ADVICE "set the pool's spill_dir or BERTH_SPILL_DIR"
 
@@ -107,6 +105,7 @@ void file_put(struct store_file *file)
 	pthread_mutex_unlock(&files_lock);
 	if (!last)
 		return;
+	host_room_release(&file->claim);
 	if (file->fd >= 0)
 		close(file->fd);
 	free(file->name);
@@ -215,19 +214,27 @@ static int check_size_limit(const char *what, uint64_t size)
 		    size_text(size).s, size_text(size_limit()).s);
 }
 
-/* fallocate() would fill the disk before it failed, and a tmpfs would have the process killed. */
-static int check_room(const struct store_file *file, uint64_t size)
+/* A file that lives in RAM is not refused what the host lacks: its writer is killed. */
+static int claim_ram(const struct store_file *file, uint64_t size, struct room_claim *claim)
+{
+	enum file_medium medium = host_file_medium(file->fd);
+
+	if (medium == MEDIUM_DISK)
+		return 0;
+	return host_room_claim(claim, size, medium == MEDIUM_RAM ? SPARE_NO_SWAP : 0);
+}
+
+/* fallocate() would fill the disk before it failed. */
+static int check_room(const struct store_file *file, uint64_t size, struct room_claim *claim)
 {
 	struct statfs fs;
 
-	if (fstatfs(file->fd, &fs))
-		return 0;
-	if (fs.f_blocks && size > (uint64_t)fs.f_bavail * fs.f_frsize)
+	if (!fstatfs(file->fd, &fs) && fs.f_blocks && size > (uint64_t)fs.f_bavail * fs.f_frsize)
 		return fail(-ENOSPC,
 			    "its spill needs %s, but \"%s\" has %s free; make room or " ADVICE,
 			    size_text(size).s, file->name,
 			    size_text((uint64_t)fs.f_bavail * fs.f_frsize).s);
-	if ((fs.f_type == TMPFS_MAGIC || fs.f_type == RAMFS_MAGIC) && size > host_room())
+	if (claim_ram(file, size, claim))
 		return fail(-ENOSPC,
 			    "\"%s\" is held in RAM, which has no room for %s; " ADVICE " to a disk",
 			    file->name, size_text(size).s);
@@ -237,16 +244,17 @@ static int check_room(const struct store_file *file, uint64_t size)
 /* Besides finding a full disk early, this keeps writes from queueing up to extend the file. */
 static int allocate(struct store_file *file, uint64_t offset, uint64_t size)
 {
-	int ret = check_room(file, size);
+	struct room_claim claim = { 0 };
+	int ret = check_room(file, size, &claim);
 
 	if (ret && chores_finish())
-		ret = check_room(file, size);
-	if (ret || !TEMP_FAILURE_RETRY(fallocate(file->fd, 0, offset, size)))
-		return ret;
-	if (errno == ENOSPC || errno == EDQUOT || errno == EFBIG ||
-	    (ftruncate(file->fd, offset + size) && errno == EFBIG))
-		return file_fail(file, true, -errno);
-	return 0;
+		ret = check_room(file, size, &claim);
+	if (!ret && TEMP_FAILURE_RETRY(fallocate(file->fd, 0, offset, size)) &&
+	    (errno == ENOSPC || errno == EDQUOT || errno == EFBIG ||
+	     (ftruncate(file->fd, offset + size) && errno == EFBIG)))
+		ret = file_fail(file, true, -errno);
+	host_room_release(&claim);
+	return ret;
 }
 
 /* Offsets are never reused, so a file that is mostly holes is left to run out. */
@@ -399,12 +407,29 @@ static int find_overwritten(const struct store_file *file, const struct berth_fi
 	return any;
 }
 
+/* @blocks are sorted by offset. Bytes that the file has already take no more room. */
+static int claim_growth(struct store_file *file, const struct berth_file_block *blocks,
+			size_t count)
+{
+	uint64_t end =
+		max_size(blocks[count - 1].offset + blocks[count - 1].size, file->stamp.st_size);
+	uint64_t holes = end - min_size(end, (uint64_t)file->stamp.st_blocks * S_BLKSIZE);
+	uint64_t bytes = 0;
+
+	for (size_t i = 0; i < count; i++)
+		bytes += blocks[i].size;
+	if (!claim_ram(file, min_size(bytes, holes), &file->claim))
+		return 0;
+	return fail_in(-ENOMEM, "\"%s\" is held in RAM", file->name);
+}
+
 int file_prepare_overwrite(struct store_file *file, const struct berth_file_block *blocks,
 			   size_t count)
 {
 	struct store_file *other;
 	int ret = check_size_limit("the file", blocks[count - 1].offset + blocks[count - 1].size);
 
+	ret = ret ?: claim_growth(file, blocks, count);
 	if (ret)
 		return ret;
 	pthread_mutex_lock(&files_lock);
@@ -467,6 +492,7 @@ int file_finish_writing(struct store_file *file)
 {
 	int ret;
 
+	host_room_release(&file->claim);
 	/*
 	 * A spill need not outlast a power cut, so the disk's own cache is left alone after direct
 	 * I/O. But some file systems accept O_DIRECT and use the page cache all the same.

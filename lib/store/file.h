@@ -10,6 +10,7 @@
 
 #include "lib/store/chore.h"
 #include "lib/store/store.h"
+#include "numa/numa.h"
 
 struct piece;
 
@@ -23,7 +24,8 @@ struct store_file {
 	bool reopened;	   /* Its open file description is ours, so its flags may change. */
 	struct stat stamp; /* As it was when its bytes were known to be the blocks'. */
 	struct chore closing;
-	bool changed; /* It has been written since. Load it atomically. */
+	struct room_claim claim; /* Of the RAM that it grows by, while it is being written. */
+	bool changed;		 /* It has been written since. Load it atomically. */
 
 	/* The rest is under the lock of the list of files. */
 	struct list link;

@@ -3,9 +3,9 @@
 #include <stdlib.h>
 
 #include "lib/base/addresses.h"
-#include "lib/base/array.h"
 #include "lib/base/assert.h"
 #include "lib/store/image.h"
+#include "lib/store/lists.h"
 
 /* A piece's place in a file, on its way to being punched. */
 struct file_release {
@@ -44,8 +44,8 @@ struct piece *piece_add(struct image *image, enum task task)
 
 int piece_add_run(struct piece *piece, const struct run *run)
 {
-	if (!array_reserve(piece->runs, piece->nr_runs, piece->capacity))
-		return fail_no_metadata();
+	if (lists_reserve(piece->runs, piece->nr_runs, piece->capacity))
+		return -ENOMEM;
 	debug_assert(!piece->ram && !piece->file && run->at >= piece->end);
 	if (!piece->nr_runs)
 		piece->first = run->at;
@@ -277,20 +277,22 @@ void image_settle(struct image *image, bool done, bool keep_ram)
 
 size_t image_touched_bytes(const struct image *image, size_t memory_size, size_t unit)
 {
+	uintptr_t low = 0, high = 0; /* The pages that were counted last. */
 	const struct piece *piece;
 	size_t bytes = 0;
 
-	/* Pieces may share a page, which is then counted twice. */
+	/* Pieces that are out of order may share a page, which is then counted twice. */
 	for_each_piece(piece, image) {
-		size_t counted = 0;
-
 		if (piece->zero)
 			continue;
 		for_each_run(run, piece) {
-			size_t start = max_size(align_down(run->offset, unit), counted);
+			uintptr_t start = align_down(image->addr + run->offset, unit);
+			uintptr_t end = align_up(image->addr + run->offset + run->size, unit);
 
-			counted = align_up(run->offset + run->size, unit);
-			bytes += counted - start;
+			if (start < low || start > high)
+				low = high = start;
+			bytes += end - min_size(end, high);
+			high = max_size(high, end);
 		}
 	}
 	return min_size(bytes, memory_size);

@@ -5,8 +5,8 @@
 #include <unistd.h>
 
 #include "lib/base/addresses.h"
-#include "lib/base/array.h"
 #include "lib/store/layout.h"
+#include "lib/store/lists.h"
 
 #define LARGE_MIN MiB
 /* Smaller blocks share pieces of this size, each of which stays until all its blocks are freed. */
@@ -39,8 +39,8 @@ struct layout {
 int contents_add(struct contents *contents, size_t offset, size_t size, size_t padding,
 		 size_t block_size)
 {
-	if (!array_reserve(contents->items, contents->count, contents->capacity))
-		return fail_no_metadata();
+	if (lists_reserve(contents->items, contents->count, contents->capacity))
+		return -ENOMEM;
 	contents->items[contents->count++] =
 		(struct content){ offset, size, padding < PADDING_MAX ? padding : 0,
 				  block_size >= LARGE_MIN };

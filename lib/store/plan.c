@@ -3,6 +3,7 @@
 
 #include "lib/base/addresses.h"
 #include "lib/base/array.h"
+#include "lib/store/lists.h"
 #include "lib/store/plan.h"
 
 /* The most that a backup leaves free when it has no budget but the machine's. */
@@ -142,7 +143,7 @@ static uint64_t margin(const struct plan *plan, uint64_t room)
 	if (plan->tier == BERTH_TIER_AUTO && !plan->ram_limit && !plan->frees_ram)
 		return room / 2;
 	/* With no margin at all, a claim would count on swap. */
-	return max_size(min_size(room / 8, SPARE_MAX), 1);
+	return max_size(min_size(room / 64, SPARE_MAX), SPARE_NO_SWAP);
 }
 
 static int place_all_in_ram(struct plan *plan, uint64_t bytes)
@@ -271,6 +272,7 @@ int plan_finish(struct plan *plan, int ret)
 		file_put(plan->file);
 	}
 	host_room_release(&plan->claim);
+	lists_finish();
 	free(plan->images);
 	plan->file = NULL;
 	plan->images = NULL;

@@ -78,7 +78,12 @@
 	X(EventDestroy, 4000, _v2, "EventDestroy", CUevent) \
 	X(EventRecord, 2000, , "EventRecord", CUevent, CUstream) \
 	X(EventQuery, 2000, , "EventQuery", CUevent) \
-	X(EventSynchronize, 2000, , "EventSynchronize", CUevent)
+	X(EventSynchronize, 2000, , "EventSynchronize", CUevent) \
+	X(ModuleLoadData, 2000, , "", CUmodule *, const void *) \
+	X(ModuleGetFunction, 2000, , "", CUfunction *, CUmodule, const char *) \
+	X(ModuleGetGlobal, 3020, _v2, "", CUdeviceptr *, size_t *, CUmodule, const char *) \
+	X(LaunchKernel, 4000, , "", CUfunction, unsigned int, unsigned int, unsigned int, \
+	  unsigned int, unsigned int, unsigned int, unsigned int, CUstream, void **, void **)
 /* clang-format on */
 
 /* Makes a struct of function pointers from such a list. */

@@ -4,7 +4,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#include "cuda/memory.h"
+#include "cuda/stream.h"
 #include "lib/base/addresses.h"
 
 #ifndef MADV_POPULATE_READ
@@ -53,13 +53,12 @@ static int agent_of(struct route route)
 	return route.by_cpu ? cpu_agent(route.gpu->driver) : gpu_index(route.gpu);
 }
 
-static int borrow(const struct span *span, int agent)
+int span_borrow(const struct span *span, int agent)
 {
 	return span->mapping && span->mapping->priv ? access_borrow(span->mapping->priv, agent) : 0;
 }
 
-/* Returns the first of @ret and its own error, with the message to match. */
-static int give_back(const struct span *span, int agent, int ret)
+int span_give_back(const struct span *span, int agent, int ret)
 {
 	struct saved_error cause;
 
@@ -75,12 +74,12 @@ static int give_back(const struct span *span, int agent, int ret)
 
 static int borrow_ends(const struct transfer *transfer, int agent)
 {
-	int ret = borrow(&transfer->dst, agent);
+	int ret = span_borrow(&transfer->dst, agent);
 
 	if (ret)
 		return ret;
-	ret = borrow(&transfer->src, agent);
-	return ret ? give_back(&transfer->dst, agent, ret) : 0;
+	ret = span_borrow(&transfer->src, agent);
+	return ret ? span_give_back(&transfer->dst, agent, ret) : 0;
 }
 
 /* Tells the program's host memory from a GPU's that Berth does not know, without touching it. */
@@ -118,8 +117,7 @@ static CUresult queue_in_pieces(const struct scope *scope, CUstream stream,
 	return CUDA_SUCCESS;
 }
 
-static int queue_copy(const struct scope *scope, CUstream stream, const struct transfer *t,
-		      bool *queued)
+int queue_copy(const struct scope *scope, CUstream stream, const struct transfer *t, bool *queued)
 {
 	CUresult result = scope->calls->MemcpyAsync(device_ptr(t->dst.addr),
 						    device_ptr(t->src.addr), t->size, stream);
@@ -134,7 +132,7 @@ static int queue_copy(const struct scope *scope, CUstream stream, const struct t
 		       t->src.addr, t->dst.addr);
 }
 
-static int copy_by_gpu(const struct scope *scope, const struct transfer *transfers, size_t count)
+int copy_by_gpu(const struct scope *scope, const struct transfer *transfers, size_t count)
 {
 	bool queued = false;
 	struct own_stream *own;
@@ -164,8 +162,8 @@ static int copy_batch(struct route route, const struct transfer *transfers, size
 	for (size_t i = 0; i < count && !ret && route.by_cpu; i++)
 		memmove(transfers[i].dst.addr, transfers[i].src.addr, transfers[i].size);
 	while (lent--) {
-		ret = give_back(&transfers[lent].dst, agent, ret);
-		ret = give_back(&transfers[lent].src, agent, ret);
+		ret = span_give_back(&transfers[lent].dst, agent, ret);
+		ret = span_give_back(&transfers[lent].src, agent, ret);
 	}
 	scope_leave(&scope);
 	return ret;
@@ -295,13 +293,13 @@ int gpu_fill(const struct span *dst, uint8_t byte, size_t size)
 
 	if (ret)
 		return ret;
-	ret = borrow(dst, agent_of(route));
+	ret = span_borrow(dst, agent_of(route));
 	if (!ret) {
 		if (route.by_cpu)
 			memset(dst->addr, byte, size);
 		else
 			ret = fill_by_gpu(&scope, dst->addr, byte, size);
-		ret = give_back(dst, agent_of(route), ret);
+		ret = span_give_back(dst, agent_of(route), ret);
 	}
 	scope_leave(&scope);
 	return ret;

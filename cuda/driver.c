@@ -174,6 +174,7 @@ static int gpu_init(struct gpu_device *gpu, struct driver *driver, int index)
 	list_init(&gpu->idle_streams);
 	list_init(&gpu->idle_events);
 	list_init(&gpu->witnesses);
+	fingerprinter_init(&gpu->fingerprinter);
 
 	ret = gpu_try(gpu, calls->DeviceGet(&gpu->device, index), "find the device");
 	if (ret)

@@ -4,6 +4,7 @@
 #define CUDA_DRIVER_H
 
 #include "cuda/calls.h"
+#include "cuda/fingerprint.h"
 #include "cuda/types.h"
 #include "lib/driver/backend.h"
 #include "lib/base/list.h"
@@ -53,6 +54,7 @@ struct gpu_device {
 	struct list witnesses;		       /* under capture.c's witness_lock */
 	struct relay relays[RELAYS_MAX];       /* under fence.c's relay_lock */
 	unsigned int next_relay;	       /* likewise */
+	struct fingerprinter fingerprinter;    /* under its own locks */
 };
 
 struct driver {

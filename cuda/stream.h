@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* What stream.c, fence.c and capture.c share. */
+/* What the files that queue work share. */
 #ifndef CUDA_STREAM_H
 #define CUDA_STREAM_H
 
@@ -33,6 +33,17 @@ int stream_enter(struct scope *scope, int node, CUstream stream);
 /* Makes @follower wait for the work now queued on the program's @stream. It may record @spare. */
 CUresult stream_follow(const struct scope *scope, CUstream stream, CUstream follower,
 		       CUevent spare);
+
+/* copy.c */
+
+/* Gives @agent access to the mapping of @span, if it has one, until span_give_back(). */
+int span_borrow(const struct span *span, int agent);
+/* Returns the first of @ret and its own error, with the message to match. */
+int span_give_back(const struct span *span, int agent, int ret);
+/* Sets *@queued if @stream got any work, which it may have even after a failure. */
+int queue_copy(const struct scope *scope, CUstream stream, const struct transfer *t, bool *queued);
+/* Copies on a stream of Berth's own, and waits. The scope's GPU has access to all the ends. */
+int copy_by_gpu(const struct scope *scope, const struct transfer *transfers, size_t count);
 
 /* capture.c */
 

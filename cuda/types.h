@@ -16,6 +16,8 @@ typedef unsigned long long CUdeviceptr;
 typedef unsigned long long CUmemGenericAllocationHandle;
 typedef struct CUctx_st *CUcontext;
 typedef struct CUevent_st *CUevent;
+typedef struct CUfunc_st *CUfunction;
+typedef struct CUmod_st *CUmodule;
 typedef struct CUstream_st *CUstream;
 
 typedef unsigned int CUdevice_attribute;
@@ -35,7 +37,11 @@ typedef unsigned int CUstreamCaptureStatus;
 #define CUDA_ERROR_DEVICE_UNAVAILABLE 46
 #define CUDA_ERROR_NO_DEVICE 100
 #define CUDA_ERROR_INVALID_DEVICE 101
+#define CUDA_ERROR_NO_BINARY_FOR_GPU 209
 #define CUDA_ERROR_ECC_UNCORRECTABLE 214
+#define CUDA_ERROR_INVALID_PTX 218
+#define CUDA_ERROR_JIT_COMPILER_NOT_FOUND 221
+#define CUDA_ERROR_JIT_COMPILATION_DISABLED 223
 #define CUDA_ERROR_CONTAINED 226
 #define CUDA_ERROR_INVALID_HANDLE 400
 #define CUDA_ERROR_NOT_READY 600

@@ -46,6 +46,13 @@ struct model_control {
 
 	/* Like "berth-model --set KEY=VALUE", for this process from now on. NULL unsets. */
 	int (*set)(const char *key, const char *value);
+
+	/*
+	 * CUDA only. Says that kernels whose code the model cannot run use these bytes, on the GPU of
+	 * the current context. Such a kernel faults unless they stay mapped from its launch until it
+	 * has been waited for. A @size of 0 withdraws what was said of @address.
+	 */
+	void (*may_touch)(const void *address, size_t size);
 };
 
 /* NULL unless the program runs under berth-model with a machine of that family. */

@@ -29,6 +29,9 @@ enum cost_kind {
 	COST_PAGEABLE_UPLOAD,
 	COST_PAGEABLE_DOWNLOAD,
 	COST_ON_DEVICE, /* Fills, and copies that do not touch the host. */
+	/* A GPU runs one kernel at a time. */
+	COST_KERNEL, /* One that is bound by the bytes that it reads. */
+	COST_SPIN,   /* One that lasts as long as it is told; nanoseconds stand for its bytes. */
 	NR_COSTS,
 };
 
@@ -62,6 +65,8 @@ static const struct cost h100_costs[NR_COSTS] = {
 	[COST_PAGEABLE_UPLOAD] = { 1, 17 },   /* the same: 10 to 17 */
 	[COST_PAGEABLE_DOWNLOAD] = { 1, 17 }, /* the same */
 	[COST_ON_DEVICE] = { 1, 1000 },	      /* assumed */
+	[COST_KERNEL] = { 3, 2500 },	      /* assumed: three quarters of the memory's peak */
+	[COST_SPIN] = { 3, 1 },
 };
 
 /*

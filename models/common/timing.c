@@ -8,14 +8,17 @@
 /* Until when this process's serialized calls hold the driver. */
 static uint64_t driver_taken_until;
 
-uint64_t timing_now(void)
+uint64_t timing_clock(void)
 {
 	struct timespec time;
 
-	if (!model_number("timed", 0))
-		return 0;
 	clock_gettime(CLOCK_MONOTONIC, &time);
 	return time.tv_sec * NS_PER_S + time.tv_nsec;
+}
+
+uint64_t timing_now(void)
+{
+	return model_number("timed", 0) ? timing_clock() : 0;
 }
 
 uint64_t timing_book(const struct cost *costs, enum cost_kind kind, int gpu, uint64_t bytes,

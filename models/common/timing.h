@@ -14,7 +14,7 @@
 
 /* For each, the time until which it is taken. All processes of a run share a GPU's. */
 struct engines {
-	uint64_t upload, download, on_device;
+	uint64_t upload, download, on_device, compute;
 };
 
 static inline uint64_t cost_ns(const struct cost *cost, uint64_t bytes, uint64_t slowdown)
@@ -51,6 +51,9 @@ static inline uint64_t *timeline_of(enum cost_kind kind, uint64_t *driver, struc
 		return &engines->download;
 	case COST_ON_DEVICE:
 		return &engines->on_device;
+	case COST_KERNEL:
+	case COST_SPIN:
+		return &engines->compute;
 	default:
 		return driver;
 	}
@@ -63,6 +66,7 @@ static inline enum cost_kind cost_of_copy(bool to_device, bool from_device)
 	return to_device ? COST_UPLOAD : COST_DOWNLOAD;
 }
 
+uint64_t timing_clock(void);
 /* The time, or 0 unless the mode is on. */
 uint64_t timing_now(void);
 /*

@@ -93,6 +93,30 @@ static CUresult deallocate(CUdeviceptr ptr, unsigned int kinds)
 	return CUDA_SUCCESS;
 }
 
+CUresult global_create(CUdeviceptr *ptr, size_t size)
+{
+	struct model_buffer *buffer;
+
+	if (model_buffer_create(current_context()->gpu, size, 0, &buffer))
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	*ptr = addresses_take(align_up(size, GRANULE), GRANULE, 0);
+	if (!*ptr) {
+		model_buffer_put(buffer);
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	}
+	region_add(MODULE_GLOBAL, *ptr, size, NULL)->buffer = buffer;
+	return CUDA_SUCCESS;
+}
+
+void global_destroy(CUdeviceptr ptr)
+{
+	struct region *region = extent_find(&regions, ptr, 1);
+
+	model_buffer_put(region->buffer);
+	munmap((void *)ptr, align_up(region->extent.size, GRANULE));
+	region_remove(region);
+}
+
 CUresult cuMemAlloc_v2(CUdeviceptr *ptr, size_t size)
 {
 	CALL(NEEDS_CONTEXT | UNSAFE | ALLOCATES);

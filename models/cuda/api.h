@@ -38,6 +38,7 @@
 	X(MemRangeGetAttribute, 8000, , "", \
 	  void *, size_t, CUmem_range_attribute, CUdeviceptr, size_t) \
 	X(Memcpy, 4000, , "", CUdeviceptr, CUdeviceptr, size_t) \
+	X(ModuleUnload, 2000, , "", CUmodule) \
 	X(StreamQuery, 2000, , "StreamQuery", CUstream) \
 	X(LaunchHostFunc, 10000, , "LaunchHostFunc", CUstream, CUhostFn, void *) \
 	X(StreamBeginCapture, 10010, _v2, "StreamBeginCapture", CUstream, CUstreamCaptureMode) \
@@ -49,16 +50,7 @@
 	X(GraphExecDestroy, 10000, , "GraphExecDestroy", CUgraphExec) \
 	X(GraphDestroy, 10000, , "GraphDestroy", CUgraph)
 
-/*
- * The model exports these, but runs no kernels. So cuGetProcAddress finds them only under
- * "--set skip-kernels", and a test that needs a kernel to run can tell that it must skip.
- */
-#define KERNEL_CALLS(X) \
-	X(ModuleLoadData, 2000, , "", CUmodule *, const void *) \
-	X(ModuleUnload, 2000, , "", CUmodule) \
-	X(ModuleGetFunction, 2000, , "", CUfunction *, CUmodule, const char *) \
-	X(LaunchKernel, 4000, , "", CUfunction, unsigned int, unsigned int, unsigned int, \
-	  unsigned int, unsigned int, unsigned int, unsigned int, CUstream, void **, void **)
+#define KERNEL_CALLS(X)
 
 /* Signatures that took over the name of one above. */
 #define LATER_CALLS(X) \

@@ -4,8 +4,9 @@
  * only reported or assumed to fail: selftests/cuda/probe tries those on hardware.
  *
  * One lock covers it all. Queued work runs only when somebody waits for it,
- * on the thread that waits. In the timed mode its time is booked when it is
- * queued, and a call lets time pass after it has dropped the lock.
+ * on the thread that waits. That thread drops the lock while a kernel lasts.
+ * In the timed mode, work's time is booked when it is queued, and a call lets
+ * time pass after it has dropped the lock.
  */
 #ifndef MODELS_CUDA_DRIVER_H
 #define MODELS_CUDA_DRIVER_H
@@ -19,7 +20,6 @@
 #include "models/cuda/unsupported.h"
 
 ALL_CALLS(CALL_PROTOTYPE)
-KERNEL_CALLS(CALL_PROTOTYPE)
 UNSUPPORTED_CALLS(UNSUPPORTED_PROTOTYPE)
 
 #define MAX_DEVICES 8
@@ -44,6 +44,8 @@ struct call {
 
 struct call call_begin(const char *name, unsigned int flags);
 void call_end(struct call *call);
+/* Lets other threads have the lock for a moment. */
+void call_pause(void);
 /* In the timed mode, these two put off the return of the call that has the lock. */
 void call_costs(enum cost_kind kind, uint64_t bytes);
 void call_lasts_until(uint64_t time);
@@ -117,6 +119,7 @@ struct extent {
 enum region_kind {
 	RESERVED,
 	DEVICE_ALLOC,
+	MODULE_GLOBAL,
 	HOST_ALLOC,
 	MANAGED,
 	REGISTERED
@@ -126,7 +129,7 @@ struct region {
 	struct extent extent;
 	enum region_kind kind;
 	CUcontext context;	     /* that was current when it was made, unless RESERVED */
-	struct model_buffer *buffer; /* DEVICE_ALLOC */
+	struct model_buffer *buffer; /* DEVICE_ALLOC and MODULE_GLOBAL */
 	char *host;		     /* where the bytes are, if with the CPU */
 	struct region *alias;	     /* REGISTERED: the same pages at the GPU's address */
 	bool read_only;
@@ -189,6 +192,15 @@ struct work {
 	uint64_t until;
 	CUhostFn function;
 	void *data;
+
+	/* A kernel that has a twin works on @size bytes at @src. */
+	const struct twin *twin;
+	uint64_t argument;
+	uint64_t duration;   /* in nanoseconds; UINT64_MAX: it never ends */
+	uint64_t not_before; /* the time at which it ends, unless the mode is timed */
+
+	uint64_t serial;    /* its place among all work that was ever queued */
+	const char *hazard; /* what befell its memory, if it is to fault */
 };
 
 /* What is behind a stream's handle, and outlives it while it has work. */
@@ -201,7 +213,8 @@ struct queue {
 	unsigned int refs;
 	struct list work;
 	uint64_t queued, done;
-	uint64_t ends; /* timed: when all that is queued does */
+	uint64_t ends;	      /* timed: when all that is queued does */
+	uint64_t kernels_end; /* otherwise: when its kernels that last do */
 	struct capture *capture;
 	struct queue *parent;	   /* the last one that drew it into the capture */
 	uint64_t captured, joined; /* steps taken in it, and those that others wait for */
@@ -234,6 +247,42 @@ static inline bool queue_is_legacy(const struct queue *queue)
 void transfer_run(int gpu, const struct work *work);
 /* Books a copy or fill that can start at @ready, and returns when it ends. */
 uint64_t transfer_book(int gpu, const struct work *work, uint64_t ready);
+
+/* kernel.c */
+
+/* Books the time of a kernel that is being added to @queue, and can start at @ready. */
+void kernel_book(struct queue *queue, struct work *work, uint64_t ready);
+/* Returns false while the kernel has yet to end. */
+bool kernel_run(int gpu, const struct work *work);
+
+/* twins.c */
+
+#define STILL_RUNNING 1
+
+struct twin {
+	const char *name;
+	/* Copies the arguments of a launch to @work. False if the kernel cannot have that shape. */
+	bool (*prepare)(struct work *work, void **arguments, size_t blocks, size_t threads);
+	/* Returns 0, STILL_RUNNING, or the error of a fault. NULL for a kernel that only lasts. */
+	int (*run)(int gpu, const struct work *work);
+};
+
+const struct twin *twin_find(const char *name);
+
+/* hazard.c */
+
+/* As may_touch() in models/control.h. */
+void hazard_declare(CUdeviceptr start, size_t size);
+/* Marks @work if its memory is absent as it is queued. */
+void hazard_check_queued(int gpu, struct work *work);
+/* Marks the unfinished kernels that use @mapping. */
+void hazard_unmapping(const struct extent *mapping);
+
+/* alloc.c */
+
+/* A module's variable. It is not charged to the GPU, as a context's own memory is not. */
+CUresult global_create(CUdeviceptr *ptr, size_t size);
+void global_destroy(CUdeviceptr ptr);
 
 /* capture.c. Those that return an error have invalidated the captures in the way. */
 CUresult capture_check_unsafe(void);

@@ -3,8 +3,11 @@
 #include <errno.h>
 #include <search.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "models/cuda/driver.h"
+
+#define PAUSE_US 500
 
 int driver_version;
 bool under_hip;
@@ -87,6 +90,16 @@ void call_end(struct call *call)
 	end = call_ends;
 	pthread_mutex_unlock(&lock);
 	timing_sleep_until(end);
+}
+
+void call_pause(void)
+{
+	uint64_t ends = call_ends;
+
+	pthread_mutex_unlock(&lock);
+	usleep(PAUSE_US);
+	pthread_mutex_lock(&lock);
+	call_ends = ends;
 }
 
 void call_costs(enum cost_kind kind, uint64_t bytes)
@@ -249,7 +262,6 @@ CUresult cuGetErrorString(CUresult error, const char **text)
 UNSUPPORTED_CALLS(UNSUPPORTED)
 
 #define SYMBOL(name, version, suffix, ...) { "cu" #name, version, (void *)cu##name##suffix },
-#define KERNEL_SYMBOL(name, version, ...) { "cu" #name, version, (void *)cu##name, true },
 #define UNSUPPORTED_SYMBOL(name, version, suffix) \
 	{ "cu" #name, version, (void *)unsupported_##name##suffix },
 
@@ -258,11 +270,9 @@ static const struct {
 	const char *name;
 	int version;
 	void *function;
-	bool for_kernels;
 } symbols[] = {
 	/* clang-format off */
 	ALL_CALLS(SYMBOL)
-	KERNEL_CALLS(KERNEL_SYMBOL)
 	UNSUPPORTED_CALLS(UNSUPPORTED_SYMBOL)
 	/* Later signatures that the model lacks must not yield the earlier one. */
 	{ "cuStreamGetCaptureInfo", 12030, NULL },
@@ -287,8 +297,7 @@ CUresult cuGetProcAddress_v2(const char *name, void **function, int version, cuu
 	model_log("cuGetProcAddress %s %d", name, version);
 	*function = NULL;
 	for (size_t i = 0; i < ARRAY_SIZE(symbols) && (!missing || strcmp(missing, name)); i++) {
-		if (strcmp(symbols[i].name, name) || symbols[i].version > driver_version ||
-		    (symbols[i].for_kernels && !model_option("skip-kernels")))
+		if (strcmp(symbols[i].name, name) || symbols[i].version > driver_version)
 			continue;
 		if (symbols[i].version <= version)
 			*function = symbols[i].function;
@@ -329,6 +338,19 @@ static int write_as(int gpu, void *address, const void *from, size_t size)
 	return ret;
 }
 
+static void may_touch(const void *address, size_t size)
+{
+	if (inherited)
+		return;
+	pthread_mutex_lock(&lock);
+	hazard_declare((uintptr_t)address, size);
+	pthread_mutex_unlock(&lock);
+}
+
 extern const struct model_control berth_model_cuda;
-MODEL_EXPORT const struct model_control berth_model_cuda = { MODEL_COMMON_CONTROL, .read = read_as,
-							     .write = write_as };
+MODEL_EXPORT const struct model_control berth_model_cuda = {
+	MODEL_COMMON_CONTROL,
+	.read = read_as,
+	.write = write_as,
+	.may_touch = may_touch,
+};

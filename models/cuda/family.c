@@ -31,7 +31,8 @@ static const struct model_name options[] = {
 	{ "large-bar", "the CPU can map the memory of a HIP 7.2 GPU" },
 	{ "wsl", "RDMA memory cannot be given access, and a full GPU is \"not ready\"" },
 	{ "keep-released", "the memory of a released buffer never returns" },
-	{ "skip-kernels", "cuGetProcAddress finds the calls for kernels, which run no code" },
+	{ "skip-kernels", "no kernel runs any code, not even one that the model has a twin of" },
+	{ "no-jit", "the driver cannot compile PTX" },
 	{ "timed", "calls and copies take this NUMBER of times what they cost on an H100" },
 	{ "rival-on-query", "a rival takes all free memory after each cuMemGetInfo" },
 	{ NULL }

@@ -9,6 +9,7 @@ struct CUstream_st {
 };
 
 DEFINE_LIST(queues);
+static uint64_t last_serial;
 
 static struct queue *queue_new(CUcontext context, bool blocking)
 {
@@ -66,6 +67,10 @@ static void append(struct queue *queue, const struct work *work)
 	*copy = *work;
 	list_add_tail(&copy->link, &queue->work);
 	queue->queued++;
+	copy->serial = ++last_serial;
+	hazard_check_queued(queue->context->gpu, copy);
+	if (work->kind == WORK_KERNEL)
+		kernel_book(queue, copy, ready);
 	if (ready && (work->kind == WORK_COPY || work->kind == WORK_FILL))
 		queue->ends =
 			transfer_book(queue->context->gpu, work, max_size(queue->ends, ready));
@@ -109,45 +114,75 @@ CUresult queue_add(struct queue *queue, const struct work *work)
 	return CUDA_SUCCESS;
 }
 
-static void queue_run(struct queue *queue, uint64_t until);
+static bool queue_advance(struct queue *queue, uint64_t until);
 
-static void execute(const struct queue *queue, const struct work *work)
+/* Returns false if @work cannot end yet. */
+static bool execute(const struct queue *queue, const struct work *work)
 {
+	int gpu = queue->context->gpu;
+
 	if (work->kind == WORK_WAIT) {
-		queue_run(work->awaited, work->until);
+		if (!queue_advance(work->awaited, work->until))
+			return false;
 		work->awaited->refs--;
 	} else if (sticky_error) {
-		return;
+		return true;
+	} else if (work->hazard) {
+		model_fault("GPU %d: queued work cannot use its memory, which %s", gpu,
+			    work->hazard);
+		sticky_error = CUDA_ERROR_ILLEGAL_ADDRESS;
 	} else if (work->kind == WORK_KERNEL) {
-		model_skip_kernel();
+		return kernel_run(gpu, work);
 	} else if (work->kind == WORK_CALL) {
 		in_host_function = true;
 		work->function(work->data);
 		in_host_function = false;
 	} else {
-		transfer_run(queue->context->gpu, work);
+		transfer_run(gpu, work);
 	}
+	return true;
 }
 
-static void queue_run(struct queue *queue, uint64_t until)
+/* Runs work until @until pieces of it are done. Returns false if a kernel that lasts is in the way. */
+static bool queue_advance(struct queue *queue, uint64_t until)
 {
 	struct work *work, *next;
 
 	list_for_each_entry_safe(work, next, &queue->work, link) {
 		if (queue->done >= until)
 			break;
-		execute(queue, work);
+		if (!execute(queue, work))
+			return false;
 		queue->done++;
 		list_del(&work->link);
 		free(work->staged);
 		free(work);
 	}
+	return true;
+}
+
+/* A kernel may be waiting for work in any other stream, or for another thread's next call. */
+static void let_others_run(void)
+{
+	struct queue *queue;
+
+	list_for_each_entry(queue, &queues, link)
+		queue_advance(queue, queue->queued);
+	call_pause();
+}
+
+static void queue_run(struct queue *queue, uint64_t until)
+{
+	queue->refs++;
+	while (!queue_advance(queue, until))
+		let_others_run();
+	queue->refs--;
 }
 
 void queue_finish(struct queue *queue)
 {
-	queue_run(queue, queue->queued);
 	call_lasts_until(queue->ends);
+	queue_run(queue, queue->queued);
 }
 
 /* A wait for work that has finished is no work, so it does not keep its stream busy. */
@@ -164,14 +199,36 @@ static void queue_pass_waits(struct queue *queue)
 	queue_run(queue, until);
 }
 
+/* Runs the work of @context up to the one numbered @serial. Returns whether all that has ended. */
+static bool context_advance(CUcontext context, uint64_t serial)
+{
+	bool ended = true;
+	struct queue *queue;
+	struct work *work;
+
+	list_for_each_entry(queue, &queues, link) {
+		uint64_t until = queue->done;
+
+		if (queue->context != context)
+			continue;
+		list_for_each_entry(work, &queue->work, link)
+			until += work->serial <= serial;
+		ended &= queue_advance(queue, until);
+	}
+	return ended;
+}
+
 void context_run(CUcontext context)
 {
+	uint64_t serial = last_serial;
 	struct queue *queue;
 
 	list_for_each_entry(queue, &queues, link) {
 		if (queue->context == context)
-			queue_finish(queue);
+			call_lasts_until(queue->ends);
 	}
+	while (!context_advance(context, serial))
+		let_others_run();
 	sweep();
 }
 
@@ -370,8 +427,8 @@ CUresult cuEventSynchronize(CUevent event)
 
 	if (result)
 		return result;
+	call_lasts_until(event->ends);
 	if (event->queue)
 		queue_run(event->queue, event->until);
-	call_lasts_until(event->ends);
 	return sticky_error ?: call.outcome;
 }

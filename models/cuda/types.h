@@ -5,11 +5,9 @@
 
 #include "cuda/types.h"
 
-typedef struct CUfunc_st *CUfunction;
 typedef struct CUgraph_st *CUgraph;
 typedef struct CUgraphExec_st *CUgraphExec;
 typedef struct CUgraphNode_st *CUgraphNode;
-typedef struct CUmod_st *CUmodule;
 typedef unsigned int CUdriverProcAddressQueryResult;
 typedef unsigned int CUmem_range_attribute;
 typedef unsigned int CUpointer_attribute;
@@ -17,6 +15,7 @@ typedef void (*CUhostFn)(void *);
 
 #define CUDA_ERROR_INVALID_CONTEXT 201
 #define CUDA_ERROR_ILLEGAL_STATE 401
+#define CUDA_ERROR_NOT_FOUND 500
 #define CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED 713
 #define CUDA_ERROR_STREAM_CAPTURE_MERGE 902
 #define CUDA_ERROR_STREAM_CAPTURE_UNMATCHED 903

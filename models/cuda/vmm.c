@@ -285,6 +285,7 @@ CUresult cuMemUnmap(CUdeviceptr ptr, size_t size)
 		if (set_cpu_access(mapping, CU_MEM_ACCESS_FLAGS_PROT_NONE))
 			return CUDA_ERROR_OUT_OF_MEMORY;
 		call_costs(COST_UNMAP, 0);
+		hazard_unmapping(&mapping->extent);
 		done += mapping->extent.size;
 		extent_remove(&mappings, &mapping->extent);
 		mapping->memory->mapped--;

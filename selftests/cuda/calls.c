@@ -5,16 +5,11 @@
  */
 #include <sys/mman.h>
 
+#include "selftests/cuda/kernels.h"
 #include "selftests/cuda/measure.h"
 
 #define BUSY_MS 300
 #define BUSY_NS (BUSY_MS * UINT64_C(1000000))
-
-__asm__(".pushsection .rodata\n"
-	"spin_ptx: .incbin \"selftests/cuda/spin.ptx\"\n"
-	".byte 0\n"
-	".popsection");
-extern const char spin_ptx[] __attribute__((visibility("hidden")));
 
 static CUmemAllocationProp prop = { .type = CU_MEM_ALLOCATION_TYPE_PINNED,
 				    .location.type = CU_MEM_LOCATION_TYPE_DEVICE };
@@ -23,7 +18,6 @@ static CUmemAccessDesc desc = { .location.type = CU_MEM_LOCATION_TYPE_DEVICE,
 static CUmemGenericAllocationHandle handle;
 static CUdeviceptr ptr;
 static CUstream stream;
-static CUfunction spin;
 static void *host, *bystander;
 static size_t size;
 
@@ -74,10 +68,8 @@ static void nap(void *data)
 /* Where no kernel can be loaded, a host function keeps the stream busy instead. */
 static void keep_busy(void)
 {
-	void *arguments[] = { &(uint64_t){ BUSY_NS } };
-
-	if (spin)
-		MUST(cuda()->LaunchKernel(spin, 1, 1, 1, 1, 1, 1, 0, bystander, arguments, NULL));
+	if (cuda()->LaunchKernel)
+		MUST(cuda_spin(bystander, on_a_model() ? 0 : BUSY_NS));
 	else
 		MUST(cuda()->LaunchHostFunc(bystander, nap, NULL));
 }
@@ -127,17 +119,12 @@ int main(int argc, char **argv)
 	size_t most = mib_argument(argc, argv), count = 1;
 	double times[ARRAY_SIZE(mibs)][STEP_COUNT];
 	bool waits[STEP_COUNT];
-	CUmodule module;
 
 	while (count < ARRAY_SIZE(mibs) && mibs[count] <= most)
 		count++;
 	map_host(mibs[count - 1] * MiB);
 	MUST(cuda_push(0));
 	MUST(cuda_stream_create(0, &bystander));
-	if (cuda()->LaunchKernel) {
-		MUST(cuda()->ModuleLoadData(&module, spin_ptx));
-		MUST(cuda()->ModuleGetFunction(&spin, module, "spin"));
-	}
 	for (size_t i = 0; i < count; i++) {
 		size = mibs[i] * MiB;
 		time_steps(times[i]);
@@ -148,7 +135,8 @@ int main(int argc, char **argv)
 	       on_a_model() ? "; a model says nothing of a GPU" : "", "");
 	for (size_t i = 0; i < count; i++)
 		printf(" %6zu MiB", mibs[i]);
-	printf("  waits for another stream's %s\n", spin ? "kernel" : "host function");
+	printf("  waits for another stream's %s\n",
+	       cuda()->LaunchKernel ? "kernel" : "host function");
 	for (size_t step = 0; step < STEP_COUNT; step++) {
 		printf("%-16s", steps[step].name);
 		for (size_t i = 0; i < count; i++)

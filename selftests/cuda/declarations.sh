@@ -72,7 +72,6 @@ signatures() {
 			_Static_assert(__builtin_types_compatible_p(PFN_cu##name##_v##version, \
 								    CUresult (*)(__VA_ARGS__)), #name);
 		ALL_CALLS(SAME)
-		KERNEL_CALLS(SAME)
 	EOF
 }
 
@@ -99,14 +98,6 @@ slips_are_noticed() {
 	notices signatures cuda/calls.h 's/MemAdvise, 8000/MemAdvise, 12020/' MemAdvise
 }
 
-kernels_assemble() {
-	local file
-
-	for file in selftests/cuda/*.ptx; do
-		"$toolkit/bin/ptxas" -arch sm_90 -o "$scratch/kernel" "$file"
-	done
-}
-
 cd "$BERTH_SRC" || exit
 if ! grep -qsE '^#define CUDA_VERSION (1[3-9]|[2-9][0-9])[0-9]{3}' "$toolkit/include/cuda.h"; then
 	skip declarations "no CUDA toolkit of version 13 or later; set CUDA_HOME"
@@ -120,10 +111,5 @@ if [ -e "$stub" ]; then
 	check "the model's exported names" exported_names
 else
 	skip "the model's exported names" "no CUDA toolkit stub library"
-fi
-if [ -x "$toolkit/bin/ptxas" ]; then
-	check "the test kernels assemble" kernels_assemble
-else
-	skip "the test kernels assemble" "no CUDA toolkit assembler"
 fi
 finish

@@ -20,7 +20,6 @@ struct cuda_api {
 	GET_PROC_ADDRESS(CALL_MEMBER)
 	DRIVER_CALLS(CALL_MEMBER)
 	MORE_CALLS(CALL_MEMBER)
-	KERNEL_CALLS(CALL_MEMBER)
 	int version;
 };
 
@@ -40,7 +39,6 @@ static inline void cuda_find_calls(void)
 		return;
 	DRIVER_CALLS(CUDA_FIND)
 	MORE_CALLS(CUDA_FIND)
-	KERNEL_CALLS(CUDA_FIND)
 }
 
 static inline void cuda_load(void)

@@ -1,16 +1,10 @@
 // SPDX-License-Identifier: MIT
 /* Kernels and captured graphs hold raw addresses, and go on working after evict and restore. */
 #include "selftests/cuda/common.h"
+#include "selftests/cuda/kernels.h"
 
 #define WORDS (5 * MiB)
 #define SIZE (WORDS * sizeof(uint32_t))
-#define THREADS 256
-
-__asm__(".pushsection .rodata\n"
-	"increment_ptx: .incbin \"selftests/cuda/increment.ptx\"\n"
-	".byte 0\n"
-	".popsection");
-extern const char increment_ptx[] __attribute__((visibility("hidden")));
 
 static const enum berth_tier tiers[] = { BERTH_TIER_HOST, BERTH_TIER_DISK };
 
@@ -72,15 +66,6 @@ TEST_F(sleeper, a_graph_of_copies_replays)
 	ASSERT_CU(cuda_graph_destroy(graph));
 }
 
-static int launch(CUfunction kernel, void *words, void *stream)
-{
-	uint32_t count = WORDS;
-	void *arguments[] = { &words, &count };
-
-	return cuda()->LaunchKernel(kernel, WORDS / THREADS, 1, 1, THREADS, 1, 1, 0, stream,
-				    arguments, NULL);
-}
-
 static bool all_words_are(const void *ptr, uint32_t value)
 {
 	uint32_t *words = malloc(SIZE);
@@ -94,25 +79,20 @@ static bool all_words_are(const void *ptr, uint32_t value)
 
 TEST_F(sleeper, a_kernel_runs_and_its_graph_replays)
 {
-	CUfunction kernel;
-	CUmodule module;
 	uint32_t runs = 0;
 	void *graph;
 
-	if (!cuda()->LaunchKernel)
-		SKIP(return, "the model runs no kernels");
-	ASSERT_CU(cuda()->ModuleLoadData(&module, increment_ptx));
-	ASSERT_CU(cuda()->ModuleGetFunction(&kernel, module, "increment"));
+	ASSERT_CU(cuda_load_kernels());
 	ASSERT_OK(berth_fill(self->in, 0, SIZE));
 	ASSERT_CU(cuda_capture_begin(self->stream));
-	ASSERT_CU(launch(kernel, self->in, self->stream));
+	ASSERT_CU(cuda_increment(self->stream, self->in, WORDS));
 	ASSERT_CU(cuda_capture_end(self->stream, &graph));
 	for (size_t i = 0; i < ARRAY_SIZE(tiers); i++) {
 		/* Still queued when the eviction begins. */
 		ASSERT_CU(cuda()->LaunchHostFunc(self->stream, cuda_dawdle, NULL));
-		ASSERT_CU(launch(kernel, self->in, self->stream));
+		ASSERT_CU(cuda_increment(self->stream, self->in, WORDS));
 		sleep_and_wake(_metadata, self->pool, tiers[i]);
-		ASSERT_CU(launch(kernel, self->in, self->stream));
+		ASSERT_CU(cuda_increment(self->stream, self->in, WORDS));
 		ASSERT_CU(cuda_graph_launch(graph, self->stream));
 		ASSERT_CU(cuda_stream_wait(self->stream));
 		runs += 3;

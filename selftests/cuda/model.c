@@ -111,7 +111,7 @@ TEST_F(mapped, a_pointer_tells_its_kind)
 	ASSERT_EQ(0, type);
 }
 
-TEST(a_kernel_is_offered_on_request_and_becomes_a_node)
+TEST(a_kernel_without_a_twin_becomes_a_node)
 {
 	CUfunction kernel;
 	CUmodule module;
@@ -120,7 +120,6 @@ TEST(a_kernel_is_offered_on_request_and_becomes_a_node)
 	void *stream;
 
 	REQUIRE_MODEL();
-	SET_ON_MODEL("skip-kernels", "1");
 	ASSERT_CU(cuda_push(0));
 	ASSERT_CU(cuda_stream_create(0, &stream));
 	ASSERT_CU(cuda()->ModuleLoadData(&module, ""));

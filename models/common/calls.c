@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "lib/base/printable.h"
 #include "models/common/state.h"
 
 #define add(counter) __atomic_add_fetch(counter, 1, __ATOMIC_RELAXED)
@@ -109,11 +110,11 @@ uint64_t model_failed(void)
 /* One write, so that the lines of threads and processes do not mix. */
 static __printf(3, 0) void write_line(int fd, const char *prefix, const char *fmt, va_list args)
 {
-	char line[1024];
-	size_t length = snprintf(line, sizeof(line), "%s", prefix);
+	char message[1024], line[1024];
+	size_t length = printable_copy(line, sizeof(line), prefix);
 
-	length += vsnprintf(line + length, sizeof(line) - length, fmt, args);
-	length = min_size(length, sizeof(line) - 1);
+	vsnprintf(message, sizeof(message), fmt, args);
+	length += printable_copy(line + length, sizeof(line) - length, message);
 	line[length] = '\n';
 	raw(write, fd, line, length + 1);
 }

@@ -30,7 +30,7 @@ static void region_remove(struct region *region)
 	free(region);
 }
 
-static CUresult allocate_device(CUdeviceptr *ptr, size_t size, CUcontext context)
+CUresult allocate_device(CUdeviceptr *ptr, size_t size, CUcontext context)
 {
 	struct model_buffer *buffer;
 	struct region *region;
@@ -73,7 +73,7 @@ static CUresult allocate_host(CUdeviceptr *ptr, size_t size, enum region_kind ki
 	return CUDA_SUCCESS;
 }
 
-static CUresult deallocate(CUdeviceptr ptr, unsigned int kinds)
+CUresult deallocate(CUdeviceptr ptr, unsigned int kinds)
 {
 	struct region *region = extent_find(&regions, ptr, 1);
 
@@ -139,7 +139,7 @@ CUresult cuMemFree_v2(CUdeviceptr ptr)
 }
 
 /* These two only let a benchmark be rehearsed: there is no pool behind them, and no capture. */
-CUresult cuMemAllocAsync(CUdeviceptr *ptr, size_t size, CUstream stream)
+__attribute__((weak)) CUresult cuMemAllocAsync(CUdeviceptr *ptr, size_t size, CUstream stream)
 {
 	CALL(ALLOCATES);
 	struct queue *queue;
@@ -149,7 +149,7 @@ CUresult cuMemAllocAsync(CUdeviceptr *ptr, size_t size, CUstream stream)
 						   allocate_device(ptr, size, queue->context);
 }
 
-CUresult cuMemFreeAsync(CUdeviceptr ptr, CUstream stream)
+__attribute__((weak)) CUresult cuMemFreeAsync(CUdeviceptr ptr, CUstream stream)
 {
 	CALL(0);
 	struct queue *queue;

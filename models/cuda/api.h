@@ -16,6 +16,12 @@
 #include "models/cuda/types.h"
 #endif
 
+#if __has_include("models/cuda/more.h")
+#include "models/cuda/more.h"
+#else
+#define SHARED_CALLS(X)
+#endif
+
 /* clang-format off */
 /* As DRIVER_CALLS. */
 #define MORE_CALLS(X) \
@@ -65,7 +71,8 @@
 	X(CtxSynchronize, 13000, _v2, "", CUcontext)
 /* clang-format on */
 
-#define ALL_CALLS(X) GET_PROC_ADDRESS(X) DRIVER_CALLS(X) MORE_CALLS(X) LATER_CALLS(X)
+#define ALL_CALLS(X) \
+	GET_PROC_ADDRESS(X) DRIVER_CALLS(X) MORE_CALLS(X) SHARED_CALLS(X) LATER_CALLS(X)
 
 #define CALL_PROTOTYPE(name, version, suffix, hip, ...) \
 	__attribute__((visibility("default"))) CUresult cu##name##suffix(__VA_ARGS__);

@@ -280,6 +280,9 @@ void hazard_unmapping(const struct extent *mapping);
 
 /* alloc.c */
 
+CUresult allocate_device(CUdeviceptr *ptr, size_t size, CUcontext context);
+/* @kinds has a bit for each enum region_kind that may be at @ptr. */
+CUresult deallocate(CUdeviceptr ptr, unsigned int kinds);
 /* A module's variable. It is not charged to the GPU, as a context's own memory is not. */
 CUresult global_create(CUdeviceptr *ptr, size_t size);
 void global_destroy(CUdeviceptr ptr);

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* Making and freeing buffer objects. */
+#include <fcntl.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 
@@ -103,6 +104,20 @@ int kfd_bo_alloc(struct kfd_gpu *gpu, void *addr, size_t size, uint32_t flags,
 	bo->handle = args.handle;
 	bo->mmap_offset = args.mmap_offset;
 	*result = bo;
+	return 0;
+}
+
+int kfd_bo_export_handle(const struct kfd_bo *bo, int *fd)
+{
+	struct kfd_export_args args = { .handle = bo->handle, .flags = O_CLOEXEC };
+	int ret = kfd_ioctl(kfd.fd, KFD_EXPORT_DMABUF, &args);
+
+	if (ret == -EMFILE)
+		return fail(ret, "no file descriptor is left for a dma-buf; raise \"ulimit -n\"");
+	if (ret)
+		return fail_driver(ret, "amd%u: cannot export %s as a dma-buf", bo->gpu->index,
+				   size_text(bo->size).s);
+	*fd = args.dmabuf_fd;
 	return 0;
 }
 

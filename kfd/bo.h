@@ -49,16 +49,23 @@ struct kfd_bo {
 int kfd_bo_alloc(struct kfd_gpu *gpu, void *addr, size_t size, uint32_t flags, struct kfd_bo **bo);
 int kfd_bo_import(struct kfd_gpu *gpu, int fd, void *addr, size_t size, uint32_t flags,
 		  const struct kfd_node *owner, struct kfd_bo **bo);
-/* Call it right after kfd_bo_alloc() for a buffer that Berth, or the driver, may export later. */
-int kfd_bo_prepare_export(const struct kfd_bo *bo);
+/* kfd_bo_alloc() for a buffer that Berth, or the driver, may export later. */
+int kfd_bo_alloc_exportable(struct kfd_gpu *gpu, void *addr, size_t size, uint32_t flags,
+			    struct kfd_bo **bo);
 int kfd_bo_export(struct kfd_bo *bo, int *fd);
 /* Undoes one allocation or import. The last one unmaps the buffer from every GPU. */
 int kfd_bo_free(struct kfd_bo *bo);
 
-/* The bare IMPORT and FREE, for dmabuf.c. */
+/* The bare EXPORT, IMPORT and FREE, for dmabuf.c. */
+int kfd_bo_export_handle(const struct kfd_bo *bo, int *fd);
 int kfd_bo_import_handle(struct kfd_gpu *gpu, int fd, void *addr, size_t size, uint32_t flags,
 			 struct kfd_bo **bo);
 int kfd_bo_free_handle(struct kfd_bo *bo);
+
+/* Has the driver settle the dma-buf of a new @bo. -ESTALE, with no text: it is another buffer's. */
+int kfd_bo_fix_identity(const struct kfd_bo *bo);
+/* Opens a dma-buf in @gpu's render file, through libdrm, which counts a GEM handle's users. */
+int kfd_import_gem(const struct kfd_gpu *gpu, int fd, amdgpu_bo_handle *gem);
 
 /* Host memory for Berth's own use, in a range of its own, open to the CPU and to @gpu. */
 int kfd_bo_alloc_control(struct kfd_gpu *gpu, size_t size, struct kfd_bo **bo);

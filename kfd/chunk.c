@@ -124,27 +124,24 @@ int kfd_chunk_create(const struct memory_spec *spec, void *addr, size_t size,
 		     struct buffer **buffer)
 {
 	struct kfd_chunk *chunk = calloc(1, sizeof(*chunk));
+	struct kfd_gpu *gpu = kfd_gpu(spec->node);
+	uint32_t flags = kfd_alloc_flags(spec);
 	int ret;
 
 	if (!chunk)
 		return fail_no_metadata();
-	ret = kfd_bo_alloc(kfd_gpu(spec->node), addr, size, kfd_alloc_flags(spec),
-			   &chunk->buffer.bo);
-	if (ret)
-		goto free_chunk;
-	ret = may_be_exported(spec) ? kfd_bo_prepare_export(chunk->buffer.bo) : 0;
-	if (ret)
-		goto free_bo;
+	if (may_be_exported(spec))
+		ret = kfd_bo_alloc_exportable(gpu, addr, size, flags, &chunk->buffer.bo);
+	else
+		ret = kfd_bo_alloc(gpu, addr, size, flags, &chunk->buffer.bo);
+	if (ret) {
+		free(chunk);
+		return ret;
+	}
 	chunk->buffer.base = kfd_buffer_base(spec->node, spec->memory, size);
 	chunk->buffer.ops = &chunk_ops;
 	chunk->buffer.host_mapped = spec->memory != BERTH_MEMORY_DEVICE;
 	chunk->dedicated = spec->flags & BERTH_POOL_DEDICATED;
 	*buffer = &chunk->buffer.base;
 	return 0;
-
-free_bo:
-	kfd_bo_discard(chunk->buffer.bo);
-free_chunk:
-	free(chunk);
-	return ret;
 }

@@ -8,10 +8,9 @@
  * - Every FREE takes the process's eviction fence off the memory. The kernel may then move it
  *   without stopping the queues that use it through another handle.
  *
- * So a buffer is exported as soon as it is made, and the handles that this process has of one
- * dma-buf form a family, whose members are freed together once none of them is in use.
+ * So a buffer is exported and checked as soon as it is made (identity.c), and the handles that this
+ * process has of one dma-buf form a family, whose members are freed together once none is in use.
  */
-#include <fcntl.h>
 #include <search.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -20,13 +19,20 @@
 #include "kfd/bo.h"
 #include "lib/base/fork.h"
 
+/* Each try is lost only if another process deletes the number within two ioctls. */
+#define ALLOC_TRIES 32
+
 struct bo_family {
 	ino_t inode;	     /* of the dma-buf, which the driver keeps while a member lives */
 	struct list members; /* by kfd_bo.sibling */
 	unsigned int users;  /* the sum of the members' */
 };
 
-/* Guards the families and their members' @users. Held across IMPORT and FREE. */
+/*
+ * Guards the families and their members' @users. It is held across IMPORT and FREE, and from an
+ * ALLOC to its export, so that no new buffer takes a number between two FREEs of one family. The
+ * driver runs all of these under one mutex of the process anyway.
+ */
 DEFINE_GLOBAL_LOCK(families_lock, RANK_BACKEND);
 static void *families; /* a tsearch() tree */
 
@@ -79,36 +85,40 @@ static void add_user(struct bo_family *family, struct kfd_bo *bo)
 	family->users++;
 }
 
-static int export_ioctl(const struct kfd_bo *bo, int *fd)
+static int try_alloc(struct kfd_gpu *gpu, void *addr, size_t size, uint32_t flags,
+		     struct kfd_bo **result)
 {
-	struct kfd_export_args args = { .handle = bo->handle, .flags = O_CLOEXEC };
-	int ret = kfd_ioctl(kfd.fd, KFD_EXPORT_DMABUF, &args);
+	struct kfd_bo *bo;
+	int ret = kfd_bo_alloc(gpu, addr, size, flags, &bo);
 
-	if (!ret)
-		*fd = args.dmabuf_fd;
+	if (ret)
+		return ret;
+	ret = kfd_bo_fix_identity(bo);
+	if (ret)
+		kfd_bo_discard(bo);
+	else
+		*result = bo;
 	return ret;
 }
 
-static int explain_export(int err, const struct kfd_bo *bo)
+int kfd_bo_alloc_exportable(struct kfd_gpu *gpu, void *addr, size_t size, uint32_t flags,
+			    struct kfd_bo **bo)
 {
-	if (err == -EMFILE)
-		return fail(err, "no file descriptor is left for a dma-buf; raise \"ulimit -n\"");
-	return fail_driver(err, "amd%u: cannot export %s as a dma-buf", bo->gpu->index,
-			   size_text(bo->size).s);
-}
-
-int kfd_bo_prepare_export(const struct kfd_bo *bo)
-{
-	int fd, ret;
+	int ret = -ESTALE;
 
 	/* Shared numbers came with Linux 6.8, which reports the same KFD version as 6.7. */
 	if (kfd.minor < KFD_MINOR_EXT_COHERENT)
-		return 0;
-	ret = export_ioctl(bo, &fd);
-	if (!ret)
-		close(fd);
-	/* The driver has kept the dma-buf by the time that it looks for a descriptor. */
-	return ret && ret != -EMFILE ? explain_export(ret, bo) : 0;
+		return kfd_bo_alloc(gpu, addr, size, flags, bo);
+	pthread_mutex_lock(&families_lock);
+	for (int tries = 0; tries < ALLOC_TRIES && ret == -ESTALE; tries++)
+		ret = try_alloc(gpu, addr, size, flags, bo);
+	pthread_mutex_unlock(&families_lock);
+	if (ret != -ESTALE)
+		return ret;
+	return fail(-EAGAIN,
+		    "amd%u: the driver took each new buffer for another, as it does while a program "
+		    "keeps freeing imports of this GPU's memory; try again",
+		    gpu->index);
 }
 
 int kfd_bo_export(struct kfd_bo *bo, int *result)
@@ -116,11 +126,10 @@ int kfd_bo_export(struct kfd_bo *bo, int *result)
 	struct bo_family *family;
 	int fd, ret = kfd_require(KFD_MINOR_EXPORT, "sharing by dma-buf");
 
+	if (!ret)
+		ret = kfd_bo_export_handle(bo, &fd);
 	if (ret)
 		return ret;
-	ret = export_ioctl(bo, &fd);
-	if (ret)
-		return explain_export(ret, bo);
 	pthread_mutex_lock(&families_lock);
 	if (!bo->family) {
 		ret = family_of(fd, &family);

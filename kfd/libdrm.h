@@ -15,6 +15,7 @@
 	X(device_get_fd)       \
 	X(query_gpu_info)      \
 	X(bo_import)           \
+	X(bo_export)           \
 	X(bo_free)             \
 	X(bo_va_op_raw)
 

@@ -71,23 +71,15 @@ static int grant_alias(struct mapping *mapping, int node)
 	return kfd_bo_set_access(view->alias, &node, 1, BERTH_ACCESS_READ_WRITE);
 }
 
-/* Through libdrm, which counts the users of a GEM handle; the kernel does not. */
 static int import_gem(struct kfd_bo *home, const struct kfd_gpu *gpu, amdgpu_bo_handle *gem)
 {
-	struct amdgpu_bo_import_result result;
 	int fd, ret = kfd_bo_export(home, &fd);
 
 	if (ret)
 		return ret;
-	ret = kfd_drm.bo_import(gpu->device, amdgpu_bo_handle_type_dma_buf_fd, fd, &result);
-	if (ret == -1)
-		ret = errno ? -errno : -EIO;
+	ret = kfd_import_gem(gpu, fd, gem);
 	close(fd);
-	if (ret)
-		return fail_driver(ret, "amd%u: libdrm cannot import a buffer of %s", gpu->index,
-				   size_text(home->size).s);
-	*gem = result.buf_handle;
-	return 0;
+	return ret;
 }
 
 /* The raw call, because amdgpu_bo_va_op() drops its flags and grants everything. */
@@ -333,15 +325,8 @@ int kfd_view_create(const struct memory_spec *spec, size_t size, struct buffer *
 		return ret;
 	if (spec->memory == BERTH_MEMORY_SHARED)
 		return fail(-EOPNOTSUPP, "shared memory has no buffers of its own; use a pool");
-	ret = kfd_bo_alloc(kfd_gpu(spec->node), NULL, size, kfd_alloc_flags(spec), &bo);
-	if (ret)
-		return ret;
-	ret = kfd_bo_prepare_export(bo);
-	if (ret) {
-		kfd_bo_discard(bo);
-		return ret;
-	}
-	return wrap(bo, size, buffer);
+	ret = kfd_bo_alloc_exportable(kfd_gpu(spec->node), NULL, size, kfd_alloc_flags(spec), &bo);
+	return ret ? ret : wrap(bo, size, buffer);
 }
 
 static int inspect(int fd, size_t size, struct kfd_ioctl_get_dmabuf_info_args *info)

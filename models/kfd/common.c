@@ -7,3 +7,10 @@
 #include "models/common/state.c"
 #include "models/common/timing.c"
 /* NOLINTEND(bugprone-suspicious-include) */
+
+#include "models/kfd/devices.h"
+
+void buffer_hold(struct model_buffer *buffer)
+{
+	hold(shared(buffer), state_own_slot());
+}

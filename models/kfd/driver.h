@@ -90,7 +90,6 @@ struct device {
 	bool permitted;
 	struct file *vm;
 	struct table handles;
-	struct table client; /* GEM handles; a package uses that of its first GPU */
 	struct model_buffer *doorbells, *mmio;
 	uint64_t *doorbell_view;
 };
@@ -224,6 +223,21 @@ uint64_t quota_left(int gpu, uint32_t kind);
 int ioctl_dmabuf_info(void *data);
 int ioctl_import(void *data);
 int ioctl_export(void *data);
+
+/* devices.c: what all processes share. The first needs no lock. */
+bool devices_attach(void);
+/* Takes back what processes that have ended left behind. */
+void devices_reap(void);
+/* The lowest free number of @gpu's package, or -ENOMEM. */
+int gem_handle_create(int gpu, const struct model_buffer *buffer);
+/* 0 if no number stands for @buffer. */
+uint32_t gem_handle_find(int gpu, const struct model_buffer *buffer);
+/* A new reference to the buffer that has @number now, or NULL. */
+struct model_buffer *gem_handle_get(int gpu, uint32_t number);
+void gem_handle_delete(int gpu, uint32_t number);
+/* False if some process has that queue of the engine. */
+bool sdma_slot_take(int gpu, uint32_t engine, uint32_t index);
+void sdma_slot_give_back(int gpu, uint32_t engine, uint32_t index);
 
 /* client.c */
 int client_create_handle(struct object *object);

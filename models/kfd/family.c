@@ -2,9 +2,10 @@
 /* The launcher's side of the KFD model. */
 #include <grp.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
-#include "models/common/state.h"
+#include "models/kfd/devices.h"
 #include "models/kfd/topology.h"
 
 #define OLDEST_MINOR 1
@@ -129,6 +130,22 @@ static void show_save_areas(struct topology *topology, const struct machine *mac
 	}
 }
 
+/* It is memory, which the run's processes reach through the launcher's descriptor. */
+static int create_devices(const struct machine *machine)
+{
+	int fd = memfd_create("berth-model", MFD_CLOEXEC);
+	char *target = text("/proc/%d/fd/%d", getpid(), fd);
+	char *path = text("%s/devices", model_folder());
+	bool failed = fd < 0 || ftruncate(fd, machine->gpu_count * sizeof(struct shared_device)) ||
+		      symlink(target, path);
+
+	if (failed)
+		model_say("cannot make %s: %s", path, strerror(errno));
+	free(target);
+	free(path);
+	return failed ? -1 : 0;
+}
+
 static int prepare(const char *name)
 {
 	const struct group *group = getgrnam("render") ?: getgrnam("video");
@@ -148,7 +165,7 @@ static int prepare(const char *name)
 	machine.group = group ? group->gr_gid : 0;
 	machine.ram = ample_ram(&machine);
 	add_gpus(&machine);
-	return write_tree(&topology, &machine);
+	return create_devices(&machine) ?: write_tree(&topology, &machine);
 }
 
 const struct model_family kfd_family = {

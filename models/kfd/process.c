@@ -40,6 +40,8 @@ static void load_machine(void)
 	if (raw(read, fd, &machine, sizeof(machine)) != sizeof(machine))
 		machine.gpu_count = 0;
 	raw(close, fd);
+	if (machine.gpu_count && !devices_attach())
+		machine.gpu_count = 0;
 	pthread_atfork(NULL, NULL, forked);
 }
 
@@ -145,6 +147,7 @@ int process_create(void)
 	list_init(&created->userptrs);
 	for (int gpu = 0; gpu < machine.gpu_count; gpu++)
 		created->devices[gpu].permitted = !quirk_names("hidden", gpu);
+	devices_reap();
 	store_release(&process, created);
 	process->xnack = model_number("xnack", 0) && xnack_possible();
 	return 0;

@@ -217,16 +217,20 @@ static void hold_buffers(const struct queue *queue, int change)
 	}
 }
 
-/* Other processes hold the first queues, which lie on the PCIe engines in turn. */
-static bool slot_is_taken(int gpu, uint32_t engine, uint32_t slot)
+/* The queues of "sdma-taken" are the first ones, which lie on the PCIe engines in turn. */
+static bool take_slot(int gpu, uint32_t engine, uint32_t slot)
 {
 	uint32_t engines = machine.gpus[gpu].engines;
-	const struct queue *queue;
 
-	list_for_each_entry(queue, &process->queues, link)
-		if (queue->gpu == gpu && queue->engine == (int)engine && queue->slot == (int)slot)
-			return true;
-	return engine < engines && slot * engines + engine < model_number("sdma-taken", 0);
+	if (engine < engines && slot * engines + engine < model_number("sdma-taken", 0))
+		return false;
+	return sdma_slot_take(gpu, engine, slot);
+}
+
+static void give_back_slot(const struct queue *queue)
+{
+	if (queue->engine >= 0)
+		sdma_slot_give_back(queue->gpu, queue->engine, queue->slot);
 }
 
 /* allocate_sdma_queue takes the first free queue, going round the engines. */
@@ -246,7 +250,7 @@ static int choose_engine(struct queue *queue, uint32_t wanted)
 		end = (first = wanted) + 1;
 	for (uint32_t slot = 0; slot < slots; slot++) {
 		for (uint32_t engine = first; engine < end; engine++) {
-			if (slot_is_taken(queue->gpu, engine, slot))
+			if (!take_slot(queue->gpu, engine, slot))
 				continue;
 			queue->engine = engine;
 			queue->slot = slot;
@@ -337,8 +341,10 @@ int ioctl_create_queue(void *data)
 		err = is_sdma(queue.type) ? choose_engine(&queue, engine) :
 					    check_compute_buffers(queue.gpu, args);
 	id = err ?: choose_doorbell(&queue) ?: add_queue(&queue);
-	if (id < 0)
+	if (id < 0) {
+		give_back_slot(&queue);
 		return id;
+	}
 	model_log("queue gpu=%d id=%d type=%d size=%lu engine=%d", queue.gpu, id, queue.type,
 		  queue.size, queue.engine);
 	call_costs(COST_QUEUE, 0);
@@ -381,6 +387,7 @@ int ioctl_destroy_queue(void *data)
 		return refuse(EINVAL, "pqm_destroy_queue", "no such queue");
 	call_costs(COST_QUEUE, 0);
 	hold_buffers(queue, -1);
+	give_back_slot(queue);
 	table_remove(&process->queue_ids, queue->id);
 	list_del(&queue->link);
 	free(queue);

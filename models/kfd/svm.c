@@ -177,6 +177,14 @@ static int cover(uint64_t start, uint64_t end)
 	return 0;
 }
 
+/* svm_range_map_to_gpus ends with kfd_flush_tlb() on each GPU that got page entries. */
+static void flush_mapped(const struct svm_range *range)
+{
+	for (int gpu = 0; gpu < machine.gpu_count; gpu++)
+		if (range->mapped[gpu] && process->devices[gpu].vm)
+			tlb_flush(gpu);
+}
+
 static int set_attributes(const struct kfd_ioctl_svm_args *args)
 {
 	uint64_t start = args->start_addr, end = start + args->size;
@@ -192,9 +200,14 @@ static int set_attributes(const struct kfd_ioctl_svm_args *args)
 		err = check_attribute(attr);
 	}
 	err = err ?: check_range(start, args->size) ?: cover(start, end);
-	for (; !err && (range = ranges_find(&process->svm, start, end)); start = range->range.end)
+	for (; !err && (range = ranges_find(&process->svm, start, end)); start = range->range.end) {
+		struct svm_range before = *range;
+
 		for (uint32_t i = 0; i < args->nattr; i++)
 			apply(range, &args->attrs[i]);
+		if (memcmp(before.mapped, range->mapped, sizeof(before.mapped)))
+			flush_mapped(range);
+	}
 	return err;
 }
 

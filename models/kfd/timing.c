@@ -44,12 +44,22 @@ void call_frees(const struct object *object)
 		book(COST_ON_DEVICE, object->gpu, object->buffer->size, call_ends);
 }
 
+/* A real ioctl sleeps on mutexes and fences, which lets other threads in between two calls. */
+static void yield(void)
+{
+	uint64_t nap = model_number("yield", 0) * 1000;
+
+	if (nap)
+		sleep_until(now_ns() + nap);
+}
+
 void call_end(void)
 {
 	uint64_t end = book(COST_OTHER, 0, 0, call_ends);
 
 	while (timing_is_ahead(end))
 		sleep_until(end);
+	yield();
 }
 
 bool engine_is_busy(struct queue *queue)

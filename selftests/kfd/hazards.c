@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* Sequences that the driver accepts, and that lose data unless the library takes care. */
 #include <sys/mman.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "models/kfd/hazards.h"
@@ -103,6 +104,105 @@ TEST_F(amd, a_stray_delete_of_a_gem_handle_does_not_swap_buffers)
 	close(share.fd);
 	EXPECT_OK(pattern_check(imported, SIZE, 1));
 	ASSERT_OK(berth_unimport(imported));
+}
+
+static int theft_gpu_id;
+static uint64_t thief;
+
+/* Between an ALLOC and its export, another program deletes the new number and then takes it. */
+static int export_after_theft(int fd, unsigned long request, void *args)
+{
+	struct kfd_ioctl_alloc_memory_of_gpu_args alloc = { .size = SIZE,
+							    .gpu_id = theft_gpu_id,
+							    .flags = FLAG(VRAM) };
+	struct kfd_ioctl_free_memory_of_gpu_args release = { .handle = thief };
+
+	if (spy_pass(fd, AMDKFD_IOC_FREE_MEMORY_OF_GPU, &release) || spy_pass(fd, ALLOC, &alloc))
+		return -EIO;
+	thief = alloc.handle;
+	return spy_pass(fd, request, args);
+}
+
+TEST_F(amd, a_buffer_whose_gem_handle_was_stolen_is_made_again)
+{
+	struct kfd_ioctl_import_dmabuf_args import = { .gpu_id = node_info(self, AMD0).driver_id };
+	struct berth_share share = { .sz = sizeof(share) };
+	void *imported;
+	char *block;
+
+	REQUIRE_MODEL();
+	REQUIRE_MINOR(KFD_MINOR_GEM_VA);
+	ASSERT_OK(berth_export(EXPORTABLE_BLOCK(), &share));
+	import.dmabuf_fd = share.fd;
+	ASSERT_EQ(0, spy_ask(IMPORT, &import));
+	close(share.fd);
+	/* The import now holds a number that is free, and that the next buffer will get. */
+	ASSERT_OK(berth_pool_destroy(self->pools[--self->pool_count]));
+	thief = import.handle;
+	theft_gpu_id = import.gpu_id;
+	spy_reset();
+	spy_intercept(KFD_EXPORT_DMABUF, 1, export_after_theft);
+	block = EXPORTABLE_BLOCK();
+	EXPECT_EQ(2, spy_count(ALLOC));
+	ASSERT_EQ(0, spy_ask(AMDKFD_IOC_FREE_MEMORY_OF_GPU,
+			     &(struct kfd_ioctl_free_memory_of_gpu_args){ .handle = thief }));
+
+	ASSERT_OK(pattern_write(block, SIZE, 1));
+	ASSERT_OK(berth_export(block, &share));
+	ASSERT_OK(berth_import(&share, AMD0, &imported));
+	close(share.fd);
+	EXPECT_OK(pattern_check(imported, SIZE, 1));
+	ASSERT_OK(berth_unimport(imported));
+}
+
+#define RACE_ROUNDS 150
+
+/* Each round makes a family of two handles, and frees it. */
+static int drop_peer_views(int peer)
+{
+	char *range;
+	int ret = berth_vm_reserve(AMD0, SIZE, 0, NULL, (void **)&range);
+
+	for (int i = 0; i < RACE_ROUNDS && !ret; i++)
+		ret = map_new_buffer(range, &peer, 1) ?: berth_vm_unmap(range, SIZE);
+	return ret ?: berth_vm_free(range, SIZE);
+}
+
+static int show_blocks_to(int peer)
+{
+	struct berth_pool *pool;
+	void *block;
+	int ret = berth_pool_create(OPTS(.node = AMD0, .flags = BERTH_POOL_DEDICATED), &pool);
+
+	for (int i = 0; i < RACE_ROUNDS && !ret; i++) {
+		ret = berth_alloc(pool, SIZE, 0, &block);
+		ret = ret ?: berth_make_resident(block, &peer, 1, BERTH_ACCESS_READ_WRITE);
+		ret = ret ?: berth_free(block);
+	}
+	return ret ?: berth_pool_destroy(pool);
+}
+
+static int race(int index, const void *peer)
+{
+	return (index ? show_blocks_to : drop_peer_views)(*(const int *)peer);
+}
+
+/* The model counts it as a fault if a PCIe peer maps another buffer than it was asked to. */
+TEST_F(amd, threads_and_processes_that_free_families_swap_no_buffers)
+{
+	int last = self->gpus[self->gpu_count - 1], status;
+	int peer = link_info(self, last, AMD0, 0).reach ? last : AMD0;
+	pid_t child;
+
+	REQUIRE_MODEL();
+	REQUIRE_MINOR(KFD_MINOR_GEM_VA);
+	ASSERT_EQ(0, self->model->set("yield", "20"));
+	child = fork();
+	if (!child)
+		_exit(run_threads(3, race, &peer) || self->model->faults());
+	EXPECT_EQ(0, run_threads(3, race, &peer));
+	ASSERT_EQ(child, waitpid(child, &status, 0));
+	EXPECT_EQ(0, status);
 }
 
 TEST_F(amd, ending_one_import_leaves_the_others_their_eviction_fence)

@@ -26,7 +26,7 @@
 /*
  * Declares a struct with its size set, the given fields filled in and the rest zero:
  *
- *	BERTH_OPTS(berth_pool_opts, opts, .node = BERTH_CPU(0), .name = "weights");
+ *	BERTH_OPTS(berth_pool_opts, opts, .name = "weights", .node = BERTH_CPU(0));
  */
 #define BERTH_OPTS(type, name, ...) struct type name = { .sz = sizeof(struct type), __VA_ARGS__ }
 

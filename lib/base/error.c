@@ -11,6 +11,7 @@
 
 #include "lib/base/assert.h"
 #include "lib/base/call.h"
+#include "lib/base/printable.h"
 
 /*
  * The text is on the heap because the allocator's fast path puts all of this
@@ -48,12 +49,14 @@ void error_set(const char *fmt, ...)
 {
 	int saved_errno = errno;
 	struct saved_error new;
+	char raw[ERROR_MAX];
 	va_list args;
 
-	/* An argument may be the old text. */
+	/* An argument may be the old text, or a name with any bytes in it. */
 	va_start(args, fmt);
-	vsnprintf(new.text, sizeof(new.text), fmt, args);
+	vsnprintf(raw, sizeof(raw), fmt, args);
 	va_end(args);
+	printable_copy(new.text, sizeof(new.text), raw);
 	error_restore(&new);
 	errno = saved_errno;
 }

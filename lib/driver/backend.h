@@ -13,7 +13,8 @@
  * copy and fill. The other operations may be NULL, on these terms:
  *
  *	scan, near, available, move,	each by itself
- *	identify, drain, trim, import_fd
+ *	identify, drain, trim, import_fd,
+ *	freeze
  *	reserve, unreserve		both or neither
  *	start_fingerprints, fingerprint	both or neither
  *	export_fd			if describe() never gives BERTH_CAP_EXPORT
@@ -180,6 +181,12 @@ struct backend {
 	 */
 	int (*set_access)(struct mapping *mapping, const int *nodes, size_t count,
 			  enum berth_access access);
+	/*
+	 * Makes the CPU's stores to a chunk of device memory fault, or lets them through again.
+	 * Its reads and the GPUs' access stay as they are. An unmap() ends it. NULL: the CPU never
+	 * reaches device memory.
+	 */
+	int (*freeze)(struct mapping *mapping, bool frozen);
 	/* Moves a chunk to @spec with its contents and in place, or says -EXDEV: "copy it". */
 	int (*move)(struct mapping *mapping, const struct memory_spec *spec);
 	/*

@@ -77,6 +77,13 @@ static int kfd_set_access(struct mapping *mapping, const int *nodes, size_t coun
 	return ret ? ret : ops->set_access(mapping, nodes, count, access);
 }
 
+static int kfd_freeze(struct mapping *mapping, bool frozen)
+{
+	int ret = kfd_check_process();
+
+	return ret ? ret : to_kfd_buffer(mapping->buffer)->ops->freeze(mapping, frozen);
+}
+
 static void kfd_trim(void)
 {
 	if (!kfd_started() || kfd_inherited())
@@ -118,6 +125,7 @@ const struct backend kfd_backend = {
 	.map = kfd_map,
 	.unmap = kfd_unmap,
 	.set_access = kfd_set_access,
+	.freeze = kfd_freeze,
 	.move = kfd_svm_move,
 	.copy = kfd_copy,
 	.fill = kfd_fill,

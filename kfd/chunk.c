@@ -11,6 +11,8 @@ struct kfd_chunk {
 	struct cpu_map cpu;
 	char *cpu_addr; /* The buffer's own address, except while host memory is mapped aside. */
 	bool dedicated;
+	enum berth_access cpu_wanted;
+	bool frozen; /* The CPU may only read, whatever is wanted. */
 };
 
 static struct kfd_chunk *to_chunk(const struct buffer *buffer)
@@ -21,16 +23,33 @@ static struct kfd_chunk *to_chunk(const struct buffer *buffer)
 static int set_cpu(struct kfd_chunk *chunk, enum berth_access access)
 {
 	struct kfd_bo *bo = chunk->buffer.bo;
+	enum berth_access given = chunk->frozen && access ? BERTH_ACCESS_READ : access;
+	int ret = kfd_cpu_map_set(&chunk->cpu, chunk->cpu_addr, bo->size, bo->gpu->render_fd,
+				  bo->mmap_offset, given);
 
-	return kfd_cpu_map_set(&chunk->cpu, chunk->cpu_addr, bo->size, bo->gpu->render_fd,
-			       bo->mmap_offset, access);
+	if (!ret)
+		chunk->cpu_wanted = access;
+	return ret;
+}
+
+static int chunk_freeze_cpu(struct mapping *mapping, bool frozen)
+{
+	struct kfd_chunk *chunk = to_chunk(mapping->buffer);
+	bool before = chunk->frozen;
+	int ret;
+
+	chunk->frozen = frozen;
+	ret = set_cpu(chunk, chunk->cpu_wanted);
+	if (ret)
+		chunk->frozen = before;
+	return ret;
 }
 
 /* Changes the CPU's access and the GPUs' as one step. */
 static int set_both(struct kfd_chunk *chunk, enum berth_access cpu_access, const int *nodes,
 		    size_t count, enum berth_access gpu_access)
 {
-	enum berth_access before = chunk->cpu.access;
+	enum berth_access before = chunk->cpu_wanted;
 	struct kfd_bo *bo = chunk->buffer.bo;
 	struct saved_error cause;
 	int ret = set_cpu(chunk, cpu_access);
@@ -63,16 +82,18 @@ static int chunk_unmap(struct mapping *mapping)
 	struct kfd_chunk *chunk = to_chunk(mapping->buffer);
 	int ret = set_both(chunk, BERTH_ACCESS_NONE, NULL, 0, BERTH_ACCESS_NONE);
 
-	if (!ret)
-		kfd_dedicated_del(chunk->buffer.bo);
-	return ret;
+	if (ret)
+		return ret;
+	chunk->frozen = false;
+	kfd_dedicated_del(chunk->buffer.bo);
+	return 0;
 }
 
 static int chunk_set_access(struct mapping *mapping, const int *nodes, size_t count,
 			    enum berth_access access)
 {
 	struct kfd_chunk *chunk = to_chunk(mapping->buffer);
-	enum berth_access cpu_access = chunk->cpu.access;
+	enum berth_access cpu_access = chunk->cpu_wanted;
 	int ret = 0;
 
 	for (size_t i = 0; i < count && !ret; i++) {
@@ -102,6 +123,7 @@ static const struct buffer_ops chunk_ops = {
 	.map = chunk_map,
 	.unmap = chunk_unmap,
 	.set_access = chunk_set_access,
+	.freeze = chunk_freeze_cpu,
 	.release = chunk_release,
 };
 

@@ -22,6 +22,7 @@ struct buffer_ops {
 	int (*unmap)(struct mapping *mapping);
 	int (*set_access)(struct mapping *mapping, const int *nodes, size_t count,
 			  enum berth_access access);
+	int (*freeze)(struct mapping *mapping, bool frozen); /* only a chunk has it */
 	int (*release)(struct buffer *buffer);
 };
 

@@ -42,13 +42,26 @@ static int set_rights(struct interval pages, int rights)
 		    rights & PROT_WRITE ? "writable" : "read-only", errno_text(errno).s);
 }
 
+/* The CPU may reach device memory through a BAR, by a mapping that only the back end knows. */
+static int freeze_device(struct chunk *chunk, bool frozen)
+{
+	const struct backend *backend = chunk->map.buffer->backend;
+	int ret = backend->freeze ? backend->freeze(&chunk->map, frozen) : 0;
+
+	if (!ret)
+		note_protected(chunk, frozen);
+	return ret;
+}
+
 /* This also opens a guard page of the program's for reading, so that saving it cannot fault. */
 int chunk_freeze(struct chunk *chunk)
 {
 	int ret;
 
-	if (!chunk_on_host(chunk) || !chunk->mapped)
+	if (!chunk->mapped)
 		return 0;
+	if (!chunk_on_host(chunk))
+		return freeze_device(chunk, true);
 	ret = chunk_unregister(chunk);
 	if (ret)
 		return ret;
@@ -64,6 +77,8 @@ int chunk_unprotect(struct chunk *chunk, uintptr_t start, uintptr_t end)
 	if (!chunk->protected)
 		return 0;
 	call_hold_cancel();
+	if (!chunk_on_host(chunk))
+		return freeze_device(chunk, false);
 	/* Opening all of the chunk joins its mappings, where opening a part would add to them. */
 	if (pages.end - pages.start < chunk->map.size && !mappings_may_split())
 		pages = (struct interval){ chunk_start(chunk), chunk_end(chunk) };

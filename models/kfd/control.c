@@ -36,6 +36,17 @@ void berth_model_kfd_hazards(struct kfd_hazards *hazards)
 	leave();
 }
 
+MODEL_EXPORT uint64_t berth_model_kfd_open_copies(void);
+uint64_t berth_model_kfd_open_copies(void)
+{
+	uint64_t count;
+
+	enter();
+	count = process ? process->open_copies : 0;
+	leave();
+	return count;
+}
+
 extern const struct model_control berth_model_kfd;
 MODEL_EXPORT const struct model_control berth_model_kfd = {
 	MODEL_COMMON_CONTROL,

@@ -115,6 +115,7 @@ struct kfd_process {
 	struct table queue_ids, events;
 	struct list queues, waiters, userptrs;
 	struct kfd_hazards hazards;
+	uint64_t open_copies; /* see hazards.h */
 	struct model_buffer *event_page;
 	uint64_t event_page_handle;
 	uint64_t *event_slots;
@@ -199,6 +200,8 @@ void cpu_unmapped(void *addr, size_t size);
 void cpu_invalidating(void *addr, size_t size);
 /* 0, or -EFAULT if the range has a hole or device memory in it. */
 int check_cpu_range(uint64_t start, uint64_t size);
+/* Whether the CPU has device memory mapped at @address, and may write there. */
+bool cpu_can_store(uint64_t address);
 void *map_view(const struct model_buffer *buffer);
 
 /* memory.c */

@@ -32,4 +32,12 @@ static inline struct kfd_hazards model_kfd_hazards(void)
 	return hazards;
 }
 
+/* Copies from VRAM to the host while the CPU could store to that VRAM, and so miss the copy. */
+static inline uint64_t model_kfd_open_copies(void)
+{
+	uint64_t (*get)(void) = dlsym(RTLD_DEFAULT, "berth_model_kfd_open_copies");
+
+	return get ? get() : 0;
+}
+
 #endif

@@ -32,6 +32,12 @@ int check_cpu_range(uint64_t start, uint64_t size)
 	return 0;
 }
 
+bool cpu_can_store(uint64_t address)
+{
+	return ranges_find(&process->device_vmas, address, address + 1) &&
+	       !raw(madvise, align_down(address, GPU_PAGE), GPU_PAGE, MADV_POPULATE_WRITE);
+}
+
 /* svm_range_unmap_from_cpu */
 static void forget(uint64_t start, uint64_t size)
 {

@@ -46,6 +46,7 @@ static int run_copy(struct queue *queue, const uint32_t *packet)
 	if (!count_fits(queue, packet[1]))
 		return 0;
 	check_engine(queue, !from_vram && to_vram);
+	process->open_copies += from_vram && !to_vram && cpu_can_store(from);
 	engine_costs(queue, cost_of_copy(to_vram, from_vram), packet[1] + 1);
 	return gpu_copy(queue->gpu, to, from, packet[1] + 1) ?: 1;
 }

@@ -273,6 +273,32 @@ TEST_F(amd, a_peers_whole_view_keeps_the_buffer_in_vram)
 	ASSERT_OK(berth_vm_free(range, SIZE));
 }
 
+TEST_F(amd, the_cpu_cannot_store_through_the_bar_while_a_block_is_saved)
+{
+	char *block = NEW_BLOCK(SIZE, .node = AMD0), seen;
+	int ret = berth_make_resident(block, &self->cpu, 1, BERTH_ACCESS_READ_WRITE);
+
+	REQUIRE_MODEL();
+	/* Behind a small BAR it never can. */
+	ASSERT_EQ(link_info(self, self->cpu, AMD0, 0).reach ? 0 : -EOPNOTSUPP, ret);
+	ASSERT_OK(berth_fill(block, 1, SIZE));
+	ASSERT_OK(berth_copy(&seen, block, 1));
+	ASSERT_EQ(!ret, model_kfd_open_copies());
+	ASSERT_OK(berth_pool_evict(LAST_POOL, BERTH_TIER_HOST));
+	ASSERT_OK(berth_pool_restore(LAST_POOL));
+	EXPECT_EQ(!!ret, cpu_faults(block, true));
+
+	/* An eviction that fails lets stores through again. */
+	ASSERT_EQ(0, self->model->set("unmap-fails-on", "0"));
+	ASSERT_NE(0, berth_pool_evict(LAST_POOL, BERTH_TIER_HOST));
+	ASSERT_EQ(0, self->model->set("unmap-fails-on", NULL));
+	ASSERT_OK(berth_pool_restore(LAST_POOL));
+	EXPECT_EQ(!!ret, cpu_faults(block, true));
+
+	ASSERT_OK(berth_pool_migrate(LAST_POOL, self->cpu));
+	EXPECT_EQ(!ret, model_kfd_open_copies());
+}
+
 TEST_F(amd, no_page_entry_of_shared_memory_outlives_its_page)
 {
 	int last = self->gpus[self->gpu_count - 1];

@@ -90,8 +90,6 @@ static void note_quirks(struct driver *driver)
 	driver->never_frees = version >= HIP_VERSION(6, 4) && version < HIP_6_4_2;
 	/* The mapping came after 7.0 (rocm-systems#1216), and 7.2.4 lacks the fix (#4363). */
 	driver->leaves_cpu_mapping = version >= HIP_VERSION(7, 1) && version < HIP_VERSION(8, 0);
-	/* rocm-systems#1606. Version 6 would take the host's location for GPU 0. */
-	driver->grants_cpu_access = version >= HIP_VERSION(7, 2);
 	driver->checks_stream_handles = version < HIP_VERSION(7, 0);
 	/* ihipMemcpyCommand() takes mapped memory for pinned host memory. */
 	driver->copies_on_wrong_gpu = version < HIP_VERSION(7, 0);

@@ -46,6 +46,8 @@ struct gpu_mapping {
 	const struct gpu_buffer *buffer;
 	char *addr;
 	size_t size;
+	bool viewed;		      /* the CPU has a view of this device memory */
+	bool frozen;		      /* that view is read-only */
 	bool unmapped;		      /* by the driver, but view_close() has yet to succeed */
 	struct agent_access agents[]; /* each GPU by its index, then the CPU */
 };
@@ -93,6 +95,17 @@ int gpu_unmap(struct mapping *mapping);
 int gpu_export(struct buffer *buffer, int *fd);
 int gpu_import(int node, int fd, size_t size, struct buffer **buffer);
 
+/* amdgpu.c. With no kernel driver under HIP, and for CUDA, these do nothing. */
+
+/* Finds the KFD nodes behind a HIP GPU. The others need it done. */
+int amdgpu_inspect(const struct gpu_device *gpu);
+/* Whether it is an APU whose memory the firmware set aside, and so is not the host's. */
+bool amdgpu_has_carve_out(const struct gpu_device *gpu);
+/* Makes HIP's GPU @index see each change of its page table. False: the driver lacks memory. */
+bool amdgpu_flush(int index);
+/* The same for each GPU that has ever been flushed, and so may have had access to a mapping. */
+int amdgpu_flush_used(const struct driver *driver);
+
 /* rdma.c */
 
 /* Tells whether device memory can be fit for RDMA. It fails only for lack of memory. */
@@ -106,9 +119,10 @@ CUresult fabric_create(const struct scope *scope, struct gpu_buffer *buffer,
 /* Whether mapping @buffer also maps it for the CPU. Only then are the other two called. */
 bool view_exists(const struct gpu_buffer *buffer);
 /* Called after the driver's map. */
-int view_open(const struct scope *scope, const struct gpu_mapping *mapping);
+int view_open(const struct scope *scope, struct gpu_mapping *mapping);
 /* Called after the driver's unmap. The addresses stay reserved, and fault on the CPU. */
 int view_close(void *addr, size_t size);
+int gpu_freeze(struct mapping *mapping, bool frozen);
 
 /* leftover.c */
 enum leftover_kind {

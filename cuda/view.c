@@ -13,11 +13,16 @@
 #include "cuda/memory.h"
 #include "lib/base/addresses.h"
 
+static int protection(bool frozen)
+{
+	return frozen ? PROT_READ : PROT_READ | PROT_WRITE;
+}
+
 /*
- * Maps the buffer's dma-buf over the reserved addresses. ROCr could be asked instead, but it
- * unmaps such a view with munmap(), and any thread's mmap() could then take the addresses.
+ * Maps the buffer's dma-buf over the reserved addresses. ROCr could be asked instead from 7.2, but
+ * it unmaps such a view with munmap(), and any thread's mmap() could then take the addresses.
  */
-static int map_dmabuf(const struct scope *scope, const struct gpu_mapping *mapping)
+static int map_dmabuf(const struct scope *scope, struct gpu_mapping *mapping)
 {
 	CUresult result;
 	int fd, err = 0;
@@ -27,10 +32,11 @@ static int map_dmabuf(const struct scope *scope, const struct gpu_mapping *mappi
 	if (result)
 		return gpu_fail(scope->gpu, result, "open the %s at %p to the CPU",
 				size_text(mapping->size).s, (void *)mapping->addr);
-	if (mmap(mapping->addr, mapping->size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, fd,
-		 0) == MAP_FAILED)
+	if (mmap(mapping->addr, mapping->size, protection(mapping->frozen), MAP_SHARED | MAP_FIXED,
+		 fd, 0) == MAP_FAILED)
 		err = errno;
 	close(fd);
+	mapping->viewed = !err;
 	if (!err)
 		return 0;
 	/*
@@ -44,21 +50,6 @@ static int map_dmabuf(const struct scope *scope, const struct gpu_mapping *mappi
 		    (void *)mapping->addr, strerror(err));
 }
 
-static int open_to_cpu(const struct scope *scope, const struct gpu_mapping *mapping)
-{
-	CUmemAccessDesc desc = { { CU_MEM_LOCATION_TYPE_HOST, 0 },
-				 CU_MEM_ACCESS_FLAGS_PROT_READWRITE };
-	CUresult result = CUDA_ERROR_INVALID_VALUE;
-
-	if (scope->gpu->driver->grants_cpu_access)
-		result = scope->calls->MemSetAccess(device_ptr(mapping->addr), mapping->size, &desc,
-						    1);
-	if (result == CUDA_ERROR_INVALID_VALUE)
-		return map_dmabuf(scope, mapping);
-	return gpu_try(scope->gpu, result, "open the %s at %p to the CPU",
-		       size_text(mapping->size).s, (void *)mapping->addr);
-}
-
 static bool is_open_to_cpu(const struct gpu_buffer *buffer)
 {
 	return buffer->chunk && buffer->gpu->has_large_bar;
@@ -69,15 +60,29 @@ bool view_exists(const struct gpu_buffer *buffer)
 	return is_open_to_cpu(buffer) || buffer->gpu->driver->leaves_cpu_mapping;
 }
 
-int view_open(const struct scope *scope, const struct gpu_mapping *mapping)
+int view_open(const struct scope *scope, struct gpu_mapping *mapping)
 {
-	int ret = is_open_to_cpu(mapping->buffer) ? open_to_cpu(scope, mapping) : 0;
+	int ret = is_open_to_cpu(mapping->buffer) ? map_dmabuf(scope, mapping) : 0;
 
 	if (ret)
 		return ret;
 	if (madvise(mapping->addr, mapping->size, MADV_DONTFORK))
 		return fail(-ENOMEM, "cannot hide the %s at %p from fork(): %s; free some memory",
 			    size_text(mapping->size).s, (void *)mapping->addr, strerror(errno));
+	return 0;
+}
+
+int gpu_freeze(struct mapping *mapping, bool frozen)
+{
+	struct gpu_mapping *ours = mapping->priv;
+
+	if (!ours || !ours->viewed)
+		return 0;
+	if (!ours->unmapped && mprotect(ours->addr, ours->size, protection(frozen)))
+		return fail(-ENOMEM, "cannot make the %s at %p %s: %s; check vm.max_map_count",
+			    size_text(ours->size).s, (void *)ours->addr,
+			    frozen ? "read-only" : "writable", strerror(errno));
+	ours->frozen = frozen;
 	return 0;
 }
 

@@ -9,11 +9,17 @@
  * - Alignment is ignored, and before 7.0 a map that fails says that it succeeded.
  * - From 7.1 an unmap leaves a CPU mapping that keeps the memory, and 6.4 never
  *   frees any (vmm.c).
+ * - If HIP gave the CPU access, the unmap gives up the addresses for a moment
+ *   (rocm-systems#2274). The model takes the worst, and refuses that unmap.
+ * - Before 6.2 a buffer can have no handle type.
  * - An event goes on using the stream that recorded it, and a capture mishandles
  *   some forks and joins (stream.c and capture.c).
  * - An error stays the thread's last until it is fetched.
  */
+#include <dlfcn.h>
+#include <errno.h>
 #include <pthread.h>
+#include <sys/mman.h>
 
 #include "lib/base/list.h"
 #include "models/cuda/api.h"
@@ -27,6 +33,7 @@ struct extent {
 	struct list link;
 	CUdeviceptr start;
 	size_t size;
+	bool cpu_granted; /* by hipMemSetAccess */
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -35,6 +42,7 @@ static DEFINE_LIST(mappings); /* by address */
 static CUcontext contexts[MODEL_MAX_GPUS];
 static __thread int current_device;
 static __thread CUresult last_error;
+static __thread int exported_fd = -1; /* by the thread's last call */
 
 /* HIP starts on any call, and each thread has a device. */
 static CUresult begin(void)
@@ -42,6 +50,7 @@ static CUresult begin(void)
 	CUcontext context = load_acquire(&contexts[current_device]);
 	CUresult result = CUDA_SUCCESS;
 
+	exported_fd = -1;
 	if (!context)
 		result = cuInit(0) ?: cuDevicePrimaryCtxRetain(&context, current_device);
 	if (result)
@@ -214,6 +223,8 @@ static CUresult unmap(CUdeviceptr ptr, size_t size)
 		return CUDA_ERROR_INVALID_VALUE;
 	if (size != mapping->size)
 		return CUDA_SUCCESS;
+	if (mapping->cpu_granted)
+		return CUDA_ERROR_UNKNOWN;
 	result = cuMemUnmap(ptr, size);
 	if (!result)
 		forget(mapping);
@@ -224,13 +235,58 @@ static CUresult set_access(CUdeviceptr ptr, size_t size, const CUmemAccessDesc *
 {
 	const struct extent *range = find(&ranges, ptr);
 	struct extent *mapping;
+	CUresult result;
 	size_t sum = 0;
 
 	list_for_each_entry(mapping, &mappings, link) {
 		if (range && mapping->start - range->start < range->size && sum < size)
 			sum += mapping->size;
 	}
-	return sum == size ? cuMemSetAccess(ptr, size, descs, count) : CUDA_ERROR_INVALID_VALUE;
+	result = sum == size ? cuMemSetAccess(ptr, size, descs, count) : CUDA_ERROR_INVALID_VALUE;
+	mapping = result ? NULL : find(&mappings, ptr);
+	for (size_t i = 0; mapping && i < count; i++)
+		mapping->cpu_granted |= descs[i].location.type == CU_MEM_LOCATION_TYPE_HOST;
+	return result;
+}
+
+static CUresult create(CUmemGenericAllocationHandle *handle, size_t size,
+		       const CUmemAllocationProp *prop, unsigned long long flags)
+{
+	if (prop->location.type != CU_MEM_LOCATION_TYPE_DEVICE)
+		return CUDA_ERROR_INVALID_VALUE;
+	if (prop->requestedHandleTypes && berth_model_hip_version() < 6020)
+		return CUDA_ERROR_NOT_SUPPORTED;
+	return cuMemCreate(handle, size, prop, flags);
+}
+
+static CUresult export(void *fd, CUmemGenericAllocationHandle handle,
+		       CUmemAllocationHandleType type, unsigned long long flags)
+{
+	CUresult result = cuMemExportToShareableHandle(fd, handle, type, flags);
+
+	exported_fd = result ? -1 : *(int *)fd;
+	return result;
+}
+
+/*
+ * A real export is a dma-buf, which the CPU can map. The model's holds no bytes. So if a thread
+ * maps what it has just exported at a fixed address, it gets the model's view of the mapping there.
+ */
+MODEL_EXPORT void *mmap(void *addr, size_t size, int prot, int flags, int fd, off_t offset)
+{
+	static void *(*next)(void *, size_t, int, int, int, off_t);
+	CUmemAccessDesc desc = { { CU_MEM_LOCATION_TYPE_HOST, 0 },
+				 CU_MEM_ACCESS_FLAGS_PROT_READWRITE };
+
+	if (fd < 0 || fd != exported_fd || !(flags & MAP_FIXED) || !berth_model_hip_large_bar()) {
+		if (!load_relaxed(&next))
+			store_relaxed(&next, dlsym(RTLD_NEXT, "mmap"));
+		return load_relaxed(&next)(addr, size, prot, flags, fd, offset);
+	}
+	if (!(begin() ?: end(cuMemSetAccess((uintptr_t)addr, size, &desc, 1))))
+		return addr;
+	errno = ENOMEM;
+	return MAP_FAILED;
 }
 
 static CUresult unlock(CUresult result)
@@ -283,8 +339,7 @@ HIP(MemAddressReserve, LOCKED(reserve(ptr, size, hint, flags)), CUdeviceptr *ptr
 HIP(MemAddressFree, LOCKED(unreserve(ptr, size)), CUdeviceptr ptr, size_t size)
 HIP(MemGetAllocationGranularity, cuMemGetAllocationGranularity(size, prop, option),
     size_t *size, const CUmemAllocationProp *prop, CUmemAllocationGranularity_flags option)
-HIP(MemCreate, prop->location.type == CU_MEM_LOCATION_TYPE_DEVICE ?
-	cuMemCreate(handle, size, prop, flags) : CUDA_ERROR_INVALID_VALUE,
+HIP(MemCreate, create(handle, size, prop, flags),
     CUmemGenericAllocationHandle *handle, size_t size, const CUmemAllocationProp *prop,
     unsigned long long flags)
 HIP(MemRelease, cuMemRelease(handle), CUmemGenericAllocationHandle handle)
@@ -295,7 +350,7 @@ HIP(MemSetAccess, LOCKED(set_access(ptr, size, descs, count)),
     CUdeviceptr ptr, size_t size, const CUmemAccessDesc *descs, size_t count)
 HIP(MemGetAccess, cuMemGetAccess(flags, location, ptr),
     unsigned long long *flags, const CUmemLocation *location, CUdeviceptr ptr)
-HIP(MemExportToShareableHandle, cuMemExportToShareableHandle(fd, handle, type, flags), void *fd,
+HIP(MemExportToShareableHandle, export(fd, handle, type, flags), void *fd,
     CUmemGenericAllocationHandle handle, CUmemAllocationHandleType type, unsigned long long flags)
 HIP(MemImportFromShareableHandle, cuMemImportFromShareableHandle(handle, shareable_fd(fd), type),
     CUmemGenericAllocationHandle *handle, void *fd, CUmemAllocationHandleType type)

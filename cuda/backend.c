@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* The two tables. They differ in the kernel, and where an operation has no GPU to tell the vendor by. */
+/* The two tables. Most operations tell the vendor by their GPU, and so serve both. */
 #include <stdio.h>
 
 #include "cuda/memory.h"
@@ -48,7 +48,7 @@ static int gpu_available(int node, uint64_t *free_bytes, uint64_t *total_bytes)
 	return 0;
 }
 
-#define DEFINE_BACKEND(v, ...)                                                                \
+#define DEFINE_VENDOR_OPERATIONS(v)                                                           \
 	static int v##_describe(const struct memory_spec *spec, struct memory_traits *traits) \
 	{                                                                                     \
 		return gpu_describe(&v##_vendor, spec, traits);                               \
@@ -70,39 +70,54 @@ static int gpu_available(int node, uint64_t *free_bytes, uint64_t *total_bytes)
 	static void v##_trim(void)                                                            \
 	{                                                                                     \
 		gpu_trim(&v##_vendor);                                                        \
-	}                                                                                     \
-	const struct backend v##_backend = { .name = #v,                                      \
-					     .open = gpu_open,                                \
-					     .scan = v##_scan,                                \
-					     .near = gpu_near,                                \
-					     .identify = gpu_identify,                        \
-					     .available = gpu_available,                      \
-					     .describe = v##_describe,                        \
-					     .reserve = v##_reserve,                          \
-					     .unreserve = gpu_unreserve,                      \
-					     .create = v##_create,                            \
-					     .release = gpu_release,                          \
-					     .map = gpu_map,                                  \
-					     .unmap = gpu_unmap,                              \
-					     .set_access = gpu_set_access,                    \
-					     .move = gpu_move,                                \
-					     .copy = gpu_copy,                                \
-					     .fill = gpu_fill,                                \
-					     .drain = gpu_drain,                              \
-					     .trim = v##_trim,                                \
-					     .export_fd = gpu_export,                         \
-					     .import_fd = gpu_import,                         \
-					     .register_host = gpu_register,                   \
-					     .register_access = gpu_register_access,          \
-					     .unregister_host = gpu_unregister,               \
-					     .prefetch = gpu_prefetch,                        \
-					     .advise = gpu_advise,                            \
-					     .stream_info = gpu_stream_info,                  \
-					     .stream_fence = gpu_stream_fence,                \
-					     .stream_wait = gpu_stream_wait,                  \
-					     __VA_ARGS__ }
+	}
 
-DEFINE_BACKEND(cuda, .start_fingerprints = gpu_start_fingerprints, .fingerprint = gpu_fingerprint);
-DEFINE_BACKEND(hip);
+/* clang-format off */
+#define COMMON_OPERATIONS(v) \
+	.name = #v, \
+	.open = gpu_open, \
+	.scan = v##_scan, \
+	.near = gpu_near, \
+	.identify = gpu_identify, \
+	.available = gpu_available, \
+	.describe = v##_describe, \
+	.reserve = v##_reserve, \
+	.unreserve = gpu_unreserve, \
+	.create = v##_create, \
+	.release = gpu_release, \
+	.map = gpu_map, \
+	.unmap = gpu_unmap, \
+	.set_access = gpu_set_access, \
+	.freeze = gpu_freeze, \
+	.move = gpu_move, \
+	.copy = gpu_copy, \
+	.fill = gpu_fill, \
+	.drain = gpu_drain, \
+	.trim = v##_trim, \
+	.export_fd = gpu_export, \
+	.import_fd = gpu_import, \
+	.register_host = gpu_register, \
+	.register_access = gpu_register_access, \
+	.unregister_host = gpu_unregister, \
+	.prefetch = gpu_prefetch, \
+	.advise = gpu_advise, \
+	.stream_info = gpu_stream_info, \
+	.stream_fence = gpu_stream_fence, \
+	.stream_wait = gpu_stream_wait
+/* clang-format on */
+
+DEFINE_VENDOR_OPERATIONS(cuda)
+DEFINE_VENDOR_OPERATIONS(hip)
+
+const struct backend cuda_backend = {
+	COMMON_OPERATIONS(cuda),
+	.start_fingerprints = gpu_start_fingerprints,
+	.fingerprint = gpu_fingerprint,
+};
+
+const struct backend hip_backend = {
+	COMMON_OPERATIONS(hip),
+};
+
 REGISTER_BACKEND(BERTH_KIND_CUDA, cuda_backend);
 REGISTER_BACKEND(BERTH_KIND_HIP, hip_backend);

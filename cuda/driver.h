@@ -70,8 +70,6 @@ struct driver {
 	bool never_frees;
 	/* An unmap leaves a CPU mapping of the buffer behind, which keeps its memory. */
 	bool leaves_cpu_mapping;
-	/* Setting access can open device memory to the CPU. */
-	bool grants_cpu_access;
 	/* Asking about a destroyed stream gives an error, where later releases may crash. */
 	bool checks_stream_handles;
 	/* A copy with ends on two GPUs runs on the one that was not asked to, and faults there. */

@@ -56,7 +56,7 @@ else
 	skip "the toolkit's stub library" "no CUDA toolkit stub library"
 fi
 check "a driver that is too old" refused cuda0 "11.8 or later" "$model" --driver 11.4 h100x2 --
-check "a HIP runtime that is too old" refused hip0 "6.1 or later" "$model" --driver 6.0 hipx2 --
+check "a HIP runtime that is too old" refused hip0 "use ROCm 6." "$model" --driver 6.0 hipx2 --
 check "a HIP runtime that never frees memory" refused hip0 "cannot be evicted" "$model" --driver 6.4 hipx2 --
 check "driver 11.8" asks_for_each_symbol_at_its_own_version 11.8 11080
 check "driver 12.2" asks_for_each_symbol_at_its_own_version 12.2 12020

@@ -25,8 +25,8 @@ with_cmake() {
 	cmake -S . -B cmake-build
 	env -u MAKEFLAGS cmake --build cmake-build
 	ldd cmake-build/shared | grep -F "$1/libberth.so.0"
-	same "still here: ELF" "$(cmake-build/shared)"
-	same "still here: ELF" "$(cmake-build/static)"
+	same "still here: hello" "$(cmake-build/shared)"
+	same "still here: hello" "$(cmake-build/static)"
 }
 
 # works PREFIX LIBDIR
@@ -34,10 +34,10 @@ works() {
 	export PATH=$1/bin:$PATH PKG_CONFIG_PATH=$2/pkgconfig
 	# shellcheck disable=SC2046 # several flags
 	cc -Wall -Werror -o example example.c $(pkg-config --cflags --libs berth)
-	same "still here: ELF" "$(LD_LIBRARY_PATH=$2 ./example)"
+	same "still here: hello" "$(LD_LIBRARY_PATH=$2 ./example)"
 	# shellcheck disable=SC2046
 	cc -o static example.c $(pkg-config --cflags --libs --static berth | sed 's/-lberth/-l:libberth.a/')
-	same "still here: ELF" "$(./static)"
+	same "still here: hello" "$(./static)"
 	with_cmake "$2"
 	berth replay "$1/share/berth/train.csv" --verify --evict-every 900 | grep 'all intact'
 	berth-model mi210x8 -- berth replay "$1/share/berth/train.csv" --node amd0 | grep 'on amd0'

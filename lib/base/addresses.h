@@ -3,6 +3,8 @@
 #ifndef LIB_BASE_ADDRESSES_H
 #define LIB_BASE_ADDRESSES_H
 
+#include <sys/types.h>
+
 #include "lib/base/compiler.h"
 
 size_t page_size(void);
@@ -23,8 +25,17 @@ void addresses_drop(void *addr, size_t size);
 int addresses_reset(void *addr, size_t size);
 
 /*
+ * A call that maps over a reservation may fail after the kernel has unmapped that, and another
+ * thread's mapping may land in the hole. Such addresses are lost until that mapping has gone:
+ * nothing here maps over them or unmaps them. This gives -ENOMEM if any of the range is lost.
+ */
+int addresses_check(void *addr, size_t size);
+/* Puts a PROT_NONE mapping over a reservation, as mmap() would. It sets no last error. */
+int addresses_map(void *addr, size_t size, int flags, int fd, off_t offset);
+
+/*
  * Moves the pages at @from onto the reserved range at @to, where each appears with its contents
- * in one step, and frees @from. After a failure @to is reserved and empty, and the pages are gone.
+ * in one step, and frees @from. After a failure @to is empty, and the pages are gone.
  */
 int addresses_move(void *from, void *to, size_t size, size_t page);
 /* Whether this kernel can do that with explicit huge pages, which came in Linux 5.16. */

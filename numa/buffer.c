@@ -26,6 +26,7 @@ struct host_buffer {
 	int fd;			       /* -1 for a plain chunk */
 	struct file_identity identity; /* Of @fd. */
 	bool chunk;
+	bool locked; /* A chunk that was mapped under mlockall(). */
 	size_t huge_size;
 };
 
@@ -39,8 +40,10 @@ static struct host_buffer *host_buffer(struct buffer *buffer)
 
 static struct pages pages_of(const struct mapping *mapping)
 {
-	return (struct pages){ mapping->addr, mapping->size,
-			       host_buffer(mapping->buffer)->huge_size };
+	const struct host_buffer *buffer = host_buffer(mapping->buffer);
+
+	return (struct pages){ mapping->addr, mapping->size, buffer->huge_size,
+			       buffer->fd < 0 ? 0 : buffer->fd, .locked = buffer->locked };
 }
 
 static struct host_buffer *new_buffer(int node, enum berth_memory memory, size_t size)
@@ -61,10 +64,10 @@ static int fail_no_fd(const char *call)
 		call, errno_text(errno).s);
 }
 
-static int fail_map(size_t size)
+static int fail_map(size_t size, int err)
 {
 	return fail(-ENOMEM, "cannot map %s of shareable host memory: %s; check vm.max_map_count",
-		    size_text(size).s, errno_text(errno).s);
+		    size_text(size).s, errno_text(err).s);
 }
 
 /* The kernel hands out the lowest free number, so all those below @fd are in use. */
@@ -111,19 +114,17 @@ static int check_fd(const struct host_buffer *buffer)
 /* The policy and the pages stay with the file after this mapping has gone. */
 static int place_file(struct host_buffer *buffer)
 {
-	struct pages pages = { .size = buffer->base.size, .huge_size = buffer->huge_size };
+	struct pages pages = { NULL, buffer->base.size, buffer->huge_size, buffer->fd,
+			       .untouched = true };
 	void *addr;
 	int ret = addresses_reserve(pages.size, max_size(CHUNK_STEP, pages.huge_size), NULL, &addr);
 
 	if (ret)
 		return ret;
-	pages.addr = mmap(addr, pages.size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED,
-			  buffer->fd, 0);
-	if (pages.addr == MAP_FAILED)
-		ret = fail_map(pages.size);
-	else
-		ret = pages_place(buffer->placement, &pages, false);
-	munmap(addr, pages.size);
+	pages.addr = addr;
+	ret = pages_map_over(&pages, MAP_SHARED, 0);
+	ret = ret ? fail_map(pages.size, ret) : pages_place(buffer->placement, &pages, false);
+	addresses_drop(addr, pages.size);
 	return ret;
 }
 
@@ -230,27 +231,27 @@ static int make_resident(struct host_buffer *buffer, const struct pages *pages)
 	return ret ? ret : pages_populate(buffer->placement, pages);
 }
 
-static int map_file(struct host_buffer *buffer, struct mapping *mapping)
+static int map_file(struct host_buffer *buffer, struct pages *pages, off_t offset)
 {
-	struct pages pages = pages_of(mapping);
 	int ret = check_fd(buffer);
 
 	if (ret)
 		return ret;
-	if (mmap(pages.addr, pages.size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, buffer->fd,
-		 mapping->offset) == MAP_FAILED)
-		return fail_map(pages.size);
+	ret = pages_map_over(pages, MAP_SHARED, offset);
+	if (ret)
+		return fail_map(pages->size, ret);
 	if (buffer->placement) {
-		pages_advise(buffer->placement, &pages);
-		if (placement_eager(buffer->placement))
-			ret = make_resident(buffer, &pages);
+		pages_advise(buffer->placement, pages);
+		if (placement_eager(buffer->placement) ||
+		    (pages->locked && new_mappings_are_populated()))
+			ret = make_resident(buffer, pages);
 	}
 	if (ret)
 		return ret;
 	/* A child must not be able to write to its parent's pool. */
-	if (buffer->chunk ? madvise(pages.addr, pages.size, MADV_DONTFORK) :
-			    mprotect(pages.addr, pages.size, PROT_NONE))
-		return fail_map(pages.size);
+	if (buffer->chunk ? madvise(pages->addr, pages->size, MADV_DONTFORK) :
+			    mprotect(pages->addr, pages->size, PROT_NONE))
+		return fail_map(pages->size, errno);
 	return 0;
 }
 
@@ -258,12 +259,15 @@ int host_map(struct mapping *mapping)
 {
 	struct host_buffer *buffer = host_buffer(mapping->buffer);
 	struct pages pages = pages_of(mapping);
-	int ret;
+	int ret = addresses_check(pages.addr, pages.size);
 
+	if (ret)
+		return ret;
 	mapping->priv = NULL;
 	if (buffer->fd < 0) {
 		ret = pages_map(buffer->placement, &pages);
 		buffer->huge_size = pages.huge_size;
+		buffer->locked = pages.locked;
 		return ret;
 	}
 	if (pages.huge_size &&
@@ -272,9 +276,11 @@ int host_map(struct mapping *mapping)
 			-EINVAL,
 			"the buffer has %s pages; make address, size and offset multiples of that",
 			size_text(pages.huge_size).s);
-	ret = map_file(buffer, mapping);
+	ret = map_file(buffer, &pages, mapping->offset);
 	if (ret)
 		addresses_reset(pages.addr, pages.size);
+	else if (buffer->chunk)
+		buffer->locked = pages.locked;
 	return ret;
 }
 
@@ -293,7 +299,7 @@ static int protect(struct mapping *mapping, enum berth_access access)
 	};
 
 	if (mprotect(mapping->addr, mapping->size, protections[access]))
-		return fail_map(mapping->size);
+		return fail_map(mapping->size, errno);
 	store_relaxed(&mapping->priv, (void *)(uintptr_t)access);
 	return 0;
 }
@@ -328,6 +334,8 @@ int host_move(struct mapping *mapping, const struct memory_spec *spec)
 	    (BERTH_NODE_KIND(spec->node) != BERTH_KIND_CPU && spec->memory != BERTH_MEMORY_HOST))
 		return fail(-EXDEV, "host pages cannot become device memory in place");
 	if (spec->placement->pages != buffer->placement->pages ||
+	    placement_has_base_pages(spec->placement) !=
+		    placement_has_base_pages(buffer->placement) ||
 	    (spec->placement->flags ^ buffer->placement->flags) & BERTH_PLACE_LOCK)
 		return fail(-EXDEV, "host pages cannot change their size or their lock in place");
 	ret = pages_move(spec->placement, &pages);
@@ -379,7 +387,7 @@ static int open_window(const struct span *span, enum berth_access needed, struct
 	own = mmap(NULL, mapping->size, PROT_READ | PROT_WRITE, MAP_SHARED, buffer->fd,
 		   mapping->offset);
 	if (own == MAP_FAILED)
-		return fail_map(mapping->size);
+		return fail_map(mapping->size, errno);
 	*window = (struct cpu_window){ (char *)own + (window->addr - (char *)mapping->addr), own,
 				       mapping->size };
 	return 0;

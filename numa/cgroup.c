@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* The memory limits of the process's cgroup and its ancestors, in version 1 or 2. */
 #include <berth.h>
+#include <dirent.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
@@ -12,7 +13,7 @@
 #include "lib/base/sysfs.h"
 #include "numa/room.h"
 
-/* Left free in a cgroup, for page tables and for the process to go on. */
+/* Left free in a cgroup, for the first page tables and for the process to go on. */
 #define CGROUP_SLACK (4 * MiB)
 
 /* A resource of a cgroup. The lowest of its limits counts. */
@@ -27,6 +28,8 @@ struct cgroup_version {
 	struct counter_files ram, swap;
 	bool swap_includes_ram;
 	const char *active_cache, *inactive_cache;
+	const char *slab;	/* Version 1 does not tell it from the kernel's other memory. */
+	const char *protection; /* Reclaim spares a cgroup that uses no more than this. */
 };
 
 static const struct cgroup_version cgroup_v1 = {
@@ -51,6 +54,8 @@ static const struct cgroup_version cgroup_v2 = {
 	.swap = { "memory.swap.current", { "memory.swap.max", "memory.swap.high" } },
 	.active_cache = "active_file",
 	.inactive_cache = "inactive_file",
+	.slab = "slab_reclaimable",
+	.protection = "memory.min",
 };
 
 /* Reads the files of one cgroup, and remembers whether a shortage hid any. */
@@ -116,17 +121,81 @@ static bool will_swap(struct cgroup_reader *reader)
 	return swappiness;
 }
 
+/* Reads memory.stat, which the caller frees, and returns what reclaim could take. */
+static uint64_t read_cache(struct cgroup_reader *reader, const struct cgroup_version *version)
+{
+	read_stat(reader);
+	return stat_field(reader, version->active_cache, 0) +
+	       stat_field(reader, version->inactive_cache, 0) +
+	       slab_room(stat_field(reader, version->slab, 0));
+}
+
+/* A child of a limit. What is protected further down is part of its own protection. */
+struct protected_child {
+	uint64_t floor, usage, cache;
+};
+
+static int read_child(const char *parent, const char *name, struct protected_child *child)
+{
+	char folder[PATH_MAX];
+	struct cgroup_reader reader = { .folder = folder };
+	int ret;
+
+	*child = (struct protected_child){ 0 };
+	snprintf(folder, sizeof(folder), "%s/%s", parent, name);
+	ret = sysfs_read_u64(&child->floor, NULL, "%s/%s", folder, cgroup_v2.protection);
+	/* The one word that it may hold is "max". */
+	if (ret == -EINVAL)
+		child->floor = UINT64_MAX;
+	if (!child->floor)
+		return only_shortage(ret);
+	child->usage = read_number(&reader, cgroup_v2.ram.usage);
+	child->cache = read_cache(&reader, &cgroup_v2);
+	free(reader.stat);
+	return reader.shortage;
+}
+
+int cgroup_spare_protected(const struct room_limit *limit, uint64_t cache, uint64_t *room)
+{
+	struct protected_child child, own = { 0 };
+	const struct dirent *entry;
+	uint64_t kept = 0;
+	int ret = 0;
+	DIR *dir;
+
+	if (!limit->folder || !cache || *room == BERTH_UNKNOWN)
+		return 0;
+	dir = opendir(limit->folder);
+	if (!dir)
+		return only_shortage(-errno);
+	while (!ret && (entry = readdir(dir))) {
+		if (entry->d_type != DT_DIR || !strcmp(entry->d_name, ".") ||
+		    !strcmp(entry->d_name, ".."))
+			continue;
+		ret = read_child(limit->folder, entry->d_name, &child);
+		if (limit->branch && !strcmp(entry->d_name, limit->branch))
+			own = child;
+		else
+			kept += less_or_zero(child.cache, less_or_zero(child.usage, child.floor));
+	}
+	closedir(dir);
+	/* The process's own branch loses its protection if new pages can take it past its floor. */
+	if (own.usage + less_or_zero(*room, kept + own.cache) <= own.floor)
+		kept += own.cache;
+	*room = less_or_zero(*room, min_size(kept, cache));
+	return ret;
+}
+
 int cgroup_room(const struct room_limit *limit, struct room *room)
 {
 	const struct cgroup_version *version = limit->version;
 	struct cgroup_reader reader = { .folder = limit->folder };
-	uint64_t cache;
+	uint64_t cache = read_cache(&reader, version);
+	int ret;
 
-	read_stat(&reader);
-	cache = stat_field(&reader, version->active_cache, 0) +
-		stat_field(&reader, version->inactive_cache, 0);
 	*room = (struct room){ counter_room(&reader, &version->ram, cache, CGROUP_SLACK),
 			       BERTH_UNKNOWN, BERTH_UNKNOWN };
+	ret = version->protection ? cgroup_spare_protected(limit, cache, &room->ram) : 0;
 	if (version->swap_includes_ram)
 		room->both = counter_room(&reader, &version->swap, cache, CGROUP_SLACK);
 	else
@@ -134,7 +203,7 @@ int cgroup_room(const struct room_limit *limit, struct room *room)
 	if (!will_swap(&reader))
 		room->both = min_size(room->both, room->ram);
 	free(reader.stat);
-	return reader.shortage;
+	return ret ?: reader.shortage;
 }
 
 /* A search for the cgroup at @group in the hierarchy, and for those above it. */
@@ -160,8 +229,16 @@ static bool is_listed(const struct room_limits *limits, int fd)
 	return false;
 }
 
+static int name_limit(struct room_limit *limit, const char *folder, const char *branch)
+{
+	limit->folder = strdup(folder);
+	limit->branch = branch ? strdup(branch) : NULL;
+	return limit->folder && (limit->branch || !branch) ? 0 : -ENOMEM;
+}
+
 /* The @topmost cgroup of a mount also answers for the ancestors that the mount hides. */
-static int add_if_limited(struct cgroup_search *search, const char *folder, bool topmost)
+static int add_if_limited(struct cgroup_search *search, const char *folder, const char *branch,
+			  bool topmost)
 {
 	const struct cgroup_version *version = search->version;
 	struct cgroup_reader reader = { .folder = folder };
@@ -182,14 +259,14 @@ static int add_if_limited(struct cgroup_search *search, const char *folder, bool
 		close(limit.fd);
 		return reader.shortage;
 	}
-	limit.folder = strdup(folder);
-	limits->all[limits->count++] = limit;
-	return limit.folder ? reader.shortage : -ENOMEM;
+	limits->all[limits->count] = limit;
+	return name_limit(&limits->all[limits->count++], folder, branch) ?: reader.shortage;
 }
 
 /* Walks from @mount/@below up to @mount. */
 static int add_lineage(struct cgroup_search *search, const char *mount, const char *below)
 {
+	struct room_limit *machine = &search->limits->all[0];
 	char folder[PATH_MAX], *top;
 
 	if (snprintf(folder, sizeof(folder), "%s%s", mount, strcmp(below, "/") ? below : "") >=
@@ -197,10 +274,14 @@ static int add_lineage(struct cgroup_search *search, const char *mount, const ch
 		return 0;
 	top = folder + strlen(mount);
 	for (char *end = top + strlen(top); end; end = strrchr(top, '/')) {
+		const char *branch = *end ? end + 1 : NULL;
 		int ret;
 
 		*end = '\0';
-		ret = add_if_limited(search, folder, end == top);
+		ret = add_if_limited(search, folder, branch, end == top);
+		/* The machine's own reclaim heeds the protection of the root's children. */
+		if (!ret && end == top && search->version->protection && !machine->folder)
+			ret = name_limit(machine, folder, branch);
 		if (ret)
 			return ret;
 	}

@@ -18,6 +18,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "lib/base/addresses.h"
 #include "lib/base/error.h"
 #include "lib/base/fork.h"
 #include "lib/base/list.h"
@@ -37,12 +38,20 @@
 #define WAIT_MS 60000
 #define PAUSE_MAX_MS 16
 
+/*
+ * The kernel keeps 8 bytes of page table for each page, under a huge page too, and 9 more for a
+ * page of a file. The slack of a limit covers those of the first TABLES_FREE bytes.
+ */
+#define OVERHEAD_PER_PAGE 20
+#define TABLES_FREE (256 * MiB)
+
 #define NS_PER_MS 1000000ULL
 
 struct claim_record {
 	struct list link; /* In @records, once the claim is recorded. */
 	pthread_t owner;
 	uint64_t bytes;
+	bool may_swap;
 	off_t offset;
 	struct room_limits limits;
 };
@@ -119,8 +128,11 @@ static uint64_t sum_locks(int fd, off_t start, off_t end)
 	return bytes;
 }
 
-/* The claims of this process, other than @except. Those of the calling thread go in @own. */
-static uint64_t sum_records(const struct claim_record *except, uint64_t *own)
+/*
+ * The claims of this process, other than @except. Those of the calling thread go in @own, but with
+ * @locked only those that did not count on swap.
+ */
+static uint64_t sum_records(const struct claim_record *except, bool locked, uint64_t *own)
 {
 	struct claim_record *record;
 	uint64_t bytes = 0;
@@ -131,7 +143,7 @@ static uint64_t sum_records(const struct claim_record *except, uint64_t *own)
 		if (record == except)
 			continue;
 		bytes += record->bytes;
-		if (pthread_equal(record->owner, pthread_self()))
+		if (pthread_equal(record->owner, pthread_self()) && !(locked && record->may_swap))
 			*own += record->bytes;
 	}
 	pthread_mutex_unlock(&records_lock);
@@ -157,7 +169,7 @@ static void withdraw_claim(struct claim_record *record)
 static int measure(const struct claim_record *record, bool may_swap, struct room_left *left)
 {
 	const struct room_limits *limits = &record->limits;
-	uint64_t own, in_process = sum_records(record, &own), claimed[LIMITS_MAX];
+	uint64_t own, in_process = sum_records(record, false, &own), claimed[LIMITS_MAX];
 	uint64_t swap = may_swap ? BERTH_UNKNOWN : 0;
 	struct room rooms[LIMITS_MAX];
 	size_t count = limits->count;
@@ -178,6 +190,7 @@ static int measure(const struct claim_record *record, bool may_swap, struct room
 		if (rooms[i].ram == BERTH_UNKNOWN)
 			continue;
 		room = min_size(rooms[i].ram + swap, rooms[i].both);
+		room -= less_or_zero(room, TABLES_FREE) / page_size() * OVERHEAD_PER_PAGE;
 		left->unclaimed = min_size(left->unclaimed, less_or_zero(room, claimed[i]));
 		left->at_best = min_size(left->at_best, less_or_zero(room, own));
 	}
@@ -253,23 +266,29 @@ static int wait_and_claim(struct claim_record *record, const struct claim_reques
  * Pages may overflow to any node of the cpuset, unless the thread is bound. A
  * @placement overrides that bind, but must not fill the bound nodes: the thread's
  * page tables come from there, and the kernel kills if one cannot be had.
+ * A GPU's memory counts only for those who name it.
  */
 static void usable_nodes(const struct placement *placement, struct idset *nodes)
 {
 	const struct host_machine *machine;
-	struct idset bound, all;
+	struct idset allowed, bound, named = { 0 };
 
 	*nodes = (struct idset){ 0 };
 	if (machine_get(&machine))
 		return;
-	cpuset_allowed(machine, nodes);
-	if (policy_of_thread(nodes, &bound) != MPOL_BIND || idset_empty(&bound))
-		return;
-	all = bound;
 	if (placement && !placement->inherits)
-		idset_or(&all, &placement->nodes);
-	if (idset_equal(&all, &bound))
+		named = placement->nodes;
+	cpuset_allowed(machine, &allowed);
+	if (policy_of_thread(&allowed, &bound) == MPOL_BIND && !idset_empty(&bound)) {
 		*nodes = bound;
+		idset_or(nodes, &named);
+		if (idset_equal(nodes, &bound))
+			return;
+	}
+	*nodes = allowed;
+	machine_leave_out_gpus(machine, nodes);
+	idset_and(&named, &allowed);
+	idset_or(nodes, &named);
 }
 
 static int claim_room(struct room_claim *claim, const struct claim_request *request,
@@ -286,6 +305,7 @@ static int claim_room(struct room_claim *claim, const struct claim_request *requ
 		return fail_no_metadata();
 	record->owner = pthread_self();
 	record->bytes = request->bytes;
+	record->may_swap = request->may_swap;
 	record->offset = (off_t)scatter(OFFSET_BITS);
 	usable_nodes(placement, &record->limits.nodes);
 	ret = room_limits_open(&record->limits);
@@ -306,14 +326,15 @@ int host_room_claim(struct room_claim *claim, uint64_t bytes, uint64_t spare)
 	return claim_room(claim, &(struct claim_request){ bytes, spare, .may_swap = !spare }, NULL);
 }
 
-int placement_claim(const struct placement *placement, struct room_claim *claim, uint64_t bytes)
+int placement_claim(const struct placement *placement, struct room_claim *claim, uint64_t bytes,
+		    bool locked)
 {
-	struct claim_request request = { .bytes = bytes,
-					 .may_swap = !(placement->flags & BERTH_PLACE_LOCK) };
+	struct claim_request request = { .bytes = bytes, .may_swap = !locked };
 	uint64_t own;
 
-	sum_records(NULL, &own);
-	if (bytes <= own)
+	sum_records(NULL, locked, &own);
+	/* Nobody has claimed ahead for the pages that stand in for explicit huge ones. */
+	if (bytes <= own && !placement_huge_size(placement))
 		request.bytes = 0;
 	return claim_room(claim, &request, placement);
 }

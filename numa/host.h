@@ -3,6 +3,8 @@
 #ifndef NUMA_HOST_H
 #define NUMA_HOST_H
 
+#include <sys/types.h>
+
 #include "numa/machine.h"
 #include "numa/numa.h"
 
@@ -65,8 +67,12 @@ int placement_fall_short(struct placement *placement, enum shortfall shortfall);
 
 /* claim.c */
 
-/* host_room_claim() for pages that numa/ faults in, unless the thread's claims cover them. */
-int placement_claim(const struct placement *placement, struct room_claim *claim, uint64_t bytes);
+/*
+ * host_room_claim() for pages that are about to be faulted in, unless the thread's claims cover
+ * them. @placement may be NULL. Swap is no room for @locked pages.
+ */
+int placement_claim(const struct placement *placement, struct room_claim *claim, uint64_t bytes,
+		    bool locked);
 
 /* pages.c */
 
@@ -75,15 +81,23 @@ struct pages {
 	char *addr;
 	size_t size;
 	size_t huge_size; /* of explicit huge pages, or 0 */
+	int file;	  /* The descriptor of its memfd, or 0 for private pages. */
 	bool untouched;	  /* None is present, so the kernel need not be asked which. */
+	bool locked;	  /* By mlockall(). */
 };
 
 /* The MPOL_* that the placement's memory has, except while Berth faults it in. */
 int placement_mode(const struct placement *placement);
 /* Whether the placement's pages are faulted in as soon as they are obtained. */
 bool placement_eager(const struct placement *placement);
+/* Whether it keeps transparent huge pages out, because it asks to or because of its stripes. */
+bool placement_has_base_pages(const struct placement *placement);
 
-/* host_pages_map(), which also sets @pages->huge_size. */
+/* Makes a PROT_NONE mapping writable without faulting it in, and sets @pages->locked. */
+int pages_open(struct pages *pages);
+/* Maps pages of a file or explicit huge pages over a reservation, and then does the same. */
+int pages_map_over(struct pages *pages, int flags, off_t offset);
+/* host_pages_map(), which also sets @pages->huge_size and @pages->locked. */
 int pages_map(struct placement *placement, struct pages *pages);
 /* Places a fresh mapping. On failure the caller drops it. */
 int pages_place(struct placement *placement, const struct pages *pages, bool lock);
@@ -94,6 +108,16 @@ int pages_move(struct placement *placement, const struct pages *pages);
 int pages_populate(const struct placement *placement, const struct pages *pages);
 void pages_advise(const struct placement *placement, const struct pages *pages);
 int pages_lock(const struct pages *pages);
+
+/* need.c */
+
+/* Whether mlockall() has locked the untouched mapping at @addr. */
+bool reservation_is_locked(void *addr);
+/* Whether mlockall() has the kernel fault in each new mapping whole. */
+bool new_mappings_are_populated(void);
+/* Claims what faulting all of @pages in for writing takes. */
+int pages_claim(const struct placement *placement, const struct pages *pages,
+		struct room_claim *claim);
 
 /* buffer.c: operations of struct backend. */
 

@@ -37,6 +37,12 @@ void idset_and(struct idset *set, const struct idset *other)
 		set->words[i] &= other->words[i];
 }
 
+void idset_subtract(struct idset *set, const struct idset *other)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(set->words); i++)
+		set->words[i] &= ~other->words[i];
+}
+
 void idset_or(struct idset *set, const struct idset *other)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(set->words); i++)

@@ -39,6 +39,7 @@ static inline bool idset_empty(const struct idset *set)
 int idset_count(const struct idset *set);
 bool idset_equal(const struct idset *a, const struct idset *b);
 void idset_and(struct idset *set, const struct idset *other);
+void idset_subtract(struct idset *set, const struct idset *other);
 void idset_or(struct idset *set, const struct idset *other);
 
 /* "0-3,8" and "00000001,0000000f". Each leaves @set empty if @text is malformed. */

@@ -3,7 +3,9 @@
  * A node's own folder is believed over the summary masks (online, has_memory),
  * which old kernels lack and some get wrong.
  */
+#include <dirent.h>
 #include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/sysinfo.h>
 
@@ -11,6 +13,8 @@
 #include "lib/base/sysfs.h"
 #include "lib/driver/topology.h"
 #include "numa/machine.h"
+
+#define NVIDIA_DIR "/proc/driver/nvidia/gpus"
 
 #define LOCAL_DISTANCE 10
 #define REMOTE_DISTANCE 20
@@ -215,6 +219,64 @@ static void summarise(struct reader *reader)
 	check_mask(reader, NODE_DIR "/has_cpu", &machine->with_cpus);
 }
 
+/* NVIDIA's driver names the node of each GPU's memory, if it has one. */
+static void find_nvidia_nodes(struct reader *reader, struct idset *nodes)
+{
+	const struct dirent *gpu;
+	char path[PATH_MAX];
+	DIR *dir;
+
+	snprintf(path, sizeof(path), "%s" NVIDIA_DIR, reader->root ?: "");
+	dir = opendir(path);
+	if (!dir) {
+		checked(reader, -errno);
+		return;
+	}
+	while ((gpu = readdir(dir))) {
+		uint64_t id;
+		char *text;
+
+		checked(reader,
+			sysfs_read(&text, reader->root, NVIDIA_DIR "/%s/numa_status", gpu->d_name));
+		if (text && text_field(text, "Node", &id) && id < NODES_MAX)
+			idset_add(nodes, (int)id);
+		free(text);
+	}
+	closedir(dir);
+}
+
+/*
+ * The firmware calls a GPU a generic initiator, which also tells of those that a container hides.
+ * A machine that boots from a device tree has only the driver's word.
+ */
+static void find_gpu_nodes(struct reader *reader)
+{
+	struct host_machine *machine = reader->machine;
+	struct idset nodes = { 0 };
+
+	read_list(reader, NODE_DIR "/has_generic_initiator", &nodes);
+	find_nvidia_nodes(reader, &nodes);
+	idset_and(&nodes, &machine->ids);
+	idset_for_each(id, &nodes) {
+		if (idset_has(&machine->with_cpus, id))
+			continue;
+		idset_add(&machine->of_gpus, id);
+		if (idset_has(&machine->with_memory, id))
+			doubt(reader,
+			      "cpu%d is a GPU's memory, which Berth uses only where it is named",
+			      id);
+	}
+}
+
+static size_t read_transparent_size(struct reader *reader)
+{
+	uint64_t size = 2 * MiB;
+
+	checked(reader, sysfs_read_u64(&size, reader->root,
+				       "/sys/kernel/mm/transparent_hugepage/hpage_pmd_size"));
+	return size;
+}
+
 static void find_ids(struct reader *reader, struct idset *ids)
 {
 	unsigned int *found;
@@ -260,6 +322,8 @@ int machine_read(const char *root, struct topology *notes, struct host_machine *
 			read_whole_machine(&reader, node++);
 	}
 	summarise(&reader);
+	find_gpu_nodes(&reader);
+	machine->transparent_size = read_transparent_size(&reader);
 	if (reader.shortage) {
 		machine_free(machine);
 		return fail(reader.shortage,
@@ -335,6 +399,15 @@ int machine_nearest(const struct host_machine *machine, int from, const struct i
 	return nearest;
 }
 
+void machine_leave_out_gpus(const struct host_machine *machine, struct idset *nodes)
+{
+	struct idset rest = *nodes;
+
+	idset_subtract(&rest, &machine->of_gpus);
+	if (!idset_empty(&rest))
+		*nodes = rest;
+}
+
 /* Whether no CPUs are nearer to @node than those of node @cpus. */
 static bool is_local(const struct host_machine *machine, const struct host_node *node, int cpus)
 {
@@ -358,4 +431,5 @@ void machine_neighbours(const struct host_machine *machine, int id, struct idset
 			idset_add(neighbours, node->id);
 	}
 	idset_and(neighbours, &machine->with_memory);
+	machine_leave_out_gpus(machine, neighbours);
 }

@@ -24,6 +24,9 @@ struct host_node {
 struct host_machine {
 	bool numa; /* If false, sysfs shows no nodes, and node 0 stands for everything. */
 	struct idset ids, with_memory, with_cpus;
+	/* Nodes whose memory is a GPU's, as on Grace Hopper. They have none until its driver starts. */
+	struct idset of_gpus;
+	size_t transparent_size; /* Of a transparent huge page. */
 	size_t count;
 	struct host_node nodes[]; /* They are in ascending order of id. */
 };
@@ -44,7 +47,9 @@ const struct host_node *machine_node(const struct host_machine *machine, int id)
 unsigned int machine_distance(const struct host_machine *machine, int from, int to);
 /* The member of @among that is nearest @from, or -1 if it is empty. */
 int machine_nearest(const struct host_machine *machine, int from, const struct idset *among);
-/* The nodes with memory that belong to the same CPUs as @id. */
+/* Takes the nodes of GPUs out of @nodes, unless that would leave none. */
+void machine_leave_out_gpus(const struct host_machine *machine, struct idset *nodes);
+/* The nodes with host memory that belong to the same CPUs as @id. */
 void machine_neighbours(const struct host_machine *machine, int id, struct idset *neighbours);
 
 /* The nodes with memory that the calling thread's cpuset allows now. Never empty. */

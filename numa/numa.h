@@ -38,8 +38,20 @@ size_t placement_huge_size(const struct placement *placement);
 bool placement_is_plain(const struct placement *placement);
 /* The most that touching one byte of its pages faults in. 0: mapping them faults them all in. */
 size_t placement_fault_size(const struct placement *placement);
-/* Interleaved pages get their node by their address, in a pattern of this many bytes. Else 0. */
+/*
+ * Interleaved pages get their node by their address, and a huge page must be aligned. So pages
+ * that are filled elsewhere must lie a multiple of this away. 0: any chunk's alignment will do.
+ */
 size_t placement_period(const struct placement *placement);
+
+/* What it takes to fill new memory. */
+struct page_need {
+	size_t unit; /* The most that touching one byte faults in. 0: mapping it faults all in. */
+	bool locked; /* By the placement or by mlockall(), so swap is no room for it. */
+};
+
+/* For the @size bytes that will be mapped with @placement at the reserved @addr. */
+struct page_need placement_need(const struct placement *placement, void *addr, size_t size);
 
 /*
  * Turns a reserved range into private, zeroed, writable pages placed so. For
@@ -92,14 +104,23 @@ struct room_claim {
  * Where only the claims of other threads are in the way, it waits while those
  * make progress. A thread may hold several claims. If numa/ itself faults pages
  * in for a thread whose claims are large enough, it takes them to be part of those.
+ * Claims leave out page tables, for which the room itself allows.
  */
 int host_room_claim(struct room_claim *claim, uint64_t bytes, uint64_t spare);
 /* The @spare for pages that cannot go to swap, and need no other margin. */
 #define SPARE_NO_SWAP 1
+/*
+ * Claims the new pages that writing to all of this mapped memory takes, or with @pinned that
+ * locking it or handing it to a driver does. A few MiB, and shared mappings, go unclaimed.
+ */
+int host_room_claim_pages(struct room_claim *claim, const void *addr, size_t size, bool pinned);
 /* Takes @bytes that the kernel now counts off a long claim, so that others need not wait. */
 void host_room_touched(struct room_claim *claim, uint64_t bytes);
 /* Ends a claim, which may be empty, once its pages are touched or given up. Any thread may. */
 void host_room_release(struct room_claim *claim);
+
+/* How many of @wanted threads there is room for. Under mlockall() each takes its whole stack. */
+unsigned int host_threads_that_fit(unsigned int wanted);
 
 /* Where the bytes of a file live. */
 enum file_medium {

@@ -22,8 +22,10 @@
 #define MADV_POPULATE_WRITE 23
 #endif
 
-/* One transparent huge page. */
+/* One transparent huge page, where base pages have 4 KiB. */
 #define STRIPE_SIZE (2 * MiB)
+/* Each stripe is a mapping of its own while it is checked, so only so many are at a time. */
+#define STRIPES_APART_MAX 16
 
 int placement_mode(const struct placement *placement)
 {
@@ -45,6 +47,14 @@ bool placement_eager(const struct placement *placement)
 {
 	return placement->flags & (BERTH_PLACE_POPULATE | BERTH_PLACE_LOCK) ||
 	       placement_huge_size(placement) || placement->weighted || is_checked(placement);
+}
+
+/* A huge page lies on one node, so one that is larger than a stripe would spoil the pattern. */
+bool placement_has_base_pages(const struct placement *placement)
+{
+	return placement->pages == BERTH_PAGES_BASE ||
+	       (placement_mode(placement) == MPOL_INTERLEAVE &&
+		placement->machine->transparent_size > STRIPE_SIZE);
 }
 
 static int set_policy(struct placement *placement, const struct pages *pages, int mode,
@@ -83,30 +93,6 @@ static int fault_in(const struct pages *pages)
 		return 0;
 	return fail(-ENOMEM, "cannot fault in %s of host memory: %s; free some",
 		    size_text(pages->size).s, errno_text(ret).s);
-}
-
-static size_t absent_bytes(const struct pages *pages)
-{
-	size_t page = page_size(), absent = pages->size;
-	unsigned char present[512];
-
-	if (pages->untouched)
-		return absent;
-	for (size_t done = 0, step; done < pages->size; done += step) {
-		step = min_size(pages->size - done, sizeof(present) * page);
-		if (mincore(pages->addr + done, step, present))
-			break;
-		for (size_t i = 0; i < step / page; i++)
-			absent -= (present[i] & 1) * page;
-	}
-	return absent;
-}
-
-/* Explicit huge pages come from the kernel's reserve, and take no room. */
-static int claim_absent(const struct placement *placement, const struct pages *pages,
-			struct room_claim *claim)
-{
-	return placement_claim(placement, claim, pages->huge_size ? 0 : absent_bytes(pages));
 }
 
 /* Steps @stripe, at first zeroed, through @pages. Returns its NUMA id, or -1 at the end. */
@@ -195,22 +181,34 @@ static int gather_on(struct placement *placement, const struct pages *pages,
 		    idset_text(nodes).s, size_text(pages->size).s);
 }
 
-static int gather(struct placement *placement, const struct pages *pages, bool *moved)
+static int gather_stripes(struct placement *placement, const struct pages *pages, bool *moved)
 {
-	struct pages stripe = { 0 };
+	struct pages stripe = { 0 }, checked = { pages->addr };
 	int id, ret = 0;
 
-	if (placement->policy == BERTH_POLICY_LOCAL)
-		return 0;
-	if (placement->policy != BERTH_POLICY_INTERLEAVE)
-		return gather_on(placement, pages, &placement->nodes, moved);
-	while (!ret && (id = next_stripe(placement, pages, &stripe)) >= 0) {
+	for (size_t count = 1; !ret && (id = next_stripe(placement, pages, &stripe)) >= 0;
+	     count++) {
 		struct idset node = { 0 };
 
 		idset_add(&node, id);
 		ret = gather_on(placement, &stripe, &node, moved);
+		checked.size += stripe.size;
+		/* With one policy again, the stripes merge into one mapping. */
+		if (!ret && !(count % STRIPES_APART_MAX)) {
+			ret = set_own_policy(placement, &checked);
+			checked = (struct pages){ checked.addr + checked.size };
+		}
 	}
 	return ret;
+}
+
+static int gather(struct placement *placement, const struct pages *pages, bool *moved)
+{
+	if (placement->policy == BERTH_POLICY_LOCAL)
+		return 0;
+	if (placement->policy == BERTH_POLICY_INTERLEAVE)
+		return gather_stripes(placement, pages, moved);
+	return gather_on(placement, pages, &placement->nodes, moved);
 }
 
 /*
@@ -235,7 +233,7 @@ static int bring_home(struct placement *placement, const struct pages *pages)
 int pages_populate(const struct placement *placement, const struct pages *pages)
 {
 	struct room_claim claim;
-	int ret = claim_absent(placement, pages, &claim);
+	int ret = pages_claim(placement, pages, &claim);
 
 	if (ret)
 		return ret;
@@ -247,7 +245,7 @@ int pages_populate(const struct placement *placement, const struct pages *pages)
 static int fill_if_room(struct placement *placement, const struct pages *pages)
 {
 	struct room_claim claim;
-	int ret = claim_absent(placement, pages, &claim);
+	int ret = pages_claim(placement, pages, &claim);
 
 	if (ret)
 		return ret;
@@ -273,7 +271,7 @@ void pages_advise(const struct placement *placement, const struct pages *pages)
 	/* This fails only where there are no transparent huge pages to choose. */
 	if (!pages->huge_size)
 		madvise(pages->addr, pages->size,
-			placement->pages == BERTH_PAGES_BASE ? MADV_NOHUGEPAGE : MADV_HUGEPAGE);
+			placement_has_base_pages(placement) ? MADV_NOHUGEPAGE : MADV_HUGEPAGE);
 }
 
 size_t placement_fault_size(const struct placement *placement)
@@ -285,9 +283,16 @@ size_t placement_fault_size(const struct placement *placement)
 
 size_t placement_period(const struct placement *placement)
 {
-	if (!placement || placement->policy != BERTH_POLICY_INTERLEAVE)
+	size_t page;
+
+	if (!placement)
 		return 0;
-	return placement->total_weight * max_size(STRIPE_SIZE, placement_huge_size(placement));
+	page = placement_huge_size(placement);
+	if (!page && !placement_has_base_pages(placement))
+		page = placement->machine->transparent_size;
+	if (placement->policy == BERTH_POLICY_INTERLEAVE)
+		return placement->total_weight * max_size(STRIPE_SIZE, page);
+	return page > CHUNK_STEP && !placement_huge_size(placement) ? page : 0;
 }
 
 int pages_lock(const struct pages *pages)
@@ -302,16 +307,18 @@ int pages_lock(const struct pages *pages)
 
 int pages_place(struct placement *placement, const struct pages *pages, bool lock)
 {
+	/* The faults that pages_open() held back are made up for once the policy is set. */
+	bool owed = pages->locked && new_mappings_are_populated();
 	int ret;
 
 	/* A mapping can merge with its neighbours only if it matches them before its first fault. */
 	pages_advise(placement, pages);
 	if (placement->inherits)
-		return 0;
+		return owed ? pages_populate(placement, pages) : 0;
 	ret = set_own_policy(placement, pages);
 	if (!ret && lock)
 		ret = pages_lock(pages);
-	if (!ret && placement_eager(placement))
+	if (!ret && (owed || placement_eager(placement)))
 		ret = fill_and_check(placement, pages);
 	return ret;
 }
@@ -357,7 +364,22 @@ int pages_no_huge(struct placement *placement, size_t size, int err)
 		    placement->shares[0].id, huge_size / KiB);
 }
 
-static int map_huge(struct placement *placement, const struct pages *pages)
+int pages_open(struct pages *pages)
+{
+	/* Under mlockall() the kernel would fault it all in now, before its policy and its claim. */
+	pages->locked = !pages->huge_size && reservation_is_locked(pages->addr);
+	if (pages->locked && mlock2(pages->addr, pages->size, MLOCK_ONFAULT))
+		return -errno;
+	return mprotect(pages->addr, pages->size, PROT_READ | PROT_WRITE) ? -errno : 0;
+}
+
+int pages_map_over(struct pages *pages, int flags, off_t offset)
+{
+	return addresses_map(pages->addr, pages->size, flags, pages->file ?: -1, offset) ?:
+		       pages_open(pages);
+}
+
+static int map_huge(struct placement *placement, struct pages *pages)
 {
 	int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_HUGETLB |
 		    ilog2(pages->huge_size) << MAP_HUGE_SHIFT;
@@ -371,11 +393,7 @@ static int map_huge(struct placement *placement, const struct pages *pages)
 	if (trial == MAP_FAILED)
 		return errno == EINVAL ? -EINVAL : -ENOMEM;
 	munmap(trial, pages->size);
-	if (mmap(pages->addr, pages->size, PROT_READ | PROT_WRITE, flags | MAP_FIXED, -1, 0) ==
-	    MAP_FAILED)
-		ret = -ENOMEM;
-	else
-		ret = pages_place(placement, pages, false);
+	ret = pages_map_over(pages, flags, 0) ? -ENOMEM : pages_place(placement, pages, false);
 	if (ret)
 		addresses_reset(pages->addr, pages->size);
 	return ret;
@@ -383,33 +401,59 @@ static int map_huge(struct placement *placement, const struct pages *pages)
 
 int pages_map(struct placement *placement, struct pages *pages)
 {
-	const struct pages ordinary = { pages->addr, pages->size, .untouched = true };
 	int ret;
 
+	pages->untouched = true;
 	pages->huge_size = placement_huge_size(placement);
 	if (pages->huge_size) {
 		ret = map_huge(placement, pages);
 		if (!ret)
 			return 0;
-		ret = pages_no_huge(placement, pages->size, ret);
+		ret = pages_no_huge(placement, pages->size, ret) ?:
+			      addresses_check(pages->addr, pages->size);
 		if (ret)
 			return ret;
 		pages->huge_size = 0;
 	}
 	/* A reservation is anonymous memory already. */
-	if (mprotect(pages->addr, pages->size, PROT_READ | PROT_WRITE))
+	ret = pages_open(pages);
+	if (ret)
 		ret = fail(-ENOMEM,
 			   "cannot map %s of host memory: %s; check \"ulimit -d\", "
 			   "vm.overcommit_memory and vm.max_map_count",
-			   size_text(pages->size).s, errno_text(errno).s);
+			   size_text(pages->size).s, errno_text(ret).s);
 	else
-		ret = pages_place(placement, &ordinary, placement->flags & BERTH_PLACE_LOCK);
+		ret = pages_place(placement, pages, placement->flags & BERTH_PLACE_LOCK);
 	if (ret)
 		addresses_reset(pages->addr, pages->size);
 	return ret;
 }
 
+/*
+ * The kernel lets pages overflow into a GPU's free memory before it reclaims the host's caches.
+ * Binding them to all the other nodes is no stricter than a machine without that GPU.
+ */
+static void keep_off_gpus(const struct placement *placement, const struct pages *pages)
+{
+	const struct host_machine *machine = placement->machine;
+	struct idset on_gpus = placement->nodes, hosts;
+
+	idset_and(&on_gpus, &machine->of_gpus);
+	if (idset_empty(&machine->of_gpus) || !idset_empty(&on_gpus) ||
+	    placement_mode(placement) != MPOL_PREFERRED)
+		return;
+	cpuset_allowed(machine, &hosts);
+	machine_leave_out_gpus(machine, &hosts);
+	if (!policy_set(pages->addr, pages->size, MPOL_BIND, &hosts, 0))
+		policy_set_home(pages->addr, pages->size, placement->shares[0].id);
+}
+
 int host_pages_map(struct placement *placement, void *addr, size_t size)
 {
-	return pages_map(placement, &(struct pages){ .addr = addr, .size = size });
+	struct pages pages = { addr, size };
+	int ret = pages_map(placement, &pages);
+
+	if (!ret)
+		keep_off_gpus(placement, &pages);
+	return ret;
 }

@@ -23,6 +23,15 @@ static int current_node(const struct host_machine *machine)
 	return id;
 }
 
+/* The member of @among that is nearest @from, and is host memory if any is. */
+static int nearest_host(const struct host_machine *machine, int from, const struct idset *among)
+{
+	struct idset hosts = *among;
+
+	machine_leave_out_gpus(machine, &hosts);
+	return machine_nearest(machine, from, &hosts);
+}
+
 static int local_node(const struct host_machine *machine)
 {
 	struct idset allowed, named;
@@ -30,8 +39,8 @@ static int local_node(const struct host_machine *machine)
 	/* Under numactl or "berth run", the nodes that those named come first. */
 	cpuset_allowed(machine, &allowed);
 	policy_of_thread(&allowed, &named);
-	return machine_nearest(machine, current_node(machine),
-			       idset_empty(&named) ? &allowed : &named);
+	return nearest_host(machine, current_node(machine),
+			    idset_empty(&named) ? &allowed : &named);
 }
 
 int host_local_node(int *node)
@@ -68,7 +77,7 @@ int host_near_node(int node, int *numa_node)
 	if (ret)
 		return ret;
 	cpuset_allowed(machine, &allowed);
-	*numa_node = BERTH_CPU(machine_nearest(machine, id, &allowed));
+	*numa_node = BERTH_CPU(nearest_host(machine, id, &allowed));
 	return 0;
 }
 
@@ -135,7 +144,10 @@ static int add_node(struct placement *placement, int node, unsigned int weight,
 
 	if (ret)
 		return ret;
-	id = machine_nearest(machine, home, &machine->with_memory);
+	/* A GPU's memory is used where its NUMA node is named, and never as a stand-in. */
+	id = node_is_cpu(node) && idset_has(&machine->with_memory, home) ?
+		     home :
+		     nearest_host(machine, home, &machine->with_memory);
 	idset_add(&placement->wanted, node_is_cpu(node) || id < 0 ? home : id);
 	if (id != home && node_is_cpu(node)) {
 		if (placement->strict)
@@ -150,7 +162,7 @@ static int add_node(struct placement *placement, int node, unsigned int weight,
 				    "or add it to cpuset.mems",
 				    id, idset_text(allowed).s);
 		placement_fall_short(placement, SHORT_CPUSET);
-		id = machine_nearest(machine, home, allowed);
+		id = nearest_host(machine, home, allowed);
 	}
 	add_share(placement, id, weight);
 	return 0;
@@ -238,6 +250,7 @@ static int choose_nodes(struct placement *placement, const struct berth_placemen
 		return 0;
 	if (asked->policy != BERTH_POLICY_INTERLEAVE && asked->policy != BERTH_POLICY_LOCAL)
 		return add_node(placement, node, 1, &allowed);
+	machine_leave_out_gpus(placement->machine, &allowed);
 	placement->wanted = allowed;
 	if (asked->policy == BERTH_POLICY_LOCAL)
 		add_share(placement, local_node(placement->machine), 1);
@@ -271,8 +284,8 @@ static void follow_thread_policy(struct placement *placement)
 
 	cpuset_allowed(machine, &allowed);
 	mode = policy_of_thread(&allowed, &named);
-	first = machine_nearest(machine, current_node(machine),
-				idset_empty(&named) ? &allowed : &named);
+	first = nearest_host(machine, current_node(machine),
+			     idset_empty(&named) ? &allowed : &named);
 	placement->inherits = !placement_eager(placement);
 	if (idset_empty(&named)) {
 		add_share(placement, first, 1);

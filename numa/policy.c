@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 #include <errno.h>
+#include <unistd.h>
 
 #include "numa/policy.h"
 
@@ -9,6 +10,9 @@
 /* Newer than some libnuma headers: Linux 5.15 and 2.6.26. */
 #define MODE_PREFERRED_MANY 5
 #define FLAG_RELATIVE_NODES (1 << 14)
+
+/* Newer than some kernel headers. New calls have one number on all architectures. */
+#define CALL_SET_HOME_NODE 450
 
 /* The flags of a mode lie above these bits. */
 #define MODE_MASK 0xff
@@ -37,6 +41,11 @@ int policy_set(void *addr, size_t size, int mode, const struct idset *nodes, uns
 			return ret;
 	}
 	return set_mode(addr, size, mode, nodes, flags);
+}
+
+void policy_set_home(void *addr, size_t size, int id)
+{
+	syscall(CALL_SET_HOME_NODE, addr, size, (unsigned long)id, 0UL);
 }
 
 int policy_set_thread(int mode, const struct idset *nodes)

@@ -12,6 +12,8 @@
  * MPOL_LOCAL or MPOL_DEFAULT, which ignore @nodes. @flags are MPOL_MF_*.
  */
 int policy_set(void *addr, size_t size, int mode, const struct idset *nodes, unsigned int flags);
+/* Has a bound range start from node @id, and not from the faulting thread's. It needs Linux 5.17. */
+void policy_set_home(void *addr, size_t size, int id);
 int policy_set_thread(int mode, const struct idset *nodes);
 
 /* Linux 6.9's, which is newer than some libnuma headers. */

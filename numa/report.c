@@ -142,9 +142,8 @@ static void explain_all(struct berth_placement_info *info, const struct placemen
 }
 
 /* The bytes of @stretches that lie in whole, aligned blocks of a transparent huge page's size. */
-static uint64_t could_be_huge(const struct stretch *stretches, size_t count)
+static uint64_t could_be_huge(const struct stretch *stretches, size_t count, size_t huge_size)
 {
-	size_t huge_size = transparent_page_size();
 	uint64_t bytes = 0;
 
 	for (size_t i = 0; i < count; i++) {
@@ -180,8 +179,13 @@ int placement_report(const struct placement *placement, const struct stretch *st
 					       .pages = placement->pages };
 	sum_up(info, placement, &tally);
 	explain_all(info, placement);
+	/* Interleaved pages that are base pages on purpose fall short of nothing. */
 	if (placement->strict)
-		explain_page_size(info, could_be_huge(stretches, nr_stretches));
+		explain_page_size(info,
+				  placement_has_base_pages(placement) ?
+					  0 :
+					  could_be_huge(stretches, nr_stretches,
+							placement->machine->transparent_size));
 	free(tally.entries);
 	return 0;
 }

@@ -19,6 +19,7 @@
 #include "lib/base/addresses.h"
 #include "lib/base/descriptor.h"
 #include "numa/host.h"
+#include "numa/pagemap.h"
 #include "numa/policy.h"
 
 /* That of a transparent huge page, where base pages have 4 KiB. */
@@ -138,7 +139,7 @@ static bool is_huge_page(int pagemap, const char *page)
 
 static size_t move_huge_pages(const struct used_pages *used, char *addr, size_t size)
 {
-	int pagemap = open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
+	int pagemap = pagemap_descriptor();
 	size_t given = 0;
 
 	if (pagemap < 0)

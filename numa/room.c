@@ -2,6 +2,7 @@
 /* The limits on what can be faulted in, and the room that the machine and its nodes leave. */
 #include <fcntl.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "lib/base/sysfs.h"
@@ -18,32 +19,45 @@ static uint64_t field_bytes(const char *meminfo, const char *key)
 	return kib * KiB;
 }
 
-static uint64_t machine_room(void)
+/* What some nodes can give without swapping. */
+struct available {
+	uint64_t bytes; /* BERTH_UNKNOWN if nothing tells. */
+	uint64_t cache; /* The part of that which has to be reclaimed first. */
+};
+
+static uint64_t cache_bytes(const char *meminfo)
 {
-	uint64_t kib, room = BERTH_UNKNOWN;
+	return field_bytes(meminfo, "Active(file)") + field_bytes(meminfo, "Inactive(file)") +
+	       slab_room(field_bytes(meminfo, "SReclaimable"));
+}
+
+static struct available available_on_machine(void)
+{
+	struct available available = { BERTH_UNKNOWN };
+	uint64_t kib;
 	char *text;
 
 	sysfs_read(&text, NULL, MEMINFO);
 	if (text && text_field(text, "MemAvailable", &kib))
-		room = kib * KiB;
+		available = (struct available){ kib * KiB, cache_bytes(text) };
 	free(text);
-	return room;
+	return available;
 }
 
 /* As the kernel works out MemAvailable. @reserved is the share that its watermarks keep. */
-static uint64_t node_room(int id, double reserved)
+static struct available available_on_node(int id, double reserved)
 {
-	uint64_t room, reserve;
+	uint64_t cache, room, reserve;
 	char *text;
 
 	sysfs_read(&text, NULL, NODE_DIR "/node%d/meminfo", id);
 	if (!text)
-		return BERTH_UNKNOWN;
+		return (struct available){ BERTH_UNKNOWN };
 	reserve = (uint64_t)(reserved * (double)field_bytes(text, "MemTotal"));
-	room = field_bytes(text, "MemFree") + field_bytes(text, "Active(file)") +
-	       field_bytes(text, "Inactive(file)") + field_bytes(text, "SReclaimable") / 2;
+	cache = cache_bytes(text);
+	room = field_bytes(text, "MemFree") + cache;
 	free(text);
-	return room > reserve ? room - reserve : 0;
+	return (struct available){ less_or_zero(room, reserve), cache };
 }
 
 /* The high watermark is half as much again as the least, and low zones keep 1/256 more. */
@@ -59,41 +73,83 @@ static double reserved_share(const struct host_machine *machine)
 	return 1.5 * (double)(least_kib * KiB) / (double)total + 1.0 / 256;
 }
 
-uint64_t nodes_room(const struct host_machine *machine, const struct idset *nodes)
+static struct available available_on(const struct host_machine *machine, const struct idset *nodes)
 {
-	uint64_t total = 0;
+	struct available total = { 0 };
 	double reserved;
 
-	if (idset_equal(nodes, &machine->with_memory))
-		return machine_room();
+	/* A GPU's memory joins MemAvailable whenever its driver starts. */
+	if (idset_equal(nodes, &machine->with_memory) && idset_empty(&machine->of_gpus))
+		return available_on_machine();
 	reserved = reserved_share(machine);
 	idset_for_each(id, nodes) {
-		uint64_t room = node_room(id, reserved);
+		struct available node = available_on_node(id, reserved);
 
-		if (room == BERTH_UNKNOWN)
-			return room;
-		total += room;
+		if (node.bytes == BERTH_UNKNOWN)
+			return node;
+		total.bytes += node.bytes;
+		total.cache += node.cache;
 	}
 	return total;
 }
 
-static int read_machine(const struct idset *nodes, struct room *room)
+uint64_t nodes_room(const struct host_machine *machine, const struct idset *nodes)
+{
+	return available_on(machine, nodes).bytes;
+}
+
+/* A line of /proc/swaps is "NAME TYPE SIZE USED PRIORITY", in KiB. */
+static int read_free_zram(uint64_t *bytes)
+{
+	char *text, *rest, *line;
+	int ret = only_shortage(sysfs_read(&text, NULL, "/proc/swaps"));
+
+	for (rest = text; (line = strsep(&rest, "\n"));) {
+		char *name = strsep(&line, " \t"),
+		     *figures = line ? strstr(line, "partition") : NULL;
+		uint64_t size;
+
+		if (!figures || strncmp(basename(name), "zram", strlen("zram")))
+			continue;
+		size = strtoull(figures + strlen("partition"), &figures, 10);
+		*bytes += less_or_zero(size, strtoull(figures, NULL, 10)) * KiB;
+	}
+	free(text);
+	return ret;
+}
+
+static int read_machine(const struct room_limits *limits, const struct room_limit *limit,
+			struct room *room)
 {
 	const struct host_machine *machine;
+	struct available available;
+	uint64_t zram = 0;
 	char *text;
 	int ret = only_shortage(sysfs_read(&text, NULL, MEMINFO));
 
 	*room = (struct room){ BERTH_UNKNOWN, text ? field_bytes(text, "SwapFree") : 0,
 			       BERTH_UNKNOWN };
 	free(text);
-	if (!idset_empty(nodes) && !machine_get(&machine))
-		room->ram = nodes_room(machine, nodes);
+	if (ret || idset_empty(&limits->nodes) || machine_get(&machine))
+		return ret;
+	available = available_on(machine, &limits->nodes);
+	if (available.bytes == BERTH_UNKNOWN)
+		return 0;
+	room->ram = available.bytes;
+	ret = cgroup_spare_protected(limit, available.cache, &room->ram);
+	if (!ret && room->swap)
+		ret = read_free_zram(&zram);
+	/*
+	 * zram keeps its pages in RAM, and weights hardly compress. So it relieves a cgroup, which is
+	 * not charged for them, but not the machine.
+	 */
+	room->both = room->ram + less_or_zero(room->swap, zram);
 	return ret;
 }
 
 int room_read(const struct room_limits *limits, const struct room_limit *limit, struct room *room)
 {
-	return limit->version ? cgroup_room(limit, room) : read_machine(&limits->nodes, room);
+	return limit->version ? cgroup_room(limit, room) : read_machine(limits, limit, room);
 }
 
 int room_limits_open(struct room_limits *limits)
@@ -115,5 +171,6 @@ void room_limits_close(struct room_limits *limits)
 		if (limit->fd >= 0)
 			close(limit->fd);
 		free(limit->folder);
+		free(limit->branch);
 	}
 }

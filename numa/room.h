@@ -16,7 +16,8 @@ struct cgroup_version;
 struct room_limit {
 	int fd; /* A file that all processes under the limit share. Claims are locks on it. */
 	const struct cgroup_version *version; /* NULL for the machine. */
-	char *folder;
+	char *folder;			      /* For the machine, the root of version 2, or NULL. */
+	char *branch; /* The name of the child of @folder that leads to this process, or NULL. */
 };
 
 struct room_limits {
@@ -29,7 +30,7 @@ struct room_limits {
 struct room {
 	uint64_t ram;
 	uint64_t swap;
-	uint64_t both; /* Version 1 of cgroups bounds the sum, and not swap alone. */
+	uint64_t both; /* A bound on their sum, which version 1 of cgroups and zram set. */
 };
 
 /*
@@ -53,10 +54,18 @@ static inline uint64_t less_or_zero(uint64_t bytes, uint64_t taken)
 	return bytes > taken ? bytes - taken : 0;
 }
 
+/* Cached names and inodes are freed on demand, but for those in use, which no figure tells apart. */
+static inline uint64_t slab_room(uint64_t reclaimable)
+{
+	return reclaimable - reclaimable / 8;
+}
+
 /* cgroup.c */
 
 /* Adds those of the process's cgroup and its ancestors that set a limit. */
 int cgroup_add_limits(struct room_limits *limits);
 int cgroup_room(const struct room_limit *limit, struct room *room);
+/* Takes what memory.min protects below @limit, at most its @cache, off the @room that it leaves. */
+int cgroup_spare_protected(const struct room_limit *limit, uint64_t cache, uint64_t *room);
 
 #endif

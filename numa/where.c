@@ -1,18 +1,17 @@
 // SPDX-License-Identifier: MIT
 /* smaps tells each mapping's page sizes, and move_pages() each page's node. */
-#include <fcntl.h>
 #include <numaif.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include "lib/base/addresses.h"
 #include "lib/base/error.h"
 #include "lib/base/sysfs.h"
 #include "numa/machine.h"
+#include "numa/pagemap.h"
 #include "numa/where.h"
 
 #define BATCH 512
@@ -20,11 +19,6 @@
 /* These stand in place of a NUMA id: the page is not in memory, or its node is hidden. */
 #define PAGE_ABSENT (-1)
 #define PAGE_UNTOLD (-2)
-
-/* Bits of an entry in /proc/self/pagemap. The shared page of zeros has only the first. */
-#define PAGEMAP_PRESENT (1ULL << 63)
-#define PAGEMAP_FILE (1ULL << 61)
-#define PAGEMAP_EXCLUSIVE (1ULL << 56)
 
 /* Linux 6.7's PAGEMAP_SCAN. */
 struct scan_request {
@@ -87,13 +81,15 @@ static int tally_add(struct page_tally *tally, int id, size_t page, uint64_t byt
 	return 0;
 }
 
-/* Containers often forbid move_pages(). get_mempolicy() would fault a page in, hence mincore(). */
+/* Containers often forbid move_pages(). get_mempolicy() would fault an absent page in. */
 static int locate_slowly(const struct smaps_walk *walk, void *page)
 {
-	unsigned char present = 0;
+	uint64_t entry;
 	int id = PAGE_UNTOLD;
 
-	if (mincore(page, page_size(), &present) || !(present & 1))
+	if (!pagemap_read(walk->pagemap, (uintptr_t)page, &entry, 1))
+		return PAGE_UNTOLD;
+	if (!(entry & PAGEMAP_PRESENT))
 		return PAGE_ABSENT;
 	if (idset_count(&walk->machine->with_memory) == 1)
 		return idset_next(&walk->machine->with_memory, 0);
@@ -110,10 +106,9 @@ static void find_hidden(struct smaps_walk *walk, uintptr_t first, size_t step, s
 	uint64_t entries[BATCH];
 
 	for (size_t start = 0; start < count; start += run) {
-		ssize_t got = pread(walk->pagemap, entries, run * sizeof(*entries),
-				    (first + start * step) / page * sizeof(*entries));
+		size_t got = pagemap_read(walk->pagemap, first + start * step, entries, run);
 
-		for (size_t i = 0; got > 0 && i < got / sizeof(*entries); i++) {
+		for (size_t i = 0; i < got; i++) {
 			if (walk->ids[start + i] == PAGE_ABSENT && entries[i] & PAGEMAP_PRESENT &&
 			    entries[i] & (PAGEMAP_FILE | PAGEMAP_EXCLUSIVE))
 				walk->ids[start + i] = PAGE_UNTOLD;
@@ -295,14 +290,6 @@ static int walk_smaps(struct smaps_walk *walk)
 	return ret;
 }
 
-size_t transparent_page_size(void)
-{
-	uint64_t size = 2 * MiB;
-
-	sysfs_read_u64(&size, NULL, "/sys/kernel/mm/transparent_hugepage/hpage_pmd_size");
-	return size;
-}
-
 int where_count(const struct stretch *stretches, size_t count, struct page_tally *tally)
 {
 	struct smaps_walk walk = { .tally = tally, .next = stretches };
@@ -312,8 +299,8 @@ int where_count(const struct stretch *stretches, size_t count, struct page_tally
 	if (ret || !count)
 		return ret;
 	walk.last = stretches + count;
-	walk.huge_size = transparent_page_size();
-	walk.pagemap = open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
+	walk.huge_size = walk.machine->transparent_size;
+	walk.pagemap = pagemap_descriptor();
 	ret = walk_smaps(&walk);
 	if (walk.pagemap >= 0)
 		close(walk.pagemap);

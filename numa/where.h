@@ -12,8 +12,6 @@ struct page_tally {
 	uint64_t bytes; /* The sum of the entries. It leaves out what is not mapped. */
 };
 
-size_t transparent_page_size(void);
-
 /* Counts the pages of @stretches, which are ascending and apart. It faults nothing in. */
 int where_count(const struct stretch *stretches, size_t count, struct page_tally *tally);
 

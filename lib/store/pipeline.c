@@ -174,9 +174,12 @@ int pipeline_start(struct pipeline *pipeline)
 {
 	unsigned int movers = max_size(threads_wanted(pipeline), 1);
 	int ret = claim_staging(pipeline, &movers);
+	unsigned int threads;
 
 	if (ret)
 		return ret;
+	/* A lone mover needs a thread only to keep its ring off the caller's. */
+	threads = host_threads_that_fit(movers == 1 && !pipeline->uses_disk ? 0 : movers);
 	pipeline->workers = calloc(movers, sizeof(*pipeline->workers));
 	if (!pipeline->workers)
 		return fail_no_metadata();
@@ -191,8 +194,7 @@ int pipeline_start(struct pipeline *pipeline)
 		worker->pipeline = pipeline;
 		worker->mover.source = pipeline->source;
 		worker->mover.staging_size = pipeline->staging_size;
-		if ((movers == 1 && !pipeline->uses_disk) ||
-		    thread_start(&worker->thread, work, worker))
+		if (i == threads || thread_start(&worker->thread, work, worker))
 			break;
 		pipeline->nr_threads++;
 	}

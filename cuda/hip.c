@@ -11,7 +11,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "cuda/driver.h"
+#include "cuda/memory.h"
+#include "lib/base/addresses.h"
 
 #define HIP_VERSION(major, minor) ((major)*10000000 + (minor)*100000)
 #define HIP_MEMCPY_DEFAULT 4
@@ -26,13 +27,20 @@ static const struct {
 	size_t offset;
 } symbols[] = { DRIVER_CALLS(HIP_SYMBOL) };
 
-/* Calls that have no twin in CUDA's driver. Threads that race to start store the same values. */
+/*
+ * Calls that have no twin in CUDA's driver, and those that a wrapper below stands in for. Threads
+ * that race to start store the same values.
+ */
 static struct {
 	CUresult (*SetDevice)(int);
 	CUresult (*GetLastError)(void);
 	CUresult (*PeekAtLastError)(void);
 	CUresult (*StreamGetDevice)(CUstream, CUdevice *);
 	CUresult (*MemcpyAsync)(CUdeviceptr, CUdeviceptr, size_t, int, CUstream);
+	CUresult (*MemSetAccess)(CUdeviceptr, size_t, const CUmemAccessDesc *, size_t);
+	CUresult (*MemAddressReserve)(CUdeviceptr *, size_t, size_t, CUdeviceptr,
+				      unsigned long long);
+	CUresult (*MemAddressFree)(CUdeviceptr, size_t);
 } own;
 
 #define own_call(name) load_relaxed(&own.name)
@@ -53,13 +61,41 @@ static void *find(void *library, const char *name, int *ret)
 	void *call = dlsym(library, name);
 
 	if (!call && !*ret)
-		*ret = fail(-ENODEV, "the HIP runtime lacks %s; use ROCm 6.1 or later", name);
+		*ret = fail(-ENODEV, "the HIP runtime lacks %s; use ROCm 6.2 or later", name);
 	return call;
 }
 
 static CUresult hip_memcpy(CUdeviceptr dst, CUdeviceptr src, size_t size, CUstream stream)
 {
 	return own_call(MemcpyAsync)(dst, src, size, HIP_MEMCPY_DEFAULT, stream);
+}
+
+/* Asking again for the same access is harmless, so a failed flush may be reported as a refusal. */
+static CUresult hip_set_access(CUdeviceptr ptr, size_t size, const CUmemAccessDesc *descs,
+			       size_t count)
+{
+	CUresult result = own_call(MemSetAccess)(ptr, size, descs, count);
+
+	for (size_t i = 0; i < count && !result; i++)
+		if (descs[i].location.type == CU_MEM_LOCATION_TYPE_DEVICE &&
+		    !amdgpu_flush(descs[i].location.id))
+			result = CUDA_ERROR_OUT_OF_MEMORY;
+	return result;
+}
+
+/*
+ * ROCr 6.3 reserves addresses as writable host pages. The CPU would reach those instead of the
+ * block, with no fault, so they are replaced by addresses that do fault.
+ */
+static CUresult hip_reserve(CUdeviceptr *ptr, size_t size, size_t align, CUdeviceptr hint,
+			    unsigned long long flags)
+{
+	CUresult result = own_call(MemAddressReserve)(ptr, size, align, hint, flags);
+
+	if (result || !addresses_reset((void *)(uintptr_t)*ptr, size))
+		return result;
+	own_call(MemAddressFree)(*ptr, size);
+	return CUDA_ERROR_OUT_OF_MEMORY;
 }
 
 static int find_symbols(struct driver *driver, void *library)
@@ -78,7 +114,12 @@ static int find_symbols(struct driver *driver, void *library)
 	store_relaxed(&own.PeekAtLastError, find(library, "hipPeekAtLastError", &ret));
 	store_relaxed(&own.StreamGetDevice, find(library, "hipStreamGetDevice", &ret));
 	store_relaxed(&own.MemcpyAsync, find(library, "hipMemcpyAsync", &ret));
+	store_relaxed(&own.MemSetAccess, driver->calls.MemSetAccess);
+	store_relaxed(&own.MemAddressReserve, driver->calls.MemAddressReserve);
+	store_relaxed(&own.MemAddressFree, driver->calls.MemAddressFree);
 	driver->calls.MemcpyAsync = hip_memcpy;
+	driver->calls.MemSetAccess = hip_set_access;
+	driver->calls.MemAddressReserve = hip_reserve;
 	return ret;
 }
 
@@ -115,9 +156,9 @@ static int hip_load(struct driver *driver)
 	if (result)
 		return fail(-ENODEV, "the HIP runtime does not start: error %u; try rocminfo",
 			    result);
-	/* The numbers of the attributes below date from 6.0, virtual memory on Linux from 6.1. */
-	if (driver->version < HIP_VERSION(6, 1))
-		return fail(-ENODEV, "the HIP runtime is version %d.%d; use ROCm 6.1 or later",
+	/* 6.1 cannot export a buffer, which view.c needs, and gives partitions one PCI address. */
+	if (driver->version < HIP_VERSION(6, 2))
+		return fail(-ENODEV, "the HIP runtime is version %d.%d; use ROCm 6.2 or later",
 			    driver->version / HIP_VERSION(1, 0),
 			    driver->version % HIP_VERSION(1, 0) / HIP_VERSION(0, 1));
 	note_quirks(driver);
@@ -130,7 +171,9 @@ static int hip_attribute(const struct gpu_device *gpu, CUdevice_attribute attrib
 	case CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS:
 		return gpu_ask(gpu, 9, value);
 	case CU_DEVICE_ATTRIBUTE_INTEGRATED:
-		return gpu_ask(gpu, 16, value);
+		/* HIP says so of every APU, even one whose memory the host never has. */
+		*value = 0;
+		return amdgpu_has_carve_out(gpu) ? 0 : gpu_ask(gpu, 16, value);
 	case CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY:
 		return gpu_ask(gpu, 24, value);
 	case CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH:
@@ -150,6 +193,8 @@ static int hip_inspect(struct gpu_device *gpu)
 
 	if (ret == -EOPNOTSUPP)
 		ret = 0;
+	if (!ret)
+		ret = amdgpu_inspect(gpu);
 	gpu->has_large_bar = large_bar;
 	gpu->has_vmm =
 		gpu_has(gpu, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, false, &ret);

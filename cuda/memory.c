@@ -236,13 +236,15 @@ static void map_again(const struct scope *scope, struct gpu_mapping *mapping)
 	mapping->unmapped = false;
 	error_save(&cause);
 	access_grant_again(mapping);
-	view_open(scope, mapping);
+	if (view_exists(mapping->buffer))
+		view_open(scope, mapping);
 	error_restore(&cause);
 }
 
 /*
  * Each mapping has its own call: over several, HIP 6 succeeds but never frees the range. The unmap
- * has failed until the CPU's view is gone too, so lib/ never counts memory that is still held.
+ * has failed until the GPUs' TLBs and the CPU's view are gone too, so lib/ never frees memory that
+ * can still be reached, and never counts memory that is still held.
  * Needs the range's lock.
  */
 static int unmap_locked(const struct scope *scope, struct gpu_mapping *mapping)
@@ -256,7 +258,9 @@ static int unmap_locked(const struct scope *scope, struct gpu_mapping *mapping)
 		return gpu_fail(scope->gpu, result, "unmap %s at %p", size_text(mapping->size).s,
 				(void *)mapping->addr);
 	mapping->unmapped = true;
-	ret = view_exists(mapping->buffer) ? view_close(mapping->addr, mapping->size) : 0;
+	ret = amdgpu_flush_used(scope->gpu->driver);
+	if (!ret && view_exists(mapping->buffer))
+		ret = view_close(mapping->addr, mapping->size);
 	if (ret)
 		map_again(scope, mapping);
 	return ret;

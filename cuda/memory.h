@@ -184,6 +184,8 @@ void gpu_trim(struct gpu_vendor *vendor);
 struct own_stream {
 	struct list link;
 	CUstream stream;
+	CUevent done; /* for a wait that sleeps; NULL until the first */
+	size_t bytes; /* that are queued on it, which tells how long the wait will be */
 };
 
 /* Takes an idle stream, or creates one. */

@@ -3,6 +3,7 @@
  * AMD's own HIP runtime on the KFD model. The model runs SDMA packets and no kernels, so
  * copies to and from the host are checked here, and fills and copies within a GPU are not.
  */
+#include "models/kfd/hazards.h"
 #include "selftests/hip/hip.h"
 
 static const size_t sizes[] = { 100, 70000, 2 * MiB, 9 * MiB + 3 };
@@ -97,6 +98,35 @@ TEST_F(real, the_cpu_reads_a_block_as_it_does_hipmallocs)
 	ASSERT_TRUE(cpu_faults(ours, false));
 	ASSERT_OK(berth_pool_restore(self->pool));
 	ASSERT_EQ(42, ours[MiB - 1]);
+}
+
+TEST_F(real, the_cpu_cannot_store_to_a_block_while_it_is_saved)
+{
+	char *block;
+
+	ASSERT_OK(berth_alloc(self->pool, 4 * MiB, 0, (void **)&block));
+	ASSERT_OK(pattern_write(block, 4 * MiB, 1));
+	ASSERT_OK(berth_pool_evict(self->pool, BERTH_TIER_HOST));
+	EXPECT_EQ(0, model_kfd_open_copies());
+	ASSERT_OK(berth_pool_restore(self->pool));
+	EXPECT_FALSE(cpu_faults(block, true));
+	check_block(_metadata, block, 4 * MiB, 1);
+	EXPECT_NE(0, model_kfd_open_copies());
+}
+
+/* Once HIP has its streams and staging, no call of its own flushes a TLB in a sleep or a wake. */
+TEST_F(real, a_gpu_sees_each_sleep_and_wake_at_once)
+{
+	void *block;
+
+	ASSERT_OK(berth_alloc(self->pool, 4 * MiB, 0, &block));
+	for (int round = 0; round < 3; round++) {
+		ASSERT_EQ(0, model_kfd()->write(0, block, "x", 1));
+		ASSERT_OK(bytes_check(block, 1, 'x'));
+		ASSERT_OK(berth_pool_evict(self->pool, BERTH_TIER_HOST));
+		ASSERT_EQ(-EFAULT, gpu_reads(0, block));
+		ASSERT_OK(berth_pool_restore(self->pool));
+	}
 }
 
 TEST_F(real, a_peer_gains_access_and_has_it_after_restore)

@@ -15,7 +15,7 @@ on_real_hip() {
 	done
 	cd "$BERTH_BUILD/selftests/${1%/*}"
 	# shellcheck disable=SC2016 # for the inner shell
-	"$BERTH_BUILD/berth-model" mi210x8 -- sh -c 'LD_PRELOAD="$LD_PRELOAD $0" exec "$@"' \
+	"$BERTH_BUILD/berth-model" --set stale-tlb mi210x8 -- sh -c 'LD_PRELOAD="$LD_PRELOAD $0" exec "$@"' \
 		"$runtime" "./${1#*/}" "${others[@]}" | tee "$scratch/said"
 	grep -q '^# Totals: pass:[1-9]' "$scratch/said"
 	same "" "$(grep '^ok.*SKIP' "$scratch/said" | grep -v 'no modelled driver to fail')"

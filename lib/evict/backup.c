@@ -16,17 +16,25 @@ int backup_get(struct chunk *chunk)
 	image_init(&backup->image, &chunk->pool->evict->store, chunk_start(chunk));
 	list_init(&backup->link);
 	backup->chunk = chunk;
+	backup->seal_serial = chunk->pool->seal_serial;
 	chunk->backup = backup;
 	return 0;
+}
+
+void backup_drop_fingerprints(struct backup *backup)
+{
+	free(backup->fingerprints);
+	backup->fingerprints = NULL;
 }
 
 static void forget_change(struct backup *backup)
 {
 	free(backup->to_save.items);
 	free(backup->to_prepare.items);
-	backup->to_save = backup->to_prepare = (struct contents){ 0 };
+	free(backup->to_discard.items);
+	backup->to_save = backup->to_prepare = backup->to_discard = (struct contents){ 0 };
 	list_del(&backup->link);
-	backup->block_freed = backup->seal_changed = false;
+	backup->block_freed = backup->will_stay = false;
 	backup->was_empty = backup->arrived = backup->wanted = false;
 }
 
@@ -35,9 +43,23 @@ void backup_destroy(struct chunk *chunk)
 	if (!chunk->backup)
 		return;
 	forget_change(chunk->backup);
+	backup_drop_fingerprints(chunk->backup);
 	image_clear(&chunk->backup->image, false);
 	free(chunk->backup);
 	chunk->backup = NULL;
+}
+
+void backup_want_load(struct backup *backup)
+{
+	const struct pool *pool = backup->chunk->pool;
+	const struct piece *piece;
+
+	backup->seal_serial = pool->seal_serial;
+	backup->will_stay = keeps_backup(pool) || pool->sealed_bytes;
+	for_each_piece(piece, &backup->image)
+		backup->will_stay |= piece_in_callers_file(piece) && !piece->file->transient;
+	backup->will_stay &= !backup->was_empty;
+	image_want_load(&backup->image);
 }
 
 struct listing {
@@ -45,22 +67,37 @@ struct listing {
 	enum backup_choice choice;
 };
 
+/* Where a block with this @note, which may be NULL, is listed. NULL: nowhere. */
+static struct contents *list_for(const struct listing *listing, const struct note *note)
+{
+	struct backup *backup = listing->chunk->backup;
+	bool sealed = note && note->sealed;
+
+	switch (listing->choice) {
+	case BACKUP_SEALED:
+		return sealed ? &backup->to_save : NULL;
+	case BACKUP_SEALED_AND_PREPARE:
+		return sealed ? &backup->to_save : &backup->to_prepare;
+	case BACKUP_FILED_AND_DISCARD:
+		if (!note || !note->has_file)
+			return &backup->to_discard;
+		return backup->image.memory_is_absent ? NULL : &backup->to_save;
+	default:
+		return &backup->to_save;
+	}
+}
+
 static int list_block(void *data, const struct heap_block *block)
 {
 	const struct listing *listing = data;
 	struct chunk *chunk = listing->chunk;
-	struct contents *contents = &chunk->backup->to_save;
 	uintptr_t start = max_size(block->addr, chunk_start(chunk));
 	uintptr_t end = min_size(block->addr + block->size, chunk_end(chunk));
+	struct contents *contents =
+		list_for(listing, block->noted ? note_at(chunk->pool, block->addr) : NULL);
 
-	if (start >= end)
+	if (start >= end || !contents)
 		return 0;
-	if (listing->choice != BACKUP_ALL &&
-	    !(block->noted && note_at(chunk->pool, block->addr)->sealed)) {
-		if (listing->choice == BACKUP_SEALED)
-			return 0;
-		contents = &chunk->backup->to_prepare;
-	}
 	return contents_add(contents, start - chunk_start(chunk), end - start,
 			    block->capacity - block->size, block->size);
 }
@@ -73,19 +110,53 @@ int backup_list_blocks(struct chunk *chunk, enum backup_choice choice)
 			      &listing);
 }
 
-/* No block is allocated during a change, so one that is there is the one that was saved. */
-static bool is_live(void *chunk, size_t offset)
+static bool find_owner(const struct chunk *chunk, const struct run *run, struct block *block)
 {
-	struct block block;
-
-	return block_find((void *)(chunk_start(chunk) + offset), &block);
+	return block_find((void *)(chunk_start(chunk) + run->offset), block);
 }
 
-static bool is_sealed(void *chunk, size_t offset)
+static bool is_live(void *chunk, const struct piece *piece __maybe_unused, const struct run *run)
 {
 	struct block block;
 
-	return block_find((void *)(chunk_start(chunk) + offset), &block) && block_is_sealed(&block);
+	return find_owner(chunk, run, &block);
+}
+
+/* Whether a present chunk has a use for the run, unless its pool keeps all of the backup. */
+static bool is_worth_keeping(void *chunk, const struct piece *piece, const struct run *run)
+{
+	struct block block;
+
+	return piece_in_callers_file(piece) ||
+	       (find_owner(chunk, run, &block) && block_is_sealed(&block));
+}
+
+static bool is_not_discarded(void *chunk, const struct piece *piece, const struct run *run)
+{
+	struct block block;
+
+	return piece->task == TASK_ZERO ||
+	       (find_owner(chunk, run, &block) && block.noted && note_find(&block)->has_file);
+}
+
+static void filter_all(struct chunk *chunk, run_filter *keep, bool keep_ram)
+{
+	image_filter(&chunk->backup->image, 0, chunk->map.size, keep, chunk, keep_ram);
+}
+
+void backup_drop_discarded(struct chunk *chunk)
+{
+	filter_all(chunk, is_not_discarded, false);
+}
+
+/* Drops what a present chunk has no use for, and with @all_ram its RAM unless the pool keeps that. */
+static void trim_cache(struct chunk *chunk, bool all_ram)
+{
+	if (keeps_backup(chunk->pool))
+		return;
+	filter_all(chunk, is_worth_keeping, false);
+	if (all_ram)
+		image_drop_ram(&chunk->backup->image);
 }
 
 void backup_settle(struct chunk *chunk, bool done)
@@ -99,21 +170,29 @@ void backup_settle(struct chunk *chunk, bool done)
 	image = &backup->image;
 	image_settle(image, done, keep_ram);
 	image->memory_is_absent = chunk->state != CHUNK_PRESENT;
+	image->memory_is_still = false;
 	image_set_only_copy(image, image->memory_is_absent);
-	if (chunk->state == CHUNK_SAVED) {
-		if (backup->block_freed)
-			image_filter(image, is_live, chunk, false);
-	} else if (chunk->state == CHUNK_EMPTY || backup->seal_changed || backup->was_empty ||
-		   !chunk->pool->sealed_bytes) {
+	image_leave_transient(image);
+	if (backup->block_freed)
+		filter_all(chunk, is_live, false);
+	if (chunk->state == CHUNK_EMPTY || backup->was_empty)
 		image_clear(image, keep_ram);
-	} else {
-		image_filter(image, is_sealed, chunk, keep_ram);
-		if (chunk->change->kind == CHANGE_RESTORE && !keep_ram)
-			image_drop_ram(image);
-	}
+	else if (chunk->state == CHUNK_PRESENT)
+		trim_cache(chunk, chunk->change->kind == CHANGE_RESTORE);
+	else
+		backup_drop_fingerprints(backup);
 	forget_change(backup);
 	if (chunk->state != CHUNK_SAVED && list_empty(&image->pieces))
 		backup_destroy(chunk);
+}
+
+void backups_tidy(struct pool *pool)
+{
+	struct chunk *chunk;
+
+	list_for_each_entry(chunk, &pool->chunks, link)
+		if (chunk->backup && !chunk->backup->image.memory_is_absent)
+			trim_cache(chunk, true);
 }
 
 static void forget_bytes(struct chunk *chunk, uintptr_t addr, size_t size)
@@ -130,27 +209,31 @@ void backup_forget(uintptr_t addr, size_t size)
 			forget_bytes(chunk, addr, size);
 }
 
+/* Whether another thread has the chunk's image. A migration moves bytes through one of its own. */
+static bool image_is_busy(const struct chunk *chunk)
+{
+	return chunk->change && chunk->change->kind != CHANGE_MIGRATE;
+}
+
 void backup_block_freed(struct pool *pool __maybe_unused, uintptr_t addr, size_t size)
 {
 	for_each_chunk(chunk, addr, addr + size) {
-		if (chunk->backup && chunk->change)
+		if (chunk->backup && image_is_busy(chunk))
 			chunk->backup->block_freed = true;
 		else if (chunk->backup)
 			forget_bytes(chunk, addr, size);
 	}
 }
 
-/* Nothing can write to an absent chunk, so its backup stays true whatever happens to the seals. */
-void backup_seal_changed(struct pool *pool __maybe_unused, uintptr_t addr, size_t size)
+void backup_unsealed(struct pool *pool, uintptr_t addr, size_t size)
 {
 	for_each_chunk(chunk, addr, addr + size) {
-		if (!chunk->backup || chunk->state == CHUNK_SAVED ||
-		    (chunk->state == CHUNK_LOADING && !chunk->backup->arrived))
-			continue;
-		if (chunk->change)
-			chunk->backup->seal_changed = true;
-		else
-			forget_bytes(chunk, addr, size);
+		uintptr_t start = max_size(addr, chunk_start(chunk));
+
+		if (chunk->backup && !keeps_backup(pool) && !image_is_busy(chunk) &&
+		    !chunk->backup->image.memory_is_absent)
+			image_filter(&chunk->backup->image, start - chunk_start(chunk),
+				     addr + size - start, is_worth_keeping, chunk, false);
 	}
 }
 
@@ -178,10 +261,10 @@ static int validate_backup(struct chunk *chunk)
 	if (ret)
 		return ret;
 	CHECK(chunk->backup->chunk == chunk && chunk->state != CHUNK_EMPTY, chunk_start(chunk));
+	CHECK(image->memory_is_absent == (chunk->state == CHUNK_SAVED), chunk_start(chunk));
 	for_each_piece(piece, image)
 		for_each_run(run, piece)
-			CHECK(chunk->state == CHUNK_PRESENT ? is_sealed(chunk, run->offset) :
-							      is_live(chunk, run->offset),
+			CHECK(!image->memory_is_absent || is_live(chunk, piece, run),
 			      chunk_start(chunk) + run->offset);
 	return 0;
 }

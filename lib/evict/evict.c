@@ -87,17 +87,19 @@ static int spare_neighbours(struct operation *op)
 	return 0;
 }
 
-/* Of a chunk that is evicted already, two tiers say where its bytes must end. */
-static bool has_work_for(const struct operation *op, const struct chunk *chunk)
+/*
+ * Bytes that are evicted already stay where they are, unless the caller discards them. An automatic
+ * eviction leaves them even then, since dropping their backup would make no room.
+ */
+static bool drops_backups(const struct operation *op)
 {
-	return chunk->state == CHUNK_PRESENT ||
-	       (chunk->state == CHUNK_SAVED && !op->spares_evicted &&
-		(op->tier == BERTH_TIER_HOST || op->tier == BERTH_TIER_DISCARD));
+	return (op->tier == BERTH_TIER_DISCARD || op->discards_unfiled) &&
+	       !op->change.turn.automatic;
 }
 
 static int choose_chunk(struct operation *op, struct chunk *chunk)
 {
-	if (has_work_for(op, chunk))
+	if (chunk->state == CHUNK_PRESENT || (chunk->state == CHUNK_SAVED && drops_backups(op)))
 		change_add(&op->change, chunk);
 	return 0;
 }
@@ -125,22 +127,25 @@ static int take_chunks(struct operation *op)
 	}
 	ret = change_isolate(&op->change);
 	/* A block that was freed behind a fence since the notice is not live, but is still in use. */
-	return ret || pool->asleep ? ret : remap_wait_for_work(pool, false);
+	return ret || pool->asleep ? ret : remap_wait_for_change(&op->change);
 }
 
 static int start_saving(struct operation *op)
 {
+	enum backup_choice choice = op->discards_unfiled ? BACKUP_FILED_AND_DISCARD : BACKUP_ALL;
 	struct chunk *chunk;
+	int ret = 0;
 
 	for_each_changing(chunk, &op->change) {
-		int ret = 0;
-
-		if (chunk->state == CHUNK_SAVING)
-			ret = chunk_freeze(chunk) ?: backup_list_blocks(chunk, BACKUP_ALL);
-		if (ret)
-			return ret;
+		if (!ret && chunk->state == CHUNK_SAVING) {
+			ret = chunk_freeze(chunk);
+			chunk->backup->image.memory_is_still = true;
+		}
 	}
-	return operation_start_saving(op);
+	ret = ret ?: operation_check(op);
+	for_each_changing(chunk, &op->change)
+		ret = ret ?: backup_list_blocks(chunk, choice);
+	return ret ?: operation_start_saving(op);
 }
 
 static int discard_block(void *data, const struct heap_block *listed)
@@ -161,12 +166,36 @@ static int discard_block(void *data, const struct heap_block *listed)
 	return 0;
 }
 
+static int discard_unfiled(void *data, const struct heap_block *listed)
+{
+	const struct chunk *chunk = data;
+
+	if (listed->noted && note_at(chunk->pool, listed->addr)->has_file)
+		return 0;
+	return discard_block(data, listed);
+}
+
+static int stop_walk(void *data __maybe_unused, const struct heap_block *listed __maybe_unused)
+{
+	return 1;
+}
+
+static int walk_chunk(struct chunk *chunk, heap_visitor *visit)
+{
+	return heap_walk_part(&chunk->pool->heap, chunk_start(chunk), chunk_end(chunk), visit,
+			      chunk);
+}
+
 /* The chunk's bytes are safe, or unwanted. Its buffer has gone, unless the driver kept it. */
 static void commit_chunk(struct operation *op, struct chunk *chunk)
 {
+	chunk->pool->unswept |= !walk_chunk(chunk, stop_walk);
+	if (op->discards_unfiled) {
+		walk_chunk(chunk, discard_unfiled);
+		backup_drop_discarded(chunk);
+	}
 	if (op->tier == BERTH_TIER_DISCARD) {
-		heap_walk_part(&chunk->pool->heap, chunk_start(chunk), chunk_end(chunk),
-			       discard_block, chunk);
+		walk_chunk(chunk, discard_block);
 		chunk_set_state(chunk, CHUNK_EMPTY);
 	} else if (chunk->state == CHUNK_SAVING) {
 		chunk_set_state(chunk, CHUNK_SAVED);
@@ -186,9 +215,12 @@ int evict_retry_refused(struct pool *pool)
 	struct chunk *chunk;
 	int error = 0;
 
-	list_for_each_entry(chunk, &pool->chunks, link)
-		if (chunk->state != CHUNK_PRESENT && !chunk->change)
-			error = give_up_buffer(chunk) ?: error;
+	if (pool->unmap_refused) {
+		pool->unmap_refused = false;
+		list_for_each_entry(chunk, &pool->chunks, link)
+			if (chunk->state != CHUNK_PRESENT && !chunk->change)
+				error = give_up_buffer(chunk) ?: error;
+	}
 	return backing_retry(pool) ?: error;
 }
 
@@ -237,7 +269,7 @@ static void commit(struct operation *op)
 	if (pool->asleep)
 		return;
 	pool->asleep = op->change.whole;
-	pool_release_idle(pool, SIZE_MAX);
+	pool_release_emptied(pool);
 	backing_retry(pool);
 	room_note_eviction();
 	pool->remaps++;
@@ -276,9 +308,10 @@ static int evict_again(struct pool *pool)
 	return held == pool->held ? ret : 0;
 }
 
-static int give_notice(struct pool *pool)
+static int give_notice(struct operation *op)
 {
-	int ret = evict_check_caps(pool) ?: remap_check(pool, pool->exports);
+	struct pool *pool = operation_pool(op);
+	int ret = operation_check_caps(op) ?: remap_check(pool, pool->exports);
 
 	ret = ret ?: remap_give_notice(pool, false);
 	return ret ? ret : seals_verify(pool);
@@ -291,8 +324,8 @@ int evict_start(struct operation *op)
 
 	if (ret)
 		goto out;
-	ret = pool->asleep ? evict_again(pool) : give_notice(pool);
-	if (ret || (pool->asleep && op->spares_evicted))
+	ret = pool->asleep ? evict_again(pool) : give_notice(op);
+	if (ret || (pool->asleep && !drops_backups(op)))
 		goto out;
 	ret = change_begin(&op->change);
 	if (ret)
@@ -358,34 +391,26 @@ int evict_run(struct operation *op)
 	return ret > 0 ? evict_finish(op) : ret;
 }
 
-static int evict(struct berth_pool *pool, const struct berth_request *request, bool spares_evicted,
-		 struct berth_job **job)
+DEFINE_CALL(berth_evict, struct berth_pool *, pool, const struct berth_request *, request,
+	    struct berth_job **, job)
 {
 	struct operation op = { .change = { .turn.frees_room = true, .kind = CHANGE_EVICT },
-				.run = evict_run,
-				.spares_evicted = spares_evicted };
+				.run = evict_run };
 
 	return operation_request(pool, &op, request, job);
 }
 
-DEFINE_CALL(berth_evict, struct berth_pool *, pool, const struct berth_request *, request,
-	    struct berth_job **, job)
-{
-	return evict(pool, request, false, job);
-}
-
-DEFINE_CALL(berth_pool_evict, struct berth_pool *, pool, enum berth_tier, tier)
+int berth_pool_evict(struct berth_pool *pool, enum berth_tier tier)
 {
 	BERTH_OPTS(berth_request, request, .tier = tier);
 
-	return evict(pool, &request, true, NULL);
+	return berth_evict(pool, &request, NULL);
 }
 
-DEFINE_CALL(berth_pool_evict_start, struct berth_pool *, pool, enum berth_tier, tier,
-	    struct berth_job **, job)
+int berth_pool_evict_start(struct berth_pool *pool, enum berth_tier tier, struct berth_job **job)
 {
 	BERTH_OPTS(berth_request, request, .tier = tier);
 
-	return job ? evict(pool, &request, true, job) :
+	return job ? berth_evict(pool, &request, job) :
 		     fail(-EINVAL, "the place for the job is NULL");
 }

@@ -6,6 +6,9 @@
 
 #include "lib/evict/operation.h"
 
+/* A load of less than this shares chunks with the other blocks. */
+#define SMALL_LOAD_MAX CHUNK_STEP
+
 static int copy_blocks(const struct berth_file_block *blocks, size_t count, struct operation *op)
 {
 	if (!blocks && count)
@@ -85,14 +88,31 @@ static int check_in_file(const struct operation *op)
 	return 0;
 }
 
-/* The blocks get chunks of their own, so that they fault until they have been read. */
-static int allocate_blocks(struct pool *pool, struct operation *op)
+static size_t total_size(const struct operation *op)
+{
+	size_t size = 0;
+
+	for (size_t i = 0; i < op->block_count; i++)
+		size += op->blocks[i].size;
+	return size;
+}
+
+static int note_file(struct block *block)
+{
+	struct note *note = note_get(block);
+
+	if (!note)
+		return fail_no_metadata();
+	note->has_file = true;
+	return 0;
+}
+
+static int allocate_blocks(struct pool *pool, struct operation *op, enum growth_mode mode)
 {
 	struct growth growth;
 
-	growth_init(&growth, pool, &pool->home, GROW_ABSENT);
-	for (size_t i = 0; i < op->block_count; i++)
-		growth.expected += op->blocks[i].size;
+	growth_init(&growth, pool, &pool->home, mode);
+	growth.expected = total_size(op);
 	for (size_t i = 0; i < op->block_count; i++) {
 		struct berth_file_block *entry = &op->blocks[i];
 		struct block block;
@@ -105,14 +125,14 @@ static int allocate_blocks(struct pool *pool, struct operation *op)
 		if (ret)
 			return ret;
 		if (block_find(entry->ptr, &block))
-			ret = block_seal(&block);
+			ret = note_file(&block);
 		if (ret)
 			return ret;
 	}
 	return 0;
 }
 
-static void free_blocks(struct pool *pool, const struct berth_file_block *entries, size_t count)
+static void free_blocks(struct pool *pool, struct berth_file_block *entries, size_t count)
 {
 	struct saved_error cause;
 	struct block block;
@@ -123,6 +143,7 @@ static void free_blocks(struct pool *pool, const struct berth_file_block *entrie
 			continue;
 		block_detach(&block, 0);
 		block_release(&block);
+		entries[i].ptr = NULL;
 	}
 	if (!pool->change)
 		pool_release_idle(pool, SIZE_MAX);
@@ -160,17 +181,19 @@ static int list_chunks(struct change *change, struct operation *op)
 	return 0;
 }
 
-/* Adds the blocks to the pool as if they had been evicted to the file. @op will restore them. */
+/*
+ * Adds the blocks to the pool as if they had been evicted to the file. They get chunks of their
+ * own, so that they fault until @op has restored them.
+ */
 static int add_evicted(struct change *change, struct operation *op)
 {
 	struct pool *pool = change->turn.pool;
 	struct chunk *chunk;
-	int ret = evict_check_caps(pool) ?: evict_state_get(pool);
+	int ret = change_begin(change);
 
-	ret = ret ?: pool_check_awake(pool) ?: change_begin(change);
 	if (ret)
 		return ret;
-	ret = allocate_blocks(pool, op) ?: attach_unsorted(change, op);
+	ret = allocate_blocks(pool, op, GROW_ABSENT) ?: attach_unsorted(change, op);
 	ret = ret ?: list_chunks(change, op);
 	for_each_changing(chunk, change) {
 		if (!ret)
@@ -181,6 +204,92 @@ static int add_evicted(struct change *change, struct operation *op)
 	if (ret)
 		free_blocks(pool, op->blocks, op->block_count);
 	return ret;
+}
+
+/* The file takes the place of any backup that these bytes had. */
+static void take_chunks(struct operation *op)
+{
+	for (size_t i = 0; i < op->block_count; i++) {
+		uintptr_t addr = (uintptr_t)op->blocks[i].ptr;
+
+		backup_forget(addr, op->blocks[i].size);
+		for_each_chunk(chunk, addr, addr + op->blocks[i].size)
+			change_add(&op->change, chunk);
+	}
+}
+
+/* Moves the bytes of the pieces that attach_file() made, with the result @ret, and ends that work. */
+static int move_pieces(struct operation *op, int ret)
+{
+	struct chunk *chunk;
+
+	ret = ret ?: operation_start_moving(op);
+	if (!ret)
+		operation_drain(op);
+	ret = operation_stop(op, ret);
+	for_each_changing(chunk, &op->change)
+		backup_settle(chunk, !ret);
+	return ret;
+}
+
+/*
+ * Reads a few bytes into blocks among the pool's others, since a chunk of their own would be mostly
+ * empty. Nobody knows their addresses yet, so they need not fault meanwhile.
+ */
+static int load_among_others(struct turn *turn, const struct operation *request)
+{
+	struct operation op = { .change.kind = CHANGE_SAVE,
+				.file = request->file,
+				.blocks = request->blocks,
+				.block_count = request->block_count };
+	struct pool *pool = turn->pool;
+	struct room_claim claim = { 0 };
+	int ret = 0;
+
+	turn_hand_over(turn, &op.change.turn);
+	if (pool->home.traits.counts_as_host) {
+		pool_unlock(pool);
+		ret = store_claim_room(&claim, total_size(&op), 0);
+		pool_lock(pool);
+	}
+	ret = ret ?: change_begin(&op.change);
+	if (ret)
+		goto out;
+	ret = allocate_blocks(pool, &op, GROW_BACKED);
+	if (!ret) {
+		take_chunks(&op);
+		ret = move_pieces(&op, operation_prepare(&op) ?: attach_unsorted(&op.change, &op));
+	}
+	change_end(&op.change);
+	if (ret)
+		free_blocks(pool, op.blocks, op.block_count);
+out:
+	host_room_release(&claim);
+	turn_hand_over(&op.change.turn, turn);
+	return ret;
+}
+
+/*
+ * Gives the entries of @op their blocks, and @op the ranges that it still has to restore. A small
+ * load that fails takes the way of a large one, which can make room and leave an error to a job.
+ */
+static int add_blocks(struct change *change, struct operation *op)
+{
+	struct pool *pool = change->turn.pool;
+	int ret = evict_check_home(&pool->home) ?: evict_state_get(pool);
+
+	ret = ret ?: pool_check_awake(pool);
+	if (ret)
+		return ret;
+	fingerprints_prepare(pool);
+	if (pool->dedicated || total_size(op) >= SMALL_LOAD_MAX)
+		return add_evicted(change, op);
+	op->ranges = calloc(1, sizeof(*op->ranges));
+	if (op->ranges && !load_among_others(&change->turn, op))
+		return 0;
+	free(op->ranges);
+	op->ranges = NULL;
+	return add_evicted(change, op);
 }
 
 /* Without a job, the turn lasts until the blocks are read, so that it is all or none. */
@@ -196,7 +305,7 @@ static int load(struct pool *pool, struct operation *op, struct berth_file_block
 		return ret;
 	for (size_t i = 0; i < count; i++)
 		blocks[i].ptr = NULL;
-	ret = add_evicted(&change, op);
+	ret = add_blocks(&change, op);
 	if (ret)
 		goto out;
 	op->blocks = NULL;
@@ -243,7 +352,7 @@ static int find_stored(const struct pool *pool, const struct berth_file_block *e
 	    entry->size > block->addr + block->size - (uintptr_t)entry->ptr)
 		return fail(-EINVAL, "the %zu bytes at %p are not in one live block of this pool",
 			    entry->size, entry->ptr);
-	return block_check_sealable(block);
+	return 0;
 }
 
 static int check_stored(struct pool *pool, const struct operation *op)
@@ -262,74 +371,31 @@ static int check_stored(struct pool *pool, const struct operation *op)
 	return 0;
 }
 
-/* Seals come first, so that no copy writes to a block meanwhile. @was_sealed is for undoing that. */
-static int seal_blocks(struct operation *op, bool *was_sealed, size_t *done)
+static int note_files(struct operation *op)
 {
-	for (*done = 0; *done < op->block_count; ++*done) {
+	int ret = 0;
+
+	for (size_t i = 0; !ret && i < op->block_count; i++) {
 		struct block block;
-		int ret = find_stored(operation_pool(op), &op->blocks[*done], &block);
 
-		if (ret)
-			return ret;
-		was_sealed[*done] = block_is_sealed(&block);
-		ret = block_seal(&block);
-		if (ret)
-			return ret;
+		ret = find_stored(operation_pool(op), &op->blocks[i], &block) ?: note_file(&block);
 	}
-	return 0;
-}
-
-/* The file takes the place of any backup that these bytes had. */
-static void take_chunks(struct operation *op)
-{
-	for (size_t i = 0; i < op->block_count; i++) {
-		uintptr_t addr = (uintptr_t)op->blocks[i].ptr;
-
-		backup_forget(addr, op->blocks[i].size);
-		for_each_chunk(chunk, addr, addr + op->blocks[i].size)
-			change_add(&op->change, chunk);
-	}
+	return ret;
 }
 
 static int write_blocks(struct operation *op)
 {
-	struct chunk *chunk;
-	int ret = file_prepare_overwrite(op->file, op->blocks, op->block_count);
+	int ret = note_files(op) ?: file_prepare_overwrite(op->file, op->blocks, op->block_count);
 
 	if (ret)
 		return ret;
 	take_chunks(op);
 	ret = operation_prepare(op) ?:
 		      attach_file(&op->change, op->file, op->blocks, op->block_count, true);
-	ret = ret ?: operation_start_moving(op);
-	if (!ret)
-		operation_drain(op);
 	/* The plan syncs the file that it has. */
 	op->plan.file = op->file;
 	op->file = NULL;
-	ret = operation_stop(op, ret);
-	for_each_changing(chunk, &op->change)
-		backup_settle(chunk, !ret);
-	return ret;
-}
-
-static int store_changing(struct operation *op)
-{
-	bool *was_sealed = calloc(op->block_count, sizeof(*was_sealed));
-	size_t sealed;
-	int ret;
-
-	if (!was_sealed)
-		return fail_no_metadata();
-	ret = seal_blocks(op, was_sealed, &sealed) ?: write_blocks(op);
-	for (size_t i = 0; ret && i < sealed; i++) {
-		struct block block;
-
-		if (!was_sealed[i] && block_find(op->blocks[i].ptr, &block))
-			block_unseal(&block);
-	}
-	free(was_sealed);
-	return ret;
+	return move_pieces(op, ret);
 }
 
 static int store_run(struct operation *op)
@@ -345,10 +411,8 @@ static int store_run(struct operation *op)
 	ret = change_begin(&op->change);
 	if (ret)
 		goto out;
-	ret = store_changing(op);
+	ret = write_blocks(op);
 	change_end(&op->change);
-	if (!ret)
-		seals_record(pool, 0);
 out:
 	return ret ? fail_in(ret, "cannot store from pool \"%s\"", pool->name) : 0;
 }

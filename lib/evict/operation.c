@@ -84,8 +84,10 @@ static int copy_ranges(struct pool *pool, struct operation *op, const struct ber
 
 static int check_request(const struct berth_request *request)
 {
-	if (request->flags || request->reserved)
-		return fail(-EINVAL, "a request has no flags yet; leave flags and reserved zero");
+	if (request->flags & ~BERTH_REQUEST_SPARE_FILES || request->reserved)
+		return fail(-EINVAL, "use only BERTH_REQUEST_* flags, and leave reserved zero");
+	if (request->flags && request->tier != BERTH_TIER_DISCARD)
+		return fail(-EINVAL, "these flags go only with BERTH_TIER_DISCARD");
 	if (!request->ranges && request->range_count)
 		return fail(-EINVAL, "the array of %zu ranges is NULL", request->range_count);
 	return evict_check_tier(request->tier);
@@ -106,7 +108,8 @@ int operation_request(struct berth_pool *handle, struct operation *op,
 	ret = pool_enter(handle, &pool);
 	if (ret)
 		return ret;
-	op->tier = ours.tier;
+	op->discards_unfiled = ours.flags & BERTH_REQUEST_SPARE_FILES;
+	op->tier = op->discards_unfiled ? BERTH_TIER_AUTO : ours.tier;
 	op->change.whole = !ours.ranges && op->change.kind != CHANGE_SAVE;
 	ret = copy_ranges(pool, op, &ours) ?: operation_submit(pool, op, job);
 	pool_unlock(pool);
@@ -145,6 +148,31 @@ int operation_visit(struct operation *op, int (*visit)(struct operation *op, str
 	return ret;
 }
 
+static int check_home(struct operation *op __maybe_unused, struct chunk *chunk)
+{
+	return evict_check_home(&chunk->home);
+}
+
+int operation_check_caps(struct operation *op)
+{
+	struct pool *pool = operation_pool(op);
+
+	if (!op->ranges)
+		return evict_check_caps(pool);
+	return evict_check_home(&pool->home) ?: operation_visit(op, check_home);
+}
+
+/* A GPU whose engines will copy some of the change's bytes, or 0 if the CPU reaches them all. */
+static int copying_gpu(const struct change *change)
+{
+	const struct chunk *chunk;
+
+	for_each_changing(chunk, change)
+		if (!chunk_on_host(chunk))
+			return chunk->home.spec.node;
+	return 0;
+}
+
 /* Whether a backup in RAM would take the very memory that an eviction is meant to free. */
 static bool would_free_nothing(struct operation *op)
 {
@@ -169,13 +197,15 @@ int operation_prepare(struct operation *op)
 				  .source = &op->source,
 				  .tier = op->tier,
 				  .frees_ram = would_free_nothing(op),
-				  .move = op->change.kind == CHANGE_SAVE,
 				  .last_use = op->change.whole,
 				  .inheritable = home_is_private(&pool->home),
 				  .ram_limit = pool->evict_opts.ram_limit,
 				  .spill_dir = pool->spill_dir };
+	op->plan.empties_ram = op->tier == BERTH_TIER_DISK ||
+			       (op->tier == BERTH_TIER_AUTO && op->plan.frees_ram &&
+				op->change.kind == CHANGE_EVICT && !op->discards_unfiled);
 	op->pipeline = (struct pipeline){ &op->source, &turn->cancelled, &turn->done };
-	return ram_open(&op->source, pool_backup_node(pool), pool_copying_gpu(pool));
+	return ram_open(&op->source, pool_backup_node(pool), copying_gpu(&op->change));
 }
 
 static int lay_out(struct operation *op, struct chunk *chunk, struct pagemap *pagemap)
@@ -186,9 +216,8 @@ static int lay_out(struct operation *op, struct chunk *chunk, struct pagemap *pa
 
 	if (!home_is_anonymous(&chunk->home))
 		pagemap = NULL;
-	if (!image->memory_is_absent)
-		image_drop_changed(image);
-	ret = image_lay_out(image, &backup->to_save, TASK_NEW, pagemap);
+	ret = image_lay_out(image, &backup->to_save, TASK_NEW, pagemap) ?:
+		      image_lay_out(image, &backup->to_discard, TASK_ZERO, NULL);
 	if (ret)
 		return ret;
 	return image_lay_out(image, &backup->to_prepare, TASK_PREPARE, NULL) ?:

@@ -31,8 +31,8 @@ struct operation {
 	uint64_t started_ns;
 
 	/* Of an eviction. */
-	bool spares_evicted; /* It leaves the backups of evicted chunks where they are. */
-	bool releases_early; /* Each chunk goes as soon as its own copy is safe. */
+	bool discards_unfiled; /* BERTH_REQUEST_SPARE_FILES. Its @tier is then that of the rest. */
+	bool releases_early;   /* Each chunk goes as soon as its own copy is safe. */
 	size_t held_before;
 
 	/* Of a restore: the backups whose chunks have no buffer yet, in the order of the work. */
@@ -60,8 +60,16 @@ int operation_request(struct berth_pool *handle, struct operation *op,
 /* Calls @visit for each chunk that a range overlaps, in the order of the ranges, until it fails. */
 int operation_visit(struct operation *op, int (*visit)(struct operation *op, struct chunk *chunk));
 
+/* -EOPNOTSUPP unless all the memory that the request is about can be evicted. */
+int operation_check_caps(struct operation *op);
+
 /* Opens the source of RAM, and readies the plan and the pipeline. The change has begun. */
 int operation_prepare(struct operation *op);
+/*
+ * From check.c: drops from the change's backups all that is no longer good, before they are relied
+ * on. Of a chunk that stays present it examines only sealed blocks. It drops the lock meanwhile.
+ */
+int operation_check(struct operation *op);
 /*
  * Lays out and places what backup_list_blocks() has listed, and starts the pipeline on all the
  * change's backups. It drops the lock meanwhile.

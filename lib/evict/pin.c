@@ -123,11 +123,13 @@ DEFINE_CALL(berth_pool_pin_lazy, struct berth_pool *, handle)
 
 	if (ret)
 		return ret;
-	if (pool->health == POOL_SOUND) {
+	/* A migration has looked for pins by now, and takes each chunk away for a moment. */
+	ret = pool_wait_for_migration(pool);
+	if (!ret && pool->health != POOL_SOUND)
+		ret = pool_refuse_health(pool);
+	if (!ret) {
 		turn_cancel_automatic(pool);
 		add_pin(pool);
-	} else {
-		ret = pool_refuse_health(pool);
 	}
 	pool_unlock(pool);
 	return ret;
@@ -201,7 +203,7 @@ static int restore_range(struct pool *pool, struct berth_range *range)
 static int await_locked(struct pool *pool, struct berth_range *range)
 {
 	for (;;) {
-		int ret = check_in_block(pool, range);
+		int ret = pool_wait_for_migration(pool) ?: check_in_block(pool, range);
 
 		if (ret)
 			return ret;
@@ -244,7 +246,7 @@ static bool is_present(const struct pool *pool, uintptr_t at, uintptr_t end)
 
 	if (likely(load_acquire(&pool->open) && !load_relaxed(&pool->has_sparse)))
 		return true;
-	if (load_relaxed(&pool->health) != POOL_SOUND)
+	if (load_relaxed(&pool->health) != POOL_SOUND || load_acquire(&pool->migrating))
 		return false;
 	while (at < end && (chunk = index_chunk(at)) &&
 	       load_acquire(&chunk->state) == CHUNK_PRESENT)

@@ -32,7 +32,7 @@ static int choose_chunk(struct operation *op, struct chunk *chunk)
 	change_add(&op->change, chunk);
 	chunk_set_state(chunk, CHUNK_LOADING);
 	ret = empty ? image_lay_out_zeros(&backup->image, chunk->map.size) : 0;
-	image_want_load(&backup->image);
+	backup_want_load(backup);
 	return ret;
 }
 
@@ -156,16 +156,20 @@ static int take_arrivals(struct restore *restore, bool wait)
 	for (;;) {
 		struct backup *backup;
 		struct image *image;
-		int ret;
+		int ret = 0;
 
 		/* Frees and awaits need the lock, so it is dropped even if there is no wait. */
 		pool_unlock(pool);
 		image = pipeline_next(&op->pipeline, wait);
-		if (image)
+		if (image) {
 			host_room_touched(&restore->claim, backup_of(image)->ram_needed);
+			ret = backup_note_arrival(backup_of(image));
+		}
 		pool_lock(pool);
-		if (!image)
-			return 0;
+		if (ret)
+			pool_lose(pool);
+		if (ret || !image)
+			return ret;
 		backup = backup_of(image);
 		ret = backup->wanted ? promise(backup->chunk) : chunk_reveal(backup->chunk);
 		if (ret)
@@ -350,7 +354,7 @@ static int restore_absent(struct operation *op)
 	if (ret)
 		return ret;
 	/* A chunk whose blocks were all freed meanwhile is not needed again. */
-	pool_release_idle(pool, SIZE_MAX);
+	pool_release_emptied(pool);
 	evict_retry_refused(pool);
 	list_init(&op->unbacked);
 	ret = operation_visit(op, choose_chunk);

@@ -248,7 +248,6 @@ static bool evict_candidate(struct room_search *search, struct berth_pool *handl
 	*op = (struct operation){ .change = { { .automatic = true, .frees_room = true },
 					      CHANGE_EVICT,
 					      .whole = true },
-				  .spares_evicted = true,
 				  .releases_early = overlap };
 	if (!is_candidate(pool) || turn_take(pool, &op->change.turn))
 		goto out;

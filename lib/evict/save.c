@@ -7,7 +7,7 @@ static int choose_chunk(struct operation *op, struct chunk *chunk)
 	if (chunk->state == CHUNK_EMPTY)
 		return 0;
 	change_add(&op->change, chunk);
-	return 0;
+	return backup_get(chunk);
 }
 
 static int list_blocks(struct operation *op)
@@ -17,9 +17,9 @@ static int list_blocks(struct operation *op)
 	struct chunk *chunk;
 
 	for_each_changing(chunk, &op->change) {
-		int ret = backup_get(chunk);
+		int ret = 0;
 
-		if (!ret && chunk->state == CHUNK_PRESENT)
+		if (chunk->state == CHUNK_PRESENT)
 			ret = backup_list_blocks(chunk, to_ram ? BACKUP_SEALED_AND_PREPARE :
 								 BACKUP_SEALED);
 		if (ret)
@@ -35,7 +35,8 @@ static int save_changing(struct operation *op)
 
 	if (ret)
 		goto out;
-	ret = list_blocks(op) ?: operation_start_saving(op);
+	ret = operation_check(op) ?: list_blocks(op);
+	ret = ret ?: operation_start_saving(op);
 	if (!ret)
 		operation_drain(op);
 out:
@@ -48,7 +49,7 @@ out:
 int save_run(struct operation *op)
 {
 	struct pool *pool = operation_pool(op);
-	int ret = evict_check_caps(pool) ?: evict_state_get(pool);
+	int ret = operation_check_caps(op) ?: evict_state_get(pool);
 
 	ret = ret ?: change_begin(&op->change);
 	if (!ret) {

@@ -29,20 +29,24 @@ int evict_check_tier(enum berth_tier tier)
 	return 0;
 }
 
-int evict_check_caps(struct pool *pool)
+int evict_check_home(const struct home *home)
 {
-	const struct home *home = &pool->home;
-	const struct chunk *chunk;
-
-	list_for_each_entry(chunk, &pool->chunks, link)
-		if (!(chunk->home.traits.caps & BERTH_CAP_EVICT))
-			home = &chunk->home;
 	if (home->traits.caps & BERTH_CAP_EVICT)
 		return 0;
 	return fail(
 		-EOPNOTSUPP,
 		"%s's driver cannot give this kind of memory its addresses back, so it cannot be evicted; use device memory, or update the driver",
 		node_text(home->spec.node).s);
+}
+
+int evict_check_caps(struct pool *pool)
+{
+	const struct chunk *chunk;
+	int ret = evict_check_home(&pool->home);
+
+	list_for_each_entry(chunk, &pool->chunks, link)
+		ret = ret ?: evict_check_home(&chunk->home);
+	return ret;
 }
 
 static int check_opts(const struct berth_evict_opts *opts)
@@ -66,18 +70,18 @@ static int check_opts(const struct berth_evict_opts *opts)
 static int set_opts(struct pool *pool, const struct berth_evict_opts *opts)
 {
 	int ret = opts->flags & BERTH_EVICT_AUTO ? evict_check_caps(pool) : 0;
-	struct chunk *chunk;
+	bool kept = keeps_backup(pool);
 
 	ret = ret ?: evict_state_get(pool);
 	if (ret)
 		return ret;
-	if (keeps_backup(pool) && !(opts->flags & BERTH_EVICT_KEEP_BACKUP)) {
-		ram_drop_spare(&pool->evict->store);
-		list_for_each_entry(chunk, &pool->chunks, link)
-			if (chunk->backup && chunk->state == CHUNK_PRESENT)
-				image_drop_ram(&chunk->backup->image);
-	}
 	pool->evict_opts = *opts;
+	if (kept && !keeps_backup(pool)) {
+		ram_drop_spare(&pool->evict->store);
+		backups_tidy(pool);
+	} else if (!kept && keeps_backup(pool)) {
+		fingerprints_prepare(pool);
+	}
 	return 0;
 }
 
@@ -129,8 +133,11 @@ static enum berth_evict_state public_state(const struct pool *pool,
 /* A migration or a commit changes chunks' states too, but no caller can see those bytes absent. */
 static bool is_evicted(const struct chunk *chunk)
 {
-	return chunk->state != CHUNK_PRESENT && chunk->state != CHUNK_SAVING &&
-	       (chunk->backup || (!chunk->change && !chunk->pool->stranded));
+	const struct pool *pool = chunk->pool;
+
+	if (chunk->state == CHUNK_PRESENT || chunk->state == CHUNK_SAVING)
+		return false;
+	return !pool->migrating && !pool->stranded && (chunk->backup || !chunk->change);
 }
 
 void evict_describe(struct pool *pool, struct berth_evict_info *info)
@@ -187,8 +194,7 @@ static void evict_destroy(struct pool *pool)
 	pool->evict_opts.flags = 0;
 }
 
-DEFINE_POOL_EVENTS(attach_eviction, .block_freed = backup_block_freed,
-		   .seal_changed = backup_seal_changed, .chunk_gone = backup_destroy,
-		   .make_room = room_make, .destroy = evict_destroy,
+DEFINE_POOL_EVENTS(attach_eviction, .block_freed = backup_block_freed, .unsealed = backup_unsealed,
+		   .chunk_gone = backup_destroy, .make_room = room_make, .destroy = evict_destroy,
 		   .lost_at_fork = backups_lost_at_fork, .trim = ram_trim,
 		   .validate = backups_validate);

@@ -23,7 +23,8 @@ static inline bool keeps_backup(const struct pool *pool)
 }
 
 int evict_check_tier(enum berth_tier tier);
-/* -EOPNOTSUPP unless all of the pool's memory can be evicted. */
+/* -EOPNOTSUPP unless such memory, or all of the pool's, can be evicted. */
+int evict_check_home(const struct home *home);
 int evict_check_caps(struct pool *pool);
 
 /* Fills in all of @info but its size. */

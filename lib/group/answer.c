@@ -94,6 +94,15 @@ static int list_pools(int fd)
 	return ret;
 }
 
+/* Whoever discards from outside means caches, and the program would not know to load weights again. */
+static int evict_for_another(struct berth_pool *handle, enum berth_tier tier)
+{
+	BERTH_OPTS(berth_request, request, .tier = tier,
+		   .flags = tier == BERTH_TIER_DISCARD ? BERTH_REQUEST_SPARE_FILES : 0);
+
+	return berth_evict(handle, &request, NULL);
+}
+
 /* A pool that refuses does not keep the others from their turn. The first error is the result. */
 static int steer_pools(const struct message *request)
 {
@@ -114,7 +123,7 @@ static int steer_pools(const struct message *request)
 		if (!(record.info.evict_flags & BERTH_EVICT_AUTO))
 			continue;
 		steered = true;
-		ret = request->type == MESSAGE_EVICT ? berth_pool_evict(handle, steer->tier) :
+		ret = request->type == MESSAGE_EVICT ? evict_for_another(handle, steer->tier) :
 						       berth_pool_restore(handle);
 		if (ret && !error) {
 			error = ret;

@@ -32,7 +32,7 @@ static __noinline void detach_slowly(struct block *block, uint64_t stream)
 		cache_count_live(pool, -(int64_t)block->size);
 		trace_free(block->addr, stream);
 	}
-	if (!pool->open || (note && note->sealed))
+	if (!pool->open || (note && (note->sealed || note->has_file)))
 		events_block_freed(pool, block->addr, block->size);
 	if (note)
 		block_forget_seal(block);
@@ -80,6 +80,7 @@ void block_release(struct block *block)
 		note_free(pool, note);
 	}
 	annotate_unusable(block->addr, block_capacity(block));
+	pool->unswept |= !pool->open;
 	if (!block->extent) {
 		slab_give(&pool->heap, (void *)block->addr);
 		return;

@@ -33,7 +33,9 @@ struct note {
 	unsigned int exports; /* These are counted in pool->exports too. */
 	bool captured;	      /* A graph may use the block, so free must not release it. */
 	bool sparse;
+	bool has_file; /* It was loaded or stored, so its free should let go of the file. */
 	bool sealed;
+	uint64_t seal_serial; /* The pool's, once this seal was made. */
 	bool has_checksum;
 	uint64_t checksum; /* Of a sealed block, under BERTH_VERIFY_SEALS. */
 	size_t committed;  /* Of a sparse block. Only these bytes count as live. */

@@ -127,7 +127,7 @@ void change_end(struct change *change)
 	heap_unpark(&pool->heap);
 	/* A dedicated block that was freed meanwhile still has its buffer. */
 	if (pool->dedicated && pool->health == POOL_SOUND)
-		pool_release_idle(pool, SIZE_MAX);
+		pool_release_emptied(pool);
 	error_restore(&cause);
 	pool_refresh(pool);
 	pthread_cond_broadcast(&pool->changed);

@@ -291,6 +291,7 @@ int chunk_unback(struct chunk *chunk)
 {
 	int ret = chunk_unmap(chunk);
 
+	chunk->pool->unmap_refused |= !!ret;
 	if (!ret && chunk->map.buffer) {
 		backing_release(chunk->pool, &chunk->home, chunk->map.buffer);
 		chunk->map.buffer = NULL;

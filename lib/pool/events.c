@@ -38,9 +38,9 @@ void events_block_freed(struct pool *pool, uintptr_t addr, size_t size)
 	TELL(block_freed, pool, addr, size);
 }
 
-void events_seal_changed(struct pool *pool, uintptr_t addr, size_t size)
+void events_unsealed(struct pool *pool, uintptr_t addr, size_t size)
 {
-	TELL(seal_changed, pool, addr, size);
+	TELL(unsealed, pool, addr, size);
 }
 
 void events_keep_captured(struct block *block)

@@ -46,10 +46,10 @@ struct room_loan {
 struct pool_events {
 	/* Unlocked: a pool is about to be made. It may refuse. */
 	int (*prepare_create)(void);
-	/* Locked: a block was freed that is sealed, or whose pool is not open. */
+	/* Locked: a block was freed that is sealed or has a file, or whose pool is not open. */
 	void (*block_freed)(struct pool *pool, uintptr_t addr, size_t size);
-	/* Locked: a block was sealed or unsealed. */
-	void (*seal_changed)(struct pool *pool, uintptr_t addr, size_t size);
+	/* Locked: a block has lost its seal. */
+	void (*unsealed)(struct pool *pool, uintptr_t addr, size_t size);
 	/* Locked: takes over a detached block that a captured graph may still use. */
 	void (*keep_captured)(struct block *block);
 	/* Locked: a chunk that has a backup is being destroyed. */
@@ -113,7 +113,7 @@ void events_attach(struct pool_events *events);
 /* Each tells every feature, or asks them in turn until one gives an answer other than 0. */
 int events_prepare_create(void);
 void events_block_freed(struct pool *pool, uintptr_t addr, size_t size);
-void events_seal_changed(struct pool *pool, uintptr_t addr, size_t size);
+void events_unsealed(struct pool *pool, uintptr_t addr, size_t size);
 void events_keep_captured(struct block *block);
 void events_chunk_gone(struct chunk *chunk);
 bool events_reclaim(struct pool *pool, bool wait);

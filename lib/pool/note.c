@@ -83,7 +83,7 @@ void note_tidy(struct block *block)
 	struct note *note = note_find(block);
 
 	if (!note || note->nr_overrides || note->exports || note->captured || note->sparse ||
-	    note->sealed)
+	    note->sealed || note->has_file)
 		return;
 	note_free(block->pool, note);
 	block->noted = false;

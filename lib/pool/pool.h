@@ -42,7 +42,8 @@ struct pool {
 	struct berth_pool *handle; /* NULL once the pool is destroyed. */
 	uint64_t where;		   /* home_where() of @home. */
 	enum pool_health health;
-	bool open; /* It is sound, wholly present and not changing. See pool_refresh(). */
+	bool open;	/* It is sound, wholly present and not changing. See pool_refresh(). */
+	bool migrating; /* Its change is a migration. */
 	bool dedicated;
 	bool has_sparse; /* It has had a sparse block. */
 
@@ -78,11 +79,14 @@ struct pool {
 	struct berth_evict_opts evict_opts; /* Changed only in a turn. */
 
 	/* State. */
-	bool asleep;	 /* It was evicted as a whole, and takes no new block until a restore. */
-	bool remap_owed; /* before_remap has run, and after_remap has not. */
-	bool unready;	 /* A chunk that holds blocks lacks some of its access. */
-	bool limit_hit;	 /* The last -ENOMEM came from @limit. */
-	bool starved;	 /* The last refusal was for addresses, mappings or descriptors. */
+	bool asleep;	    /* It was evicted as a whole, and takes no new block until a restore. */
+	bool remap_owed;    /* before_remap has run, and after_remap has not. */
+	bool unready;	    /* A chunk that holds blocks lacks some of its access. */
+	bool limit_hit;	    /* The last -ENOMEM came from @limit. */
+	bool starved;	    /* The last refusal was for addresses, mappings or descriptors. */
+	bool unmap_refused; /* An absent chunk may still have its buffer. */
+	bool unswept;	    /* A chunk may have become idle while the pool was not open. */
+	uint64_t seal_serial;  /* Counts the seals that were ever made. */
 	struct change *change; /* The one under way, or NULL. */
 	uint64_t pins;	       /* berth_pool_pin() */
 	uint64_t remaps;       /* Grows whenever blocks lose or change their pages. */
@@ -204,6 +208,9 @@ void pool_wait(struct pool *pool);
 /* Waits for news from the thread that has the pool's turn. -EDEADLK: that waits for this one. */
 int pool_wait_for_turn(struct pool *pool);
 
+/* Returns once no migration is under way. It fails if that would deadlock, or the pool goes. */
+int pool_wait_for_migration(struct pool *pool);
+
 /* Derives @open and the like from the rest of the state, and lets the caches run if they may. */
 void pool_refresh(struct pool *pool);
 /* -EBUSY if the pool was evicted as a whole. It does not wait. */
@@ -243,6 +250,8 @@ void pool_lose(struct pool *pool);
 int pool_release_idle(struct pool *pool, size_t wanted);
 /* Likewise, but it gives up after a short search, and a refusal is no error. */
 void pool_release_handy(struct pool *pool, size_t wanted);
+/* Likewise for all such chunks, if @unswept is set. It so costs nothing in the usual case. */
+void pool_release_emptied(struct pool *pool);
 /* Destroys the unused island at @addr. If the driver refuses, a trim tries again. */
 void pool_release_island(struct pool *pool, uintptr_t addr);
 /* Destroys all idle chunks, and gives back the ranges and records that are not in use. */

@@ -18,24 +18,36 @@ int remap_check(const struct pool *pool, size_t exports)
 	return 0;
 }
 
-static int find_nodes(struct pool *pool, struct nodeset *set)
+static int add_nodes(struct nodeset *set, const struct chunk *chunk)
+{
+	int ret = nodeset_add(set, chunk->home.spec.node);
+
+	for (unsigned int i = 0; !ret && i < chunk->nr_claims; i++)
+		if (chunk->claims[i].granted != BERTH_ACCESS_NONE)
+			ret = nodeset_add(set, chunk->claims[i].node);
+	return ret;
+}
+
+/* Without a @change, it finds the nodes that reach any of the pool's chunks. */
+static int find_nodes(struct pool *pool, const struct change *change, struct nodeset *set)
 {
 	const struct chunk *chunk;
 	int ret = nodeset_add(set, pool->home.spec.node);
 
-	list_for_each_entry(chunk, &pool->chunks, link) {
-		ret = ret ?: nodeset_add(set, chunk->home.spec.node);
-		for (unsigned int i = 0; !ret && i < chunk->nr_claims; i++)
-			if (chunk->claims[i].granted != BERTH_ACCESS_NONE)
-				ret = nodeset_add(set, chunk->claims[i].node);
+	if (change) {
+		for_each_changing(chunk, change)
+			ret = ret ?: add_nodes(set, chunk);
+	} else {
+		list_for_each_entry(chunk, &pool->chunks, link)
+			ret = ret ?: add_nodes(set, chunk);
 	}
 	return ret;
 }
 
-static int wait_for(struct pool *pool, bool gpus, bool fences)
+static int wait_for(struct pool *pool, const struct change *change, bool gpus, bool fences)
 {
 	struct nodeset set = { 0 };
-	int ret = gpus ? find_nodes(pool, &set) : 0;
+	int ret = gpus ? find_nodes(pool, change, &set) : 0;
 
 	pool_unlock(pool);
 	ret = ret ?: nodeset_drain(&set);
@@ -48,7 +60,12 @@ static int wait_for(struct pool *pool, bool gpus, bool fences)
 
 int remap_wait_for_work(struct pool *pool, bool one_block)
 {
-	return wait_for(pool, true, !one_block);
+	return wait_for(pool, NULL, true, !one_block);
+}
+
+int remap_wait_for_change(struct change *change)
+{
+	return wait_for(change->turn.pool, change, true, true);
 }
 
 static void call_back(struct pool *pool, void (*callback)(struct berth_pool *pool, void *data))
@@ -82,7 +99,7 @@ int remap_give_notice(struct pool *pool, bool one_block)
 	 * Queued work may be using the registrations that before_remap ends. So may the work
 	 * behind fences, which can also use the pool only while that is open.
 	 */
-	ret = wait_for(pool, opts->before_remap, !one_block || opts->before_remap);
+	ret = wait_for(pool, NULL, opts->before_remap, !one_block || opts->before_remap);
 	if (ret)
 		return ret;
 	call_back(pool, opts->before_remap);

@@ -29,7 +29,7 @@ int block_seal(struct block *block)
 		note->sealed = true;
 		note->has_checksum = false;
 		block->pool->sealed_bytes += block->size;
-		events_seal_changed(block->pool, block->addr, block->size);
+		note->seal_serial = ++block->pool->seal_serial;
 	}
 	return 0;
 }
@@ -43,7 +43,7 @@ void block_forget_seal(const struct block *block)
 	debug_assert(block->pool->sealed_bytes >= block->size);
 	note->sealed = false;
 	block->pool->sealed_bytes -= block->size;
-	events_seal_changed(block->pool, block->addr, block->size);
+	events_unsealed(block->pool, block->addr, block->size);
 }
 
 int block_unseal(struct block *block)

@@ -62,6 +62,7 @@ void pool_refresh(struct pool *pool)
 	pool_assert_locked(pool);
 	store_release(&pool->open, pool->health == POOL_SOUND && !pool->change && !pool->asleep &&
 					   !pool->nr_absent && !pool->unready);
+	store_release(&pool->migrating, pool->change && pool->change->kind == CHANGE_MIGRATE);
 	growth_refresh(&pool->growth);
 	caches_resume(pool);
 }
@@ -74,6 +75,15 @@ static int wait_for_change(struct pool *pool)
 	if (pool->change->whole || pool_wait_for_turn(pool))
 		return refuse_changing(pool, pool->change);
 	return pool->handle == handle ? 0 : pool_refuse_handle(handle);
+}
+
+int pool_wait_for_migration(struct pool *pool)
+{
+	int ret = 0;
+
+	while (!ret && pool->migrating)
+		ret = wait_for_change(pool);
+	return ret;
 }
 
 int pool_check_at_rest(struct pool *pool)
@@ -108,7 +118,7 @@ int pool_check_present(struct pool *pool)
 /* Returns 0, an errno, or 1 if a change that leaves the bytes present has to end first. */
 static int examine_bytes(struct pool *pool, uintptr_t at, uintptr_t end, bool holes)
 {
-	if (pool->change && pool->change->kind == CHANGE_MIGRATE)
+	if (pool->migrating)
 		return 1;
 	if (pool->health != POOL_SOUND)
 		return pool_refuse_health(pool);

@@ -155,6 +155,12 @@ int pool_release_idle(struct pool *pool, size_t wanted)
 	return sweep_result(&sweep);
 }
 
+void pool_release_emptied(struct pool *pool)
+{
+	if (pool->unswept)
+		pool->unswept = pool_release_idle(pool, SIZE_MAX);
+}
+
 int pool_release_all(struct pool *pool)
 {
 	struct sweep sweep = { pool };

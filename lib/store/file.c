@@ -11,6 +11,7 @@
 #include "lib/base/descriptor.h"
 #include "lib/base/fork.h"
 #include "lib/store/image.h"
+#include "lib/store/trust.h"
 
 #define ADVICE "set the pool's spill_dir or BERTH_SPILL_DIR"
 
@@ -67,6 +68,7 @@ static int file_create(const struct store_file *like, int fd, const char *name,
 	}
 	*file = *like;
 	file->fd = fd;
+	file->clone_fd = -1;
 	file->name = copy;
 	file->refs = 1;
 	list_init(&file->pieces);
@@ -108,6 +110,8 @@ void file_put(struct store_file *file)
 	host_room_release(&file->claim);
 	if (file->fd >= 0)
 		close(file->fd);
+	if (file->clone_fd >= 0)
+		close(file->clone_fd);
 	free(file->name);
 	free(file);
 }
@@ -120,7 +124,15 @@ static void put_now(struct chore *chore)
 /* Closing a file that was unlinked frees its blocks, which takes time. */
 void file_put_later(struct store_file *file)
 {
-	chore_add(&file->closing, put_now, 0);
+	bool last;
+
+	pthread_mutex_lock(&files_lock);
+	last = file->refs == 1;
+	file->refs -= !last;
+	file->reusable &= !last;
+	pthread_mutex_unlock(&files_lock);
+	if (last)
+		chore_add(&file->closing, put_now, 0);
 }
 
 void file_attach(struct store_file *file, struct piece *piece)
@@ -276,6 +288,13 @@ static struct store_file *spill_to_append(struct store *store, const char *dir, 
 	return file;
 }
 
+const char *spill_default_dir(void)
+{
+	const char *dir = secure_getenv("BERTH_SPILL_DIR");
+
+	return dir && *dir ? dir : "/var/tmp";
+}
+
 int spill_reserve(struct store *store, const char *dir, uint64_t size, bool inheritable,
 		  struct store_file **result, uint64_t *offset)
 {
@@ -284,10 +303,7 @@ int spill_reserve(struct store *store, const char *dir, uint64_t size, bool inhe
 
 	if (ret)
 		return ret;
-	if (!dir) {
-		dir = secure_getenv("BERTH_SPILL_DIR");
-		dir = dir && *dir ? dir : "/var/tmp";
-	}
+	dir = dir ?: spill_default_dir();
 	file = spill_to_append(store, dir, size);
 	ret = file ? 0 : spill_create(dir, inheritable, &file);
 	if (ret)
@@ -328,48 +344,89 @@ static int check_descriptor(int fd, bool writing, struct stat *status)
 	return 0;
 }
 
+static struct short_text link_to(int fd)
+{
+	struct short_text link;
+
+	snprintf(link.s, sizeof(link.s), "/proc/self/fd/%d", fd);
+	return link;
+}
+
+int file_reopen(int fd, int flags)
+{
+	return fd_above_streams(open(link_to(fd).s, flags | O_CLOEXEC));
+}
+
+static bool is_same_file(const struct stat *a, const struct stat *b)
+{
+	return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
+}
+
+/* Takes a reference to the file that an earlier load opened, if nothing has touched it since. */
+static struct store_file *find_reusable(const struct stat *now)
+{
+	struct store_file *file, *found = NULL;
+
+	pthread_mutex_lock(&files_lock);
+	list_for_each_entry(file, &files, link) {
+		if (file->reusable && is_same_file(&file->stamp, now) &&
+		    file->stamp.st_size == now->st_size &&
+		    !memcmp(&file->stamp.st_ctim, &now->st_ctim, sizeof(now->st_ctim)) &&
+		    !load_relaxed(&file->changed) && !load_relaxed(&file->is_clone)) {
+			found = file;
+			found->refs++;
+			break;
+		}
+	}
+	pthread_mutex_unlock(&files_lock);
+	return found;
+}
+
+static void prepare_for_loads(struct store_file *file)
+{
+	struct file_look look = { 0 };
+
+	if (file->reopened)
+		try_direct(file);
+	/* A later load may share the clone only if the times would show that it is out of date. */
+	if (file->can_clone)
+		file_look(file, &look);
+	file_safeguard(file);
+	pthread_mutex_lock(&files_lock);
+	file->reusable = !file->transient && (!file->can_clone || look.version);
+	pthread_mutex_unlock(&files_lock);
+}
+
 int file_open_callers(int fd, bool writing, struct store_file **file)
 {
 	struct store_file like = { .callers = true, .reopened = true };
-	char link[32], path[PATH_MAX] = "";
-	int own, ret = check_descriptor(fd, writing, &like.stamp);
+	struct short_text link = link_to(fd);
+	char path[PATH_MAX] = "";
+	int ret = check_descriptor(fd, writing, &like.stamp);
 
 	if (ret)
 		return ret;
+	*file = writing ? NULL : find_reusable(&like.stamp);
+	if (*file)
+		return 0;
 	/* A duplicate would share its flags with the caller's, and so could not use direct I/O. */
-	snprintf(link, sizeof(link), "/proc/self/fd/%d", fd);
-	own = open(link, (writing ? O_RDWR : O_RDONLY) | O_CLOEXEC);
-	if (own < 0 && (fcntl(fd, F_GETFL) & O_ACCMODE) == O_WRONLY && errno != EMFILE)
+	like.fd = file_reopen(fd, writing ? O_RDWR : O_RDONLY);
+	if (like.fd < 0 && errno != EMFILE && (fcntl(fd, F_GETFL) & O_ACCMODE) == O_WRONLY)
 		return fail(-EBADF,
 			    "descriptor %d could not be read back; open the file with O_RDWR", fd);
-	if (own < 0) {
+	if (like.fd < 0) {
 		like.reopened = false;
-		own = fd_duplicate(fd);
+		like.fd = fd_duplicate(fd);
 	}
-	if (own < 0)
+	if (like.fd < 0)
 		return fail_no_descriptor();
-	ret = file_create(&like, own, readlink(link, path, sizeof(path) - 1) > 0 ? path : link,
-			  file);
+	file_classify(&like);
+	ret = file_create(&like, like.fd,
+			  readlink(link.s, path, sizeof(path) - 1) > 0 ? path : link.s, file);
 	/* Writes at any offset go through the page cache. */
-	if (!ret && like.reopened && !writing)
-		try_direct(*file);
+	if (!ret && !writing)
+		prepare_for_loads(*file);
 	return ret;
-}
-
-int file_check_stamp(struct store_file *file)
-{
-	const struct stat *stamp = &file->stamp;
-	struct stat now;
-
-	if (__atomic_load_n(&file->changed, __ATOMIC_SEQ_CST))
-		return 1;
-	if (fstat(file->fd, &now))
-		return -errno;
-	if (now.st_size == stamp->st_size && now.st_mtim.tv_sec == stamp->st_mtim.tv_sec &&
-	    now.st_mtim.tv_nsec == stamp->st_mtim.tv_nsec)
-		return 0;
-	store_relaxed(&file->changed, true);
-	return 1;
 }
 
 static bool overwrites(const struct berth_file_block *blocks, size_t count, uint64_t offset,
@@ -435,8 +492,7 @@ int file_prepare_overwrite(struct store_file *file, const struct berth_file_bloc
 	pthread_mutex_lock(&files_lock);
 	list_for_each_entry(other, &files, link) {
 		if (ret < 0 || other == file || !other->callers ||
-		    other->stamp.st_dev != file->stamp.st_dev ||
-		    other->stamp.st_ino != file->stamp.st_ino)
+		    !is_same_file(&other->stamp, &file->stamp) || load_acquire(&other->is_clone))
 			continue;
 		ret = find_overwritten(other, blocks, count);
 		if (ret <= 0)
@@ -488,6 +544,19 @@ int file_drop_cache(struct store_file *file, uint64_t offset, uint64_t size, boo
 	return 0;
 }
 
+/* The file's pieces are all of the store that has just written them, and no other thread's. */
+static void note_written_version(struct store_file *file)
+{
+	struct file_look look = { 0 };
+	struct piece *piece;
+
+	file_look(file, &look);
+	pthread_mutex_lock(&files_lock);
+	list_for_each_entry(piece, &file->pieces, file_link)
+		piece->file_version = look.version;
+	pthread_mutex_unlock(&files_lock);
+}
+
 int file_finish_writing(struct store_file *file)
 {
 	int ret;
@@ -511,6 +580,8 @@ int file_finish_writing(struct store_file *file)
 		return file_fail(file, true, ret);
 	if (file->reopened)
 		try_direct(file);
+	file_safeguard(file);
+	note_written_version(file);
 	return 0;
 }
 

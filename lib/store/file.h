@@ -20,17 +20,25 @@ struct store_file {
 	uint64_t io; /* BERTH_IO_DIRECT and BERTH_IO_TMPFILE. Load it atomically. */
 	bool callers;
 
-	/* Of a caller's file. */
+	/* Of a caller's file. trust.h says how far it is relied on. */
 	bool reopened;	   /* Its open file description is ours, so its flags may change. */
+	bool in_ram;	   /* It is on tmpfs or the like. */
+	bool transient;	   /* It is read or written, and is then no backup. */
+	bool can_clone;	   /* Its file system can share blocks between files. */
 	struct stat stamp; /* As it was when its bytes were known to be the blocks'. */
 	struct chore closing;
 	struct room_claim claim; /* Of the RAM that it grows by, while it is being written. */
-	bool changed;		 /* It has been written since. Load it atomically. */
+	/* Load these atomically. */
+	bool changed;	/* It has been written since the stamp. */
+	bool times_lag; /* It may have dirty pages, to which a store moves no time. */
+	int clone_fd;	/* A nameless clone that is kept in reserve, or -1. */
+	bool is_clone;	/* That clone has taken the place of @fd. */
 
 	/* The rest is under the lock of the list of files. */
 	struct list link;
 	struct list pieces;
 	unsigned int refs;
+	bool reusable;	     /* Another load of the same file may share it. */
 	struct store *store; /* The store that appends to it, or NULL. */
 	uint64_t end, live;  /* How much was ever set aside, and how much pieces still hold. */
 	bool inheritable;    /* A forked child may need it. */
@@ -43,13 +51,18 @@ struct store_file {
  */
 int spill_reserve(struct store *store, const char *dir, uint64_t size, bool inheritable,
 		  struct store_file **file, uint64_t *offset);
+/* Where spill files go unless a pool names a folder. */
+const char *spill_default_dir(void);
 /* The store appends to no file any more. */
 void spill_forget(struct store *store);
 
-/* Takes a descriptor of its own for the caller's regular file. file_put() must follow success. */
+/*
+ * Takes a descriptor of its own for the caller's regular file, or shares the one that an earlier
+ * load took. file_put() must follow success.
+ */
 int file_open_callers(int fd, bool writing, struct store_file **file);
-/* 1 if the size or mtime of a caller's file differs from its stamp, 0 if not, or an errno. */
-int file_check_stamp(struct store_file *file);
+/* Opens the file behind @fd anew, so that it has flags of its own. -1 and errno if it cannot. */
+int file_reopen(int fd, int flags);
 /*
  * Before @blocks, which are sorted by offset, are written to @file: fails if that would pass a
  * limit, or overwrite the only copy of some bytes. Other copies in the same file become invalid.
@@ -58,7 +71,7 @@ int file_prepare_overwrite(struct store_file *file, const struct berth_file_bloc
 			   size_t count);
 
 void file_put(struct store_file *file);
-/* The same once the public call returns, for the one reference that file_open_callers() gave. */
+/* The same for a caller's file, but it is closed only once the public call returns. */
 void file_put_later(struct store_file *file);
 /* A piece has a reference. Detaching leaves that to the caller, who may punch the piece first. */
 void file_attach(struct store_file *file, struct piece *piece);

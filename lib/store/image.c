@@ -14,9 +14,6 @@ struct file_release {
 	uint64_t offset, size;
 };
 
-#define for_each_piece_safe(piece, next, image) \
-	list_for_each_entry_safe(piece, next, &(image)->pieces, link)
-
 void image_init(struct image *image, struct store *store, uintptr_t addr)
 {
 	*image = (struct image){ .store = store, .addr = addr };
@@ -37,6 +34,7 @@ struct piece *piece_add(struct image *image, enum task task)
 	if (piece) {
 		piece->image = image;
 		piece->task = task;
+		piece->zero = task == TASK_ZERO;
 		list_add_tail(&piece->link, &image->pieces);
 	}
 	return piece;
@@ -77,6 +75,7 @@ int piece_set_file(struct piece *piece, struct store_file *file, uint64_t offset
 	piece->file = file;
 	piece->file_offset = offset;
 	piece->has_checksums = false;
+	piece->file_version = 0;
 	file_attach(file, piece);
 	count_in_file(piece, 1);
 	return 0;
@@ -91,7 +90,7 @@ static void release_in_file(struct chore *chore)
 	free(release);
 }
 
-static void leave_file(struct piece *piece)
+void piece_leave_file(struct piece *piece)
 {
 	struct store_file *file = piece->file;
 
@@ -120,14 +119,14 @@ static void leave_ram(struct piece *piece, bool keep)
 
 void piece_drop(struct piece *piece, bool keep_ram)
 {
-	leave_file(piece);
+	piece_leave_file(piece);
 	leave_ram(piece, keep_ram);
 	list_del(&piece->link);
 	free(piece->runs);
 	free(piece);
 }
 
-static void drop_if_useless(struct piece *piece, bool keep_ram)
+void piece_drop_if_useless(struct piece *piece, bool keep_ram)
 {
 	if (!piece->nr_live || (!piece->zero && !piece->ram && !piece->file))
 		piece_drop(piece, keep_ram);
@@ -141,14 +140,48 @@ void image_clear(struct image *image, bool keep_ram)
 		piece_drop(piece, keep_ram);
 }
 
-static void kill_run(struct piece *piece, struct run *run)
+void piece_kill_run(struct piece *piece, struct run *run)
 {
 	if (run->dead)
 		return;
-	if (piece->file && piece->file->callers)
+	if (piece_in_callers_file(piece))
 		store_count(&piece->image->store->file_bytes, -(int64_t)run->size);
 	store_relaxed(&run->dead, true);
 	piece->nr_live--;
+}
+
+bool piece_is_unsure(const struct piece *piece)
+{
+	for_each_run(run, piece)
+		if (run->verdict == RUN_UNSURE)
+			return true;
+	return false;
+}
+
+const struct run *piece_next_joined(const struct piece *piece, const struct run **cursor,
+				    size_t *size)
+{
+	const struct run *run = *cursor, *end = piece->runs + piece->nr_runs, *next;
+
+	while (run < end && run->dead)
+		run++;
+	if (run == end)
+		return NULL;
+	next = run + 1;
+	while (next < end && next->joins && !next->dead)
+		next++;
+	*size = next[-1].offset + next[-1].size - run->offset;
+	*cursor = next;
+	return run;
+}
+
+void piece_prefault(const struct piece *piece)
+{
+	const struct run *cursor = piece->runs, *run;
+	size_t size;
+
+	while ((run = piece_next_joined(piece, &cursor, &size)))
+		pages_prefault((char *)piece->image->memory.addr + run->offset, size);
 }
 
 /* The index of the first run that ends after @offset. */
@@ -167,29 +200,23 @@ static size_t run_from(const struct piece *piece, size_t offset)
 	return low;
 }
 
-void image_forget(struct image *image, size_t offset, size_t size)
-{
-	struct piece *piece, *next;
-
-	for_each_piece_safe(piece, next, image) {
-		for (size_t i = run_from(piece, offset);
-		     i < piece->nr_runs && piece->runs[i].offset < offset + size; i++)
-			kill_run(piece, &piece->runs[i]);
-		drop_if_useless(piece, false);
-	}
-}
-
-void image_filter(struct image *image, bool (*keep)(void *data, size_t offset), void *data,
+void image_filter(struct image *image, size_t offset, size_t size, run_filter *keep, void *data,
 		  bool keep_ram)
 {
 	struct piece *piece, *next;
 
 	for_each_piece_safe(piece, next, image) {
-		for_each_run(run, piece)
-			if (!keep(data, run->offset))
-				kill_run(piece, run);
-		drop_if_useless(piece, keep_ram);
+		for (struct run *run = piece->runs + run_from(piece, offset);
+		     run < piece->runs + piece->nr_runs && run->offset < offset + size; run++)
+			if (!run->dead && !(keep && keep(data, piece, run)))
+				piece_kill_run(piece, run);
+		piece_drop_if_useless(piece, keep_ram);
 	}
+}
+
+void image_forget(struct image *image, size_t offset, size_t size)
+{
+	image_filter(image, offset, size, NULL, NULL, false);
 }
 
 void image_drop_ram(struct image *image)
@@ -198,25 +225,20 @@ void image_drop_ram(struct image *image)
 
 	for_each_piece_safe(piece, next, image) {
 		leave_ram(piece, false);
-		drop_if_useless(piece, false);
+		piece_drop_if_useless(piece, false);
 	}
 }
 
-void image_drop_changed(struct image *image)
+void image_leave_transient(struct image *image)
 {
-	const struct store_file *unchanged = NULL;
 	struct piece *piece, *next;
 
 	for_each_piece_safe(piece, next, image) {
-		if (!piece->file || !piece->file->callers || piece->file == unchanged)
+		if (!piece->file || !piece->file->transient ||
+		    (image->memory_is_absent && !piece->ram))
 			continue;
-		/* A file that cannot be examined is not relied on either. */
-		if (!file_check_stamp(piece->file)) {
-			unchanged = piece->file;
-			continue;
-		}
-		leave_file(piece);
-		drop_if_useless(piece, false);
+		piece_leave_file(piece);
+		piece_drop_if_useless(piece, false);
 	}
 }
 
@@ -238,7 +260,7 @@ static void take_result(struct piece *piece, bool keep_ram)
 		ram_register_later(piece->ram);
 	/* The caller's file costs nothing to keep, and outlives the RAM. */
 	if (piece->zero || (piece->task == TASK_FILE_TO_RAM && !piece->file->callers))
-		leave_file(piece);
+		piece_leave_file(piece);
 }
 
 static void undo_plan(struct piece *piece, bool keep_ram)
@@ -248,10 +270,10 @@ static void undo_plan(struct piece *piece, bool keep_ram)
 	case TASK_LEAVE_RAM:
 		return;
 	case TASK_RAM_TO_FILE:
-		leave_file(piece);
+		piece_leave_file(piece);
 		return;
 	case TASK_SAVE_TO_FILE:
-		leave_file(piece);
+		piece_leave_file(piece);
 		break;
 	default:
 		leave_ram(piece, keep_ram);
@@ -266,12 +288,16 @@ void image_settle(struct image *image, bool done, bool keep_ram)
 	for_each_piece_safe(piece, next, image) {
 		if (!piece->task)
 			continue;
+		if (piece->file_verdict == FILE_STALE) {
+			piece_drop(piece, keep_ram);
+			continue;
+		}
 		if (done)
 			take_result(piece, keep_ram);
 		else
 			undo_plan(piece, keep_ram);
 		piece->task = TASK_NONE;
-		drop_if_useless(piece, keep_ram);
+		piece_drop_if_useless(piece, keep_ram);
 	}
 }
 

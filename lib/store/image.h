@@ -13,13 +13,28 @@
 /* The size of the largest piece, and so of each thread's staging. */
 #define PIECE_MAX (4 * MiB)
 
+/* What a check knows of a run, and of a piece's place in a file. Outside one, both are good. */
+enum run_verdict {
+	RUN_GOOD,
+	RUN_SEALED, /* It is good, since its block has been sealed all along. */
+	RUN_UNSURE, /* The memory may differ from it. */
+	RUN_STALE,
+} __attribute__((packed));
+
+enum file_verdict {
+	FILE_GOOD,
+	FILE_UNSURE, /* The file may differ from the checksums. */
+	FILE_STALE,
+};
+
 struct run {
 	size_t offset; /* In the memory. */
 	uint64_t checksum;
 	uint32_t size;
 	uint32_t at; /* In the piece. */
 	bool joins; /* The run before it lies just so in both, with only its own padding between. */
-	bool dead;  /* Its block was freed, or may have been written. */
+	bool dead;  /* Its block was freed, or has been written. */
+	enum run_verdict verdict;
 };
 
 /* What the pipeline has to do with a piece. */
@@ -32,7 +47,9 @@ enum task {
 	TASK_FILE_TO_RAM,
 	TASK_LEAVE_RAM, /* It is in a file as well, so nothing has to be moved. */
 	TASK_PREPARE, /* The piece only stands for RAM that is to be made ready for a later save. */
+	TASK_ZERO, /* The piece stands for bytes that are discarded, so nothing has to be moved. */
 	TASK_LOAD,
+	TASK_CHECK, /* Whatever is unsure of it is compared. */
 };
 
 struct piece {
@@ -50,6 +67,9 @@ struct piece {
 	struct store_file *file;
 	uint64_t file_offset;
 	bool has_checksums;
+	bool fingerprinted;   /* The memory had these bytes when its fingerprints were taken. */
+	int64_t file_version; /* Of a caller's file, when it last matched the checksums. */
+	enum file_verdict file_verdict;
 	struct list file_link; /* In file->pieces. */
 
 	struct file_release
@@ -61,7 +81,8 @@ struct image {
 	uintptr_t addr; /* Of the memory, for messages. */
 	struct list pieces;
 	bool only_copy; /* The memory lacks these bytes, or soon will. Other threads load this. */
-	bool memory_is_absent; /* It lacks them now, so the plan must not copy from there. */
+	bool memory_is_absent; /* It lacks them now. */
+	bool memory_is_still;  /* It has them, and nobody writes to it until the tasks are done. */
 
 	/* The pipeline's. */
 	struct list link;
@@ -72,6 +93,8 @@ struct image {
 };
 
 #define for_each_piece(piece, image) list_for_each_entry(piece, &(image)->pieces, link)
+#define for_each_piece_safe(piece, next, image) \
+	list_for_each_entry_safe(piece, next, &(image)->pieces, link)
 
 /* Leaves out the dead ones. */
 #define for_each_run(run, piece)                                                             \
@@ -88,13 +111,15 @@ void image_set_only_copy(struct image *image, bool only_copy);
 void image_clear(struct image *image, bool keep_ram);
 /* Kills the runs that overlap these bytes, and drops the pieces that are left with none. */
 void image_forget(struct image *image, size_t offset, size_t size);
-/* Likewise for the runs that @keep does not want. */
-void image_filter(struct image *image, bool (*keep)(void *data, size_t offset), void *data,
+/* Whether a run should stay. */
+typedef bool run_filter(void *data, const struct piece *piece, const struct run *run);
+/* Likewise for those of them that @keep does not want. */
+void image_filter(struct image *image, size_t offset, size_t size, run_filter *keep, void *data,
 		  bool keep_ram);
 /* Gives up the RAM, and with it the pieces that are nowhere else. */
 void image_drop_ram(struct image *image);
-/* Gives up the places in callers' files that have changed, and the pieces that are nowhere else. */
-void image_drop_changed(struct image *image);
+/* Gives up the places in transient files, except those that hold the only copy of absent bytes. */
+void image_leave_transient(struct image *image);
 
 /* Has the pipeline bring every piece into the memory. */
 void image_want_load(struct image *image);
@@ -105,11 +130,30 @@ void image_settle(struct image *image, bool done, bool keep_ram);
 size_t image_touched_bytes(const struct image *image, size_t memory_size, size_t unit);
 int image_validate(const struct image *image, size_t memory_size);
 
+static inline bool piece_in_callers_file(const struct piece *piece)
+{
+	return piece->file && piece->file->callers;
+}
+
 /* For the store's own files. */
 
 struct piece *piece_add(struct image *image, enum task task);
 int piece_add_run(struct piece *piece, const struct run *run);
 int piece_set_file(struct piece *piece, struct store_file *file, uint64_t offset);
+void piece_leave_file(struct piece *piece);
+void piece_kill_run(struct piece *piece, struct run *run);
 void piece_drop(struct piece *piece, bool keep_ram);
+/* Drops a piece that has no live run, or no place. */
+void piece_drop_if_useless(struct piece *piece, bool keep_ram);
+/* Whether a check still has to settle one of its runs. */
+bool piece_is_unsure(const struct piece *piece);
+/*
+ * Steps *@cursor, at first the piece's first run, over the next live runs that can be copied as one.
+ * Returns the first of them and sets their @size, or returns NULL at the end.
+ */
+const struct run *piece_next_joined(const struct piece *piece, const struct run **cursor,
+				    size_t *size);
+/* Faults in the pages of the image's host memory that the runs will be copied to. */
+void piece_prefault(const struct piece *piece);
 
 #endif

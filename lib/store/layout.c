@@ -241,7 +241,7 @@ int image_lay_out(struct image *image, const struct contents *contents, enum tas
 	layout->held = (struct contents){ 0 };
 	layout->next_held = layout->first_page = layout->nr_entries = 0;
 	layout->pagemap = pagemap && pagemap->fd >= 0 ? pagemap : NULL;
-	ret = list_held(image, &layout->held);
+	ret = task == TASK_ZERO ? 0 : list_held(image, &layout->held);
 	for (size_t i = 0; !ret && i < contents->count; i++)
 		ret = add_missing(layout, &contents->items[i]);
 	free(layout->held.items);

@@ -33,6 +33,7 @@ void pagemap_close(struct pagemap *pagemap);
 /*
  * Adds pieces with @task for those @contents that the image lacks. If there is a @pagemap, the
  * memory is private anonymous pages that nobody is writing, and unwritten ones are left out.
+ * TASK_ZERO covers all @contents, and the caller drops the older runs once that task is done.
  */
 int image_lay_out(struct image *image, const struct contents *contents, enum task task,
 		  struct pagemap *pagemap);

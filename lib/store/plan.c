@@ -41,10 +41,9 @@ static void set_ram(struct piece *piece, struct ram *ram)
 	piece->ram = ram;
 	if (piece->task == TASK_PREPARE)
 		return;
-	/* Memory that is present is nearer than any disk. */
-	piece->task = piece->task == TASK_NEW || !piece->image->memory_is_absent ?
-			      TASK_SAVE_TO_RAM :
-			      TASK_FILE_TO_RAM;
+	/* The memory is nearer than any disk, but only while it is sure to match the file. */
+	piece->task = piece->task == TASK_NEW || piece->image->memory_is_still ? TASK_SAVE_TO_RAM :
+										 TASK_FILE_TO_RAM;
 }
 
 static uint64_t bytes_wanting_ram(const struct plan *plan)
@@ -209,7 +208,7 @@ static bool wants_file(const struct plan *plan, const struct piece *piece)
 {
 	if (piece->task)
 		return piece->task == TASK_NEW;
-	return plan->move && plan->tier == BERTH_TIER_DISK && piece->ram;
+	return plan->empties_ram && piece->ram;
 }
 
 static int place_in_file(struct plan *plan)

@@ -12,7 +12,7 @@ struct plan {
 	struct ram_source *source;
 	enum berth_tier tier;
 	bool frees_ram;	  /* The memory is RAM, so that a copy in RAM would free nothing. */
-	bool move;	  /* With BERTH_TIER_DISK, pieces that are in RAM go to disk too. */
+	bool empties_ram; /* Pieces that are in RAM already go to disk too. */
 	bool last_use;	  /* Spare RAM that this plan does not use is given up. */
 	bool inheritable; /* A forked child may restore the memory. */
 	size_t ram_limit; /* 0: none. */

@@ -3,6 +3,7 @@
  * A store keeps bytes in RAM or in files for one owner, and knows nothing of pools.
  *
  *	image.h		which bytes of a stretch of memory are kept, cut into pieces
+ *	check.h		finds out which of them are still good
  *	plan.h		chooses RAM or a file for each piece
  *	pipeline.h	moves the pieces, on several threads
  *

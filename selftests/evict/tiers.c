@@ -106,7 +106,8 @@ TEST_F(evict, repeats_do_nothing_and_a_freed_block_loses_its_backup)
 
 		ASSERT_OK(berth_pool_evict(self->pool, keeping[i]));
 		before = evict_info(self->pool);
-		ASSERT_OK(berth_pool_evict(self->pool, BERTH_TIER_DISCARD));
+		for (size_t again = 0; again < ARRAY_SIZE(keeping); again++)
+			ASSERT_OK(berth_pool_evict(self->pool, keeping[again]));
 		after = evict_info(self->pool);
 		ASSERT_EQ(0, memcmp(&before, &after, sizeof(after)));
 

@@ -22,13 +22,6 @@
 #define STORE(blocks, fd, job) berth_pool_store(self->pool, fd, blocks, ARRAY_SIZE(blocks), job)
 #define CHECK(blocks) weights_check(blocks, ARRAY_SIZE(blocks))
 
-static int cycle(struct berth_pool *pool, enum berth_tier tier)
-{
-	return berth_pool_evict(pool, tier)	?:
-		       berth_pool_restore(pool) ?:
-						  berth_pool_validate(pool);
-}
-
 TEST_F(evict, loaded_blocks_sleep_for_free)
 {
 	struct berth_file_block blocks[] = ODD_BLOCKS;
@@ -45,10 +38,10 @@ TEST_F(evict, loaded_blocks_sleep_for_free)
 	for (size_t i = 0; i < ARRAY_SIZE(blocks); i++)
 		ASSERT_EQ(0, (uintptr_t)blocks[i].ptr % pool_info.alignment);
 	ASSERT_OK(CHECK(blocks));
-	ASSERT_EQ(-EPERM, berth_fill(blocks[0].ptr, 0, 1));
+	ASSERT_EQ(0, evict_info(self->pool).sealed_bytes);
 
-	ASSERT_OK(cycle(self->pool, BERTH_TIER_AUTO));
-	ASSERT_OK(cycle(self->pool, BERTH_TIER_DISK));
+	ASSERT_OK(pool_cycle(self->pool, BERTH_TIER_AUTO));
+	ASSERT_OK(pool_cycle(self->pool, BERTH_TIER_DISK));
 	ASSERT_OK(CHECK(blocks));
 	info = evict_info(self->pool);
 	ASSERT_EQ(BERTH_STATE_RESIDENT, info.state);
@@ -124,13 +117,13 @@ TEST_F(evict, many_small_blocks_load_in_any_kind_of_pool)
 	}
 	fd = weights_create(blocks, ARRAY_SIZE(blocks));
 	ASSERT_OK(LOAD(blocks, fd, NULL));
-	ASSERT_OK(cycle(self->pool, BERTH_TIER_AUTO));
+	ASSERT_OK(pool_cycle(self->pool, BERTH_TIER_AUTO));
 	for (size_t i = 0; i < ARRAY_SIZE(blocks); i += 7)
 		ASSERT_OK(weights_check(&blocks[i], 1));
 
 	ADD_POOL(0, .flags = BERTH_POOL_DEDICATED);
 	ASSERT_OK(berth_pool_load(self->others[0].pool, fd, blocks, 5, NULL));
-	ASSERT_OK(cycle(self->others[0].pool, BERTH_TIER_AUTO));
+	ASSERT_OK(pool_cycle(self->others[0].pool, BERTH_TIER_AUTO));
 	ASSERT_OK(weights_check(blocks, 5));
 	ASSERT_EQ(0, close(fd));
 }
@@ -166,7 +159,7 @@ TEST_F(evict, blocks_of_a_file_that_changed_while_they_were_awake_are_saved)
 		ASSERT_OK(LOAD(blocks, fd, NULL));
 		ASSERT_EQ(shrink ? 0 : 4, shrink ? ftruncate(fd, 100) : pwrite(fd, "junk", 4, MiB));
 		weights_touch(fd);
-		ASSERT_OK(cycle(self->pool, BERTH_TIER_DISK));
+		ASSERT_OK(pool_cycle(self->pool, BERTH_TIER_DISK));
 		ASSERT_OK(CHECK(blocks));
 		ASSERT_EQ(0, evict_info(self->pool).file_bytes);
 		ASSERT_EQ(0, close(fd));
@@ -184,7 +177,6 @@ TEST_F(evict, a_file_that_changes_under_a_sleeping_block_loses_that_block)
 	weights_touch(fd);
 	ASSERT_OK(berth_await(blocks[2].ptr + 2 * MiB + 4096, 1));
 	ASSERT_OK(berth_pool_restore(self->pool));
-	ASSERT_OK(berth_pool_unseal(self->pool));
 	for (size_t i = 0; i < ARRAY_SIZE(blocks); i++)
 		ASSERT_OK(berth_free(blocks[i].ptr));
 
@@ -256,7 +248,7 @@ static int allocate(struct berth_pool *pool, struct berth_file_block *blocks, si
 	return ret;
 }
 
-TEST_F(evict, stored_blocks_are_sealed_with_the_file_as_their_backup)
+TEST_F(evict, stored_blocks_have_the_file_as_their_backup)
 {
 	struct berth_file_block blocks[] = { { 4200, 5 * MiB + 3 }, { 101, 4099 }, { 6 * MiB, 9 } };
 	struct berth_file_block others[] = { { 0, 101 }, { 5 * MiB + 4203, 70000 } };
@@ -272,10 +264,10 @@ TEST_F(evict, stored_blocks_are_sealed_with_the_file_as_their_backup)
 	ASSERT_TRUE(weights_hold(fd, &blocks[0]) && weights_hold(fd, &blocks[1]));
 	ASSERT_TRUE(weights_hold(fd, &others[0]) && weights_hold(fd, &others[1]));
 	ASSERT_EQ(6 * MiB + 9, lseek(fd, 0, SEEK_END));
-	ASSERT_EQ(-EPERM, berth_fill(blocks[1].ptr, 0, 1));
+	ASSERT_EQ(0, evict_info(self->pool).sealed_bytes);
 
 	copied = evict_info(self->pool).copied_bytes;
-	ASSERT_OK(cycle(self->pool, BERTH_TIER_DISK));
+	ASSERT_OK(pool_cycle(self->pool, BERTH_TIER_DISK));
 	ASSERT_EQ(copied, evict_info(self->pool).copied_bytes);
 	ASSERT_EQ(0, evict_info(self->pool).written_bytes);
 	ASSERT_OK(weights_check(blocks, 2));
@@ -291,7 +283,7 @@ TEST_F(evict, no_descriptor_takes_the_place_of_a_closed_stream)
 	struct berth_job *job;
 
 	ASSERT_OK(LOAD(blocks, fd, NULL));
-	ASSERT_OK(tenant_add(&self->weights, 1, 4096) ?: cycle(self->pool, BERTH_TIER_HOST));
+	ASSERT_OK(tenant_add(&self->weights, 1, 4096) ?: pool_cycle(self->pool, BERTH_TIER_HOST));
 	ASSERT_EQ(0, close(STDOUT_FILENO));
 	ret = STORE(blocks, fd, NULL);
 	taken |= fcntl(STDOUT_FILENO, F_GETFD) >= 0;
@@ -327,12 +319,12 @@ TEST_F(evict, a_store_never_overwrites_the_only_copy)
 
 	/* Awake, they lose only their backup. */
 	ASSERT_OK(STORE(over, fd, NULL));
-	ASSERT_OK(cycle(sleeper, BERTH_TIER_DISK) ?: cycle(self->pool, BERTH_TIER_DISK));
+	ASSERT_OK(pool_cycle(sleeper, BERTH_TIER_DISK) ?: pool_cycle(self->pool, BERTH_TIER_DISK));
 	ASSERT_OK(CHECK(loaded) ?: CHECK(between) ?: CHECK(over));
 	ASSERT_EQ(0, close(fd));
 }
 
-TEST_F(evict, a_store_that_fails_seals_nothing)
+TEST_F(evict, a_store_that_fails_changes_nothing)
 {
 	struct berth_file_block blocks[] = { { 1, 3 * MiB }, { 4 * MiB, 100 } };
 	struct rlimit limit, old;

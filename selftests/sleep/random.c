@@ -54,7 +54,7 @@ static int load(struct world *world, struct entry *entry)
 	int ret = AWAKE(berth_pool_load(world->pool, fd, &block, 1, background));
 
 	close(fd);
-	*entry = (struct entry){ block.ptr, block.size, block.offset, .sealed = true };
+	*entry = (struct entry){ block.ptr, block.size, block.offset };
 	if (job && draw(world, 2))
 		berth_job_cancel(job);
 	ret = ret ?: job ? berth_job_wait(job) : 0;
@@ -93,7 +93,6 @@ static int store(struct entry *entry, struct world *world)
 	if (!ret && draw(world, 3) == 0)
 		ret = ftruncate(fd, 0);
 	close(fd);
-	entry->sealed = true;
 	return ret;
 }
 

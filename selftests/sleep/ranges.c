@@ -193,19 +193,38 @@ TEST_F(evict, a_save_that_fails_leaves_the_backup_where_it_was)
 	ASSERT_RESTORES(&self->weights);
 }
 
-TEST_F(evict, evicting_again_moves_to_ram_or_discards)
+TEST_F(evict, evicting_again_moves_nothing_but_can_discard)
 {
 	struct tenant *tenant = &self->weights;
 
 	ASSERT_OK(tenant_add(tenant, 2, LAYER));
 	ASSERT_OK(berth_pool_evict(self->pool, BERTH_TIER_DISK));
 	ASSERT_OK(berth_evict(self->pool, ONE_BLOCK(tenant, 0, .tier = BERTH_TIER_HOST), NULL));
-	ASSERT_BACKUP(LAYER, LAYER);
+	ASSERT_BACKUP(0, 2 * LAYER);
 	ASSERT_OK(berth_evict(self->pool, ONE_BLOCK(tenant, 1, .tier = BERTH_TIER_DISCARD), NULL));
-	ASSERT_BACKUP(LAYER, 0);
+	ASSERT_BACKUP(0, LAYER);
 	ASSERT_OK(berth_pool_restore(self->pool));
 	ASSERT_OK(block_check(tenant, 0));
 	ASSERT_OK(bytes_check(tenant->blocks[1], LAYER, 0));
+}
+
+TEST_F(evict, both_calls_that_evict_do_the_same_to_an_evicted_pool)
+{
+	struct tenant *tenant = &self->weights;
+
+	ASSERT_OK(tenant_add(tenant, 1, LAYER));
+	for (int step = 0; step < 8; step++) {
+		enum berth_tier tier = step / 2;
+
+		ASSERT_OK(berth_fill(tenant->blocks[0], 7, LAYER));
+		ASSERT_OK(berth_pool_evict(self->pool, BERTH_TIER_HOST));
+		ASSERT_OK(step % 2 ? berth_evict(self->pool, REQUEST(.tier = tier), NULL) :
+				     berth_pool_evict(self->pool, tier));
+		ASSERT_BACKUP(tier == BERTH_TIER_DISCARD ? 0 : LAYER, 0);
+		ASSERT_OK(berth_pool_restore(self->pool));
+		ASSERT_OK(
+			bytes_check(tenant->blocks[0], LAYER, tier == BERTH_TIER_DISCARD ? 0 : 7));
+	}
 }
 
 TEST_F(evict, save_prepares_the_ram_that_the_next_sleep_uses)

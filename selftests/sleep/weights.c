@@ -12,6 +12,11 @@ int weights_create(const struct berth_file_block *blocks, size_t count)
 
 	if (fd < 0 || unlink(path))
 		abort();
+	return weights_write(fd, blocks, count);
+}
+
+int weights_write(int fd, const struct berth_file_block *blocks, size_t count)
+{
 	for (size_t i = 0; i < count; i++) {
 		char *bytes = malloc(blocks[i].size + 1);
 
@@ -53,6 +58,30 @@ void weights_touch(int fd)
 	status.st_mtim.tv_sec++;
 	if (futimens(fd, (struct timespec[]){ status.st_atim, status.st_mtim }))
 		abort();
+}
+
+int pool_cycle(struct berth_pool *pool, enum berth_tier tier)
+{
+	int ret = berth_pool_evict(pool, tier) ?: berth_pool_restore(pool);
+
+	return ret ?: berth_pool_validate(pool);
+}
+
+int flip_byte(int node, void *ptr)
+{
+	const struct model_control *model = model_of(node);
+	char byte;
+	int ret = berth_copy(&byte, ptr, 1);
+
+	if (ret)
+		return ret;
+	byte = (char)~byte;
+	if (model)
+		return model->write(BERTH_NODE_INDEX(node), ptr, &byte, 1);
+	if (node != BERTH_CPU(0))
+		return berth_copy(ptr, &byte, 1);
+	*(volatile char *)ptr = byte;
+	return 0;
 }
 
 uint64_t pool_caps(struct berth_pool *pool)

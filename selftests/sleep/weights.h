@@ -10,6 +10,8 @@
  * Returns its descriptor, or aborts.
  */
 int weights_create(const struct berth_file_block *blocks, size_t count);
+/* Writes those patterns to @fd, and returns it. */
+int weights_write(int fd, const struct berth_file_block *blocks, size_t count);
 /* 0 if each block that has a @ptr holds its pattern; else an errno. */
 int weights_check(const struct berth_file_block *blocks, size_t count);
 /* Whether the file holds @block's pattern at its offset. */
@@ -30,6 +32,11 @@ static inline int block_check(const struct tenant *tenant, size_t index)
 	return pattern_check(tenant->blocks[index], tenant->sizes[index],
 			     (uintptr_t)tenant->blocks[index]);
 }
+
+/* Evicts, restores and validates. */
+int pool_cycle(struct berth_pool *pool, enum berth_tier tier);
+/* Inverts one byte as a kernel or the CPU would, with no call that Berth could notice. */
+int flip_byte(int node, void *ptr);
 
 uint64_t pool_caps(struct berth_pool *pool);
 

@@ -22,7 +22,7 @@ enum berth_tier {
  * Waits for queued work, saves the live blocks and gives the backing to its
  * driver. Until restore they fault, and can be queried and freed. On failure
  * the pool is resident and whole. -EBUSY: it is pinned or has live exports.
- * Evicting an evicted pool does nothing.
+ * Bytes that are evicted already stay where they are, unless they are discarded.
  */
 BERTH_API int berth_pool_evict(struct berth_pool *pool, enum berth_tier tier);
 /*
@@ -38,11 +38,14 @@ struct berth_range {
 	size_t size;
 };
 
+/* With BERTH_TIER_DISCARD: blocks that were loaded or stored sleep as under BERTH_TIER_AUTO. */
+#define BERTH_REQUEST_SPARE_FILES (1ULL << 0)
+
 struct berth_request {
 	size_t sz;
 	const struct berth_range *ranges; /* worked on in this order; NULL: the whole pool */
 	size_t range_count;
-	uint64_t flags;	      /* none yet */
+	uint64_t flags;	      /* BERTH_REQUEST_* */
 	enum berth_tier tier; /* of evict and save */
 	uint32_t reserved;
 };
@@ -54,8 +57,7 @@ struct berth_job;
  * start a job, which berth_job_wait() must end.
  *
  * Evict takes only the chunks whose live bytes all lie in the ranges. The rest of the pool works,
- * and allocates. Of bytes that are evicted already, BERTH_TIER_HOST moves the backup to RAM and
- * BERTH_TIER_DISCARD drops it.
+ * and allocates. Without ranges it is berth_pool_evict().
  */
 BERTH_API int berth_evict(struct berth_pool *pool, const struct berth_request *request,
 			  struct berth_job **job);
@@ -77,11 +79,11 @@ BERTH_API int berth_await(const void *ptr, size_t size);
 
 /* Restores the pool if need be, and refuses eviction and migration until unpinned. Pins nest. */
 BERTH_API int berth_pool_pin(struct berth_pool *pool);
-/* A pin that neither restores nor waits for a restore. Use berth_await() before each access. */
+/* A pin that waits for a migration, but for no restore. Use berth_await() before each access. */
 BERTH_API int berth_pool_pin_lazy(struct berth_pool *pool);
 BERTH_API int berth_pool_unpin(struct berth_pool *pool);
 
-#define BERTH_EVICT_KEEP_BACKUP (1ULL << 0) /* keep the backup's RAM for the next eviction */
+#define BERTH_EVICT_KEEP_BACKUP (1ULL << 0) /* keep it, and next time save only what differs */
 #define BERTH_EVICT_AUTO (1ULL << 1) /* evict it when another needs room; use it only pinned */
 
 /* Callbacks run with the pool resident and no lock held, on the thread that does the work. */

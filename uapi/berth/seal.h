@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Blocks that do not change, and so need to be saved only once, or never. Part of <berth.h>. */
+/* Blocks that need to be saved only once, or never: by a seal, or by a file. Part of <berth.h>. */
 #ifndef BERTH_SEAL_H
 #define BERTH_SEAL_H
 
@@ -13,9 +13,9 @@ struct berth_job;
 
 /*
  * Promises that the block at @ptr will not be written until it is unsealed. Queued writes must
- * have finished. Its backup on disk then outlives a restore, as one in RAM does under
- * BERTH_EVICT_KEEP_BACKUP, and the next eviction copies nothing. Free and realloc unseal. Copy
- * and fill into it give -EPERM. -EBUSY: it is exported.
+ * have finished. Its backup on disk then outlives a restore, and the next eviction need not
+ * read the block to look for changes. Free and realloc unseal. Copy and fill into it give
+ * -EPERM. -EBUSY: it is exported.
  */
 BERTH_API int berth_seal(void *ptr);
 BERTH_API int berth_unseal(void *ptr);
@@ -31,16 +31,18 @@ struct berth_file_block {
 };
 
 /*
- * Allocates a sealed block for each entry, sets its @ptr, and reads it from the regular file @fd,
- * which is then its backup. Berth keeps a descriptor of its own. With a NULL @job it loads all or
- * none. Otherwise the blocks arrive in their order, berth_await() waits for one, and they stay
- * allocated even if the job fails. Rewriting the file under an evicted block loses that block.
+ * Allocates a block for each entry, sets its @ptr, and reads it from the regular file @fd, which
+ * is then its backup. The blocks are writable, and an eviction saves only what differs from the
+ * file. Berth keeps a descriptor of its own. With a NULL @job it loads all or none. Otherwise the
+ * blocks arrive in their order, berth_await() waits for one, and they stay allocated even if the
+ * job fails. Rewriting the file under an evicted block loses that block, unless the file system
+ * can clone files.
  */
 BERTH_API int berth_pool_load(struct berth_pool *pool, int fd, struct berth_file_block *blocks,
 			      size_t count, struct berth_job **job);
 
 /*
- * Writes whole blocks of the pool to @fd, syncs it and seals them, with the file as their backup.
+ * Writes whole blocks of the pool to @fd and syncs it. The file is then their backup.
  * -EBUSY: one of them is evicted, or those bytes of the file are the backup of one that is.
  */
 BERTH_API int berth_pool_store(struct berth_pool *pool, int fd,

@@ -43,6 +43,7 @@ ENUMS = {
 FLAGS = {
     "POOL": {"strict": 1, "dedicated": 2, "exportable": 4, "executable": 8, "contiguous": 16, "uncached": 32, "rdma": 64},
     "CAP": {"cpu_access": 1, "cpu_resident": 2, "read_only": 4, "evict": 8, "migrate": 16, "migrate_host": 32, "export": 64, "streams": 128, "prefetch": 256, "vm": 512, "vm_partial": 1024, "sparse": 2048},
+    "REQUEST": {"spare_files": 1},
     "EVICT": {"keep_backup": 1, "auto": 2},
     "IO": {"uring": 1, "direct": 2, "tmpfile": 4, "registered": 8},
     "MEMBER": {"silent": 1},

@@ -8,6 +8,7 @@ import random
 import resource
 import signal
 import tempfile
+import tracemalloc
 import unittest
 from pathlib import Path
 
@@ -37,8 +38,10 @@ class Files(unittest.TestCase):
         return self.pool.load(path or self.path, "numpy")
 
     def assert_refused(self, words, path=None, error=berth.InvalidArgumentError):
-        with self.assertRaisesRegex(error, words):
+        with self.assertRaisesRegex(error, words) as caught:
             self.load(path)
+        self.assertIsInstance(caught.exception, berth.Error)
+        self.assertTrue(len(str(caught.exception)) < 1000 and str(caught.exception).isprintable())
         self.assertEqual((0, 0), (self.pool.stats().live_blocks, self.pool.evict_info().pins))
 
     def write_index(self, **homes):
@@ -66,6 +69,9 @@ class Files(unittest.TestCase):
             ("shape of tensor 'a' is not", file_of({"a": entry(shape=[-2, -2])})),
             ("shape of tensor 'a' is not", file_of({"a": entry(shape=[True, 4.0])})),
             ("overflows", file_of({"a": entry(0, 0, shape=[0, 2**40, 2**40])}, b"")),
+            ("over 64 dimensions", file_of({"a": entry(shape=[1] * 99 + [4])})),
+            ("unknown dtype", file_of({"n" * MiB: entry(dtype="\x1b" * 9999)})),
+            ("extra data", file_of(b"{} {}", b"")),
             ("data_offsets", file_of({"a": entry(-4, 0)})),
             ("has -4 bytes", file_of({"a": entry(4, 0)})),
             ("has 4 bytes, but F32.*takes 128 bits", file_of({"a": entry(dtype="F32")})),
@@ -113,12 +119,72 @@ class Files(unittest.TestCase):
         (self.folder / "blob").write_bytes(file_of({"b": entry()}, b"2222"))
         (self.folder / "two").symlink_to("blob")
         self.assert_refused("no weight_map", self.write_index())
-        self.assert_refused("'c' is not in its shard, two", self.write_index(c="two"))
+        with self.assertWarnsRegex(UserWarning, "1 tensors that their shards lack, such as 'c'"):
+            self.assertEqual(["b"], list(self.load(self.write_index(c="two"))))
         self.assert_refused("'b' is in both one and two", self.write_index(a="one", c="two"))
         self.assert_refused("three", self.write_index(a="one", b="three"), FileNotFoundError)
         self.write_index(a="one", b="two")
         loaded = {name: array.tobytes() for name, array in self.load(self.folder).items()}
         self.assertEqual({"a": b"1111", "b": b"2222"}, loaded)
+
+    def write_shards(self, pattern, count):
+        homes = {f"w{n}": pattern.format(n) for n in range(1, count + 1)}
+        for name, home in homes.items():
+            (self.folder / home).write_bytes(file_of({name: entry()}, name.encode().ljust(4)))
+        return homes
+
+    def assert_loads(self, names):
+        loaded = self.load(self.folder)
+        self.pool.evict()
+        self.pool.restore()
+        got = {name: array.tobytes().decode().strip() for name, array in loaded.items()}
+        self.assertEqual({name: name for name in names}, got)
+
+    def test_numbered_shards_need_no_index_but_must_all_be_there(self):
+        homes = self.write_shards("model-{:05}-of-00003.safetensors", 3)
+        self.assert_loads(homes)
+        for name in ("w3", "w1"):
+            (self.folder / homes[name]).unlink()
+            self.assert_refused(f"'{homes[name]}' is missing", self.folder, FileNotFoundError)
+
+    def test_a_variant_loads_from_its_index_unless_the_usual_one_is_there(self):
+        homes = self.write_shards("part{}.fp16.safetensors", 2)
+        index = self.folder / "model.safetensors.index.fp16.json"
+        index.write_text(json.dumps({"weight_map": homes}, indent=2), "utf-8-sig", newline="\r\n")
+        self.assert_loads(homes)
+        self.write_index(w1=homes["w1"])
+        self.assert_loads(["w1"])
+
+    def test_more_shards_load_than_the_process_may_open(self):
+        homes = self.write_shards("part-{}.safetensors", 300)
+        self.write_index(**homes)
+        limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+        self.addCleanup(resource.setrlimit, resource.RLIMIT_NOFILE, limits)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (128, limits[1]))
+        self.assert_loads(homes)
+
+    def test_a_tied_name_has_the_bytes_of_its_own_shard(self):
+        ones = numpy.ones(4)
+        self.pool.save({"a": ones, "b": ones, "c": ones}, self.folder / "one")
+        self.pool.save({"a": 2 * ones}, self.folder / "two")
+        loaded = self.load(self.write_index(a="two", b="one"))
+        self.assertEqual({"a": 2, "b": 1, "c": 1}, {name: each[0] for name, each in loaded.items()})
+        self.assertIs(loaded["b"], loaded["c"])
+
+    def test_a_large_bad_file_is_refused_in_a_few_times_its_size(self):
+        lists = b"[" + b"[]," * (5 * MiB) + b"[]]"
+        self.path.write_bytes(file_of(b'{"a":%s}' % lists))
+        index = self.write_index(**{f"w{n}": f"absent-{n}" for n in range(100_000)})
+        for path, words in {self.path: "overlong", index: "'absent-0' is missing"}.items():
+            tracemalloc.start()
+            self.addCleanup(tracemalloc.stop)
+            self.assert_refused(words, path, berth.Error)
+            self.assertLess(tracemalloc.get_traced_memory()[1], 4 * path.stat().st_size)
+            tracemalloc.stop()
+
+    def test_a_save_that_cannot_begin_names_the_users_file(self):
+        with self.assertRaisesRegex(berth.Error, r'save ".*/no\\x0awhere/out": No such file'):
+            self.pool.save({}, self.folder / "no\nwhere" / "out")
 
     def test_a_load_that_does_not_fit_leaves_nothing(self):
         for name in "ab":
@@ -212,4 +278,5 @@ class Files(unittest.TestCase):
             self.assertEqual(errno.EFBIG, self.save_cut_short(seal, signal.SIG_IGN))
             self.assertEqual([self.path], list(self.folder.iterdir()))
         self.assertEqual(-signal.SIGXFSZ, self.save_cut_short(False, signal.SIG_DFL))
+        self.assertEqual([self.path], list(self.folder.iterdir()))
         self.assertEqual(old, self.path.read_bytes())

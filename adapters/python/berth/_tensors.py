@@ -15,6 +15,7 @@ from ._lease import place_of
 from ._library import lib, query
 from ._safetensors import DTYPES, Entry
 from .block import Block
+from .errors import quoted
 from .eviction import wait_for
 
 
@@ -37,7 +38,9 @@ def torch_bytes(block: Block) -> Any:
 
 
 def _lacks(framework: str, entry: Entry) -> errors.Error:
-    return errors.unsupported(f"tensor {entry.name!r} is {entry.dtype}, which {framework} lacks")
+    return errors.unsupported(
+        f"tensor {quoted(entry.name)} is {entry.dtype}, which {framework} lacks"
+    )
 
 
 def torch_maker(handle: Handle, entry: Entry) -> Callable[[Block], Any]:
@@ -49,7 +52,9 @@ def torch_maker(handle: Handle, entry: Entry) -> Callable[[Block], Any]:
     # The file counts 4-bit values, and PyTorch counts pairs of them.
     if entry.dtype == "F4":
         if shape[-1] % 2:
-            raise errors.unsupported(f"PyTorch cannot pack the odd rows of tensor {entry.name!r}")
+            raise errors.unsupported(
+                f"PyTorch cannot pack the odd rows of tensor {quoted(entry.name)}"
+            )
         shape = (*shape[:-1], shape[-1] // 2)
     if not entry.size:
         return lambda _: torch.empty(shape, dtype=dtype, device=device)
@@ -63,6 +68,12 @@ def numpy_maker(handle: Handle, entry: Entry) -> Callable[[Block], Any]:
         raise errors.unsupported(f"NumPy cannot reach the memory of a pool on {place.node}")
     if dtype is None:
         raise _lacks("NumPy", entry)
+    try:
+        numpy.empty((1,) * len(entry.shape))
+    except ValueError:
+        raise errors.unsupported(
+            f"tensor {quoted(entry.name)} has more dimensions than this NumPy allows"
+        ) from None
 
     def make(block: Block) -> Any:
         array = numpy.frombuffer(memoryview(block), dtype).reshape(entry.shape)  # type: ignore[arg-type]

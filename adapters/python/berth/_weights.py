@@ -4,28 +4,56 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
+import errno
 import os
+import resource
 import secrets
-import shutil
+import stat
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from . import _abi, _frameworks, _safetensors, _tensors, _torch_cache, _values, errors
+from . import _abi, _checkpoint, _frameworks, _safetensors, _tensors, _torch_cache, _values, errors
 from ._handle import Handle
 from ._lease import Weight
 from ._library import lib, query
-from ._safetensors import Shard
 from ._tensors import Source
 from .block import Block, new_block
 
 _MAKERS = {"torch": _tensors.torch_maker, "numpy": _tensors.numpy_maker}
+# The descriptors that loads leave to the rest of the program, unless that is over half of all.
+_SPARE_DESCRIPTORS = 64
+_COPY_STEP = 64 << 20
 
 
-def _load_blocks(handle: Handle, shard: Shard) -> list[Block]:
-    wanted = [_abi.FileBlock(entry.offset, entry.size) for entry in shard.entries]
-    array = (_abi.FileBlock * len(wanted))(*wanted)
-    fd = shard.file.fileno()
+def new_weight(handle: Handle, size: int) -> Block:
+    address = ctypes.c_void_p()
+    _frameworks.wake(lambda pool: lib.alloc(pool, size, 0, ctypes.byref(address)), handle)
+    return new_block(Weight(handle, address.value or 0), size)
+
+
+def read_exactly(file: BinaryIO, offset: int, size: int) -> bytearray:
+    data = bytearray(size)
+    file.seek(offset)
+    if file.readinto(data) != size:  # type: ignore[attr-defined]
+        raise ValueError("it was cut short while it was read")
+    return data
+
+
+def _copy_block(handle: Handle, file: BinaryIO, offset: int, size: int) -> Block:
+    block = new_weight(handle, size)
+    for done in range(0, size, _COPY_STEP):
+        block.write(read_exactly(file, offset + done, min(_COPY_STEP, size - done)), done)
+    return block
+
+
+def load_blocks(handle: Handle, file: BinaryIO, parts: Sequence[tuple[int, int]]) -> list[Block]:
+    """A block for each offset and size. The file is their backup, if a descriptor can be spared."""
+    fd, limit = file.fileno(), resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    if len(os.listdir("/proc/self/fd")) >= max(limit - _SPARE_DESCRIPTORS, limit // 2):
+        return [_copy_block(handle, file, *part) for part in parts]
+    array = (_abi.FileBlock * len(parts))(*(_abi.FileBlock(*part) for part in parts))
     _frameworks.wake(lambda pool: lib.pool_load(pool, fd, array, len(array), None), handle)
     return [new_block(Weight(handle, each.ptr or 0), each.size) for each in array]
 
@@ -33,41 +61,53 @@ def _load_blocks(handle: Handle, shard: Shard) -> list[Block]:
 def load(handle: Handle, path: Path, framework: str) -> dict[str, Any]:
     if framework not in _MAKERS:
         raise errors.invalid(f"unknown framework {framework!r}; use one of: {', '.join(_MAKERS)}")
+    shards = _checkpoint.read(path)
+    entries = [entry for shard in shards for entry in shard.entries]
+    makers = [_MAKERS[framework](handle, entry) for entry in entries]
     with contextlib.ExitStack() as stack:
-        shards = _safetensors.open_shards(path, stack)
-        entries = [entry for shard in shards for entry in shard.entries]
-        makers = [_MAKERS[framework](handle, entry) for entry in entries]
         stack.enter_context(_frameworks.pinned(handle))
         blocks: list[Block] = []
         # The frames of an exception would otherwise keep the earlier shards in the pool.
         stack.callback(blocks.clear)
         for shard in shards:
-            blocks += _load_blocks(handle, shard)
+            with shard.opened() as file:
+                blocks += load_blocks(handle, file, [(e.offset, e.size) for e in shard.entries])
         tensors = {entry.name: make(block) for entry, make, block in zip(entries, makers, blocks)}
     for shard in shards:
         tensors.update((name, tensors[first]) for name, first in shard.tied.items())
     return tensors
 
 
+def _open_draft(folder: int, name: str) -> tuple[int, bool]:
+    """A new file, and whether it has `name`. A nameless one vanishes if its writer is killed."""
+    try:
+        return os.open(".", os.O_RDWR | os.O_TMPFILE, 0o666, dir_fd=folder), False
+    except OSError as error:
+        if error.errno not in (errno.EOPNOTSUPP, errno.EISDIR):
+            raise
+    return os.open(name, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=folder), True
+
+
 @contextlib.contextmanager
 def _replacing(path: Path) -> Iterator[BinaryIO]:
     """A new file, which takes the name `path` only once it is whole on the disk."""
-    draft = path.with_name(f".berth-{secrets.token_hex(8)}.tmp")
-    try:
-        with open(draft, "x+b") as file:
+    draft = f".berth-{secrets.token_hex(8)}.tmp"
+    with errors.explained(f'cannot save "{path}"'), contextlib.ExitStack() as stack:
+        folder = os.open(path.parent, os.O_RDONLY | os.O_DIRECTORY)
+        stack.callback(os.close, folder)
+        fd, named = _open_draft(folder, draft)
+        stack.callback(path.with_name(draft).unlink, missing_ok=True)
+        with open(fd, "r+b") as file:
             with contextlib.suppress(FileNotFoundError):
-                shutil.copymode(path, draft)
+                os.fchmod(fd, stat.S_IMODE(path.stat().st_mode))
             yield file
             file.flush()
-            os.fsync(file.fileno())
-        os.replace(draft, path)
-    finally:
-        draft.unlink(missing_ok=True)
-    folder = os.open(path.parent, os.O_RDONLY)
-    try:
+            os.fsync(fd)
+            # A link cannot replace a file, so the draft has a name for a moment.
+            if not named:
+                os.link(f"/proc/self/fd/{fd}", draft, dst_dir_fd=folder)
+        os.replace(draft, path.name, src_dir_fd=folder, dst_dir_fd=folder)
         os.fsync(folder)
-    finally:
-        os.close(folder)
 
 
 def _choose_to_store(handle: Handle, sources: Sequence[Source]) -> dict[str, Source]:

@@ -3,16 +3,24 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
+import reprlib
 import sys
 import warnings
+from collections.abc import Iterator
+
+from ._printable import printable
+
+_brief = reprlib.Repr()
+_brief.maxstring, _brief.maxlevel = 200, 1
 
 
 class Error(OSError):
     """A call into the library failed."""
 
     def __str__(self) -> str:
-        return self.strerror or super().__str__()
+        return printable(self.strerror or super().__str__())
 
 
 class InvalidArgumentError(Error, ValueError):
@@ -39,7 +47,17 @@ class TimedOutError(Error, TimeoutError):
     """ETIMEDOUT: no room came in time."""
 
 
+class _MissingError(Error, FileNotFoundError):
+    """ENOENT. Like the next, it also suits a handler that was written for Python's own files."""
+
+
+class _DeniedError(Error, PermissionError):
+    """EACCES."""
+
+
 _CLASSES: dict[int, type[Error]] = {
+    errno.ENOENT: _MissingError,
+    errno.EACCES: _DeniedError,
     errno.EINVAL: InvalidArgumentError,
     errno.ENOMEM: OutOfMemoryError,
     errno.EBUSY: BusyError,
@@ -51,6 +69,26 @@ _CLASSES: dict[int, type[Error]] = {
 
 def from_errno(code: int, message: str) -> Error:
     return _CLASSES.get(code, Error)(code, message)
+
+
+def quoted(thing: object) -> str:
+    """Its repr(), without the middle of what is long."""
+    return _brief.repr(thing)
+
+
+def missing(message: str) -> Error:
+    return from_errno(errno.ENOENT, message)
+
+
+@contextlib.contextmanager
+def explained(failure: str) -> Iterator[None]:
+    """Turns an OSError or a parser's ValueError into an Error that begins with `failure`."""
+    try:
+        yield
+    except OSError as error:
+        raise from_errno(error.errno or errno.EIO, f"{failure}: {error.strerror}") from None
+    except ValueError as error:
+        raise invalid(f"{failure}: {error}") from None
 
 
 def invalid(message: str) -> Error:
@@ -73,4 +111,4 @@ def warn_once(message: str) -> None:
     level, frame = 1, sys._getframe()
     while frame.f_back and frame.f_globals.get("__name__", "").split(".")[0] in _NOT_THE_CALLER:
         level, frame = level + 1, frame.f_back
-    warnings.warn(message, stacklevel=level)
+    warnings.warn(printable(message), stacklevel=level)

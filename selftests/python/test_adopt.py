@@ -3,6 +3,7 @@
 
 import copy
 import ctypes
+import gc
 import inspect
 import io
 import tempfile
@@ -50,7 +51,7 @@ class Adopted(unittest.TestCase):
         """Only what a forward waits for comes back, so a use that is not watched is a crash."""
         with torch.no_grad():
             expected = [call() for call in calls]
-            self.pool.adopt(model)
+            self.pool.adopt(model, overlap=True)
             with mock.patch.object(_overlap, "request", restore_nothing):
                 for call, output in [*zip(calls, expected)] * 2:
                     self.pool.evict("host")
@@ -104,6 +105,26 @@ class Adopted(unittest.TestCase):
 
         self.assert_other_way_is_safe(path)
 
+    def test_by_default_only_known_code_overlaps(self):
+        def kept_address(*_):
+            ctypes.c_float.from_address(address).value  # noqa: B018
+
+        model = self.pool.adopt(nn.Sequential(nn.Linear(WIDTH, WIDTH), nn.Linear(WIDTH, 8)))
+        custom = self.pool.adopt(Calls(lambda _, x: kept_address() or x))
+        address, output = custom.c.weight.data_ptr(), custom(self.x).detach()
+        request = self.enterContext(mock.patch.object(_overlap, "request", wraps=restore_nothing))
+        self.pool.evict()
+        self.assertTrue(custom(self.x, True).equal(output))
+        del custom
+        gc.collect()
+        address = model[1].weight.data_ptr()
+        for _ in range(2):
+            model(self.x)
+            self.pool.evict()
+        model[0].register_forward_pre_hook(kept_address)
+        model(self.x)
+        self.assertEqual(1, request.call_count)
+
     def test_other_blocks_of_the_pool_are_there_too(self):
         block = self.pool.alloc(8, zero=True)
         self.assert_other_way_is_safe(lambda _, x: x + memoryview(block)[0])
@@ -133,7 +154,7 @@ class Adopted(unittest.TestCase):
         model.a, model.c = model.c, model.a
         model.b.register_forward_pre_hook(lambda *_: states.append(self.pool.evicted))
         model.unused = nn.Linear(1, 1, bias=False)
-        self.pool.adopt(model)(self.x)
+        self.pool.adopt(model, overlap=True)(self.x)
         self.pool.evict("host")
         with mock.patch.object(_overlap, "request", side_effect=restore_nothing) as request:
             model(self.x)
@@ -148,7 +169,7 @@ class Adopted(unittest.TestCase):
             self.assertRaises(berth.OutOfMemoryError, rival.alloc, size)
             return x
 
-        model, rival = self.pool.adopt(Calls(crowd)), berth.Pool(dedicated=True)
+        model, rival = self.pool.adopt(Calls(crowd), overlap=True), berth.Pool(dedicated=True)
         self.pool.set_evict_options(auto=True)
         size = self.pool.stats().held_bytes
         berth.set_node_limit(self.pool.node, size)
@@ -161,7 +182,7 @@ class Adopted(unittest.TestCase):
         openmp, times = ctypes.CDLL("libomp.so"), []
         self.addCleanup(openmp.kmp_set_blocktime, openmp.kmp_get_blocktime())
         openmp.kmp_set_blocktime(7)
-        model = self.pool.adopt(Calls(None))
+        model = self.pool.adopt(Calls(None), overlap=True)
         model.b.register_forward_pre_hook(lambda *_: times.append(openmp.kmp_get_blocktime()))
         model(self.x)
         self.pool.evict()
@@ -173,7 +194,7 @@ class Adopted(unittest.TestCase):
         def interrupt(*_):
             raise KeyboardInterrupt
 
-        model = self.pool.adopt(Calls(interrupt))
+        model = self.pool.adopt(Calls(interrupt), overlap=True)
         for _ in range(2):
             self.pool.evict()
             self.assertRaises(KeyboardInterrupt, model, self.x, True)
@@ -183,7 +204,7 @@ class Adopted(unittest.TestCase):
     def test_threads_compute_while_another_evicts(self):
         model, done = Calls(None), threading.Event()
         output = model(self.x)
-        self.pool.adopt(model)
+        self.pool.adopt(model, overlap=True)
 
         def compute():
             """Goes on until the pool has slept often."""

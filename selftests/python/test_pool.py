@@ -142,15 +142,18 @@ class Pools(unittest.TestCase):
             self.assertTrue(self.pool.evicted)
         self.assertIn(block, self.pool)
 
-    def test_new_evict_options_replace_the_old_and_keep_the_callbacks(self) -> None:
+    def test_new_evict_options_keep_the_others_and_the_callbacks(self) -> None:
         handle, calls = self.pool._live(), []
         opts = _abi.EvictOpts(data=1234, ram_limit=4096)
         opts.quiesce = type(opts.quiesce)(lambda _, data: calls.append(data) or 0)
         lib.pool_set_evict_opts(handle, opts)
+        self.pool.set_evict_options(auto=True, keep_backup=True)
+        self.pool.set_evict_options(keep_backup=False)
         self.pool.set_evict_options(priority=3)
         now = _abi.EvictOpts()
         lib.pool_get_evict_opts(handle, now)
-        self.assertEqual((3, 0), (now.priority, now.ram_limit))
+        self.assertEqual((3, 4096), (now.priority, now.ram_limit))
+        self.assertEqual(_abi.FLAGS["EVICT"]["auto"], now.flags)
         self.pool.evict()
         self.assertEqual([1234], calls)
 

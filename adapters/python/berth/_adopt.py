@@ -12,7 +12,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from . import _frameworks, _overlap, _tensors, _values, errors
+from . import _frameworks, _overlap, _tensors, _torch_private, _values, errors
 from ._handle import Handle
 from ._lease import Weight
 from ._library import lib, query
@@ -43,7 +43,7 @@ class _Thread(threading.local):
 class _Adoption:
     """What the modules of one adopt() share."""
 
-    def __init__(self, handle: Handle, root: Any, overlap: bool) -> None:
+    def __init__(self, handle: Handle, root: Any, overlap: bool | None) -> None:
         self.handle, self.root, self.overlap = handle, root, overlap
         self.thread = _Thread()
         self._watching = threading.Lock()
@@ -63,12 +63,22 @@ class _Adoption:
                 self._hooked[id(parameter)] = parameter
                 parameter.register_post_accumulate_grad_hook(functools.partial(_unseal, handle))
 
+    def _may_overlap(self) -> bool:
+        if self.overlap is not None:
+            return self.overlap
+        return all(
+            _overlap.is_known(code)
+            for each in self.root.modules()
+            for code in (type(each), getattr(each.forward, "inner", each.forward))
+            + tuple(_torch_private.forward_hooks(each))
+        )
+
     @contextlib.contextmanager
     def holding(self, forward: _Forward) -> Iterator[None]:
         """Surrounds a thread's outermost forward."""
         with contextlib.ExitStack() as stack:
             self._allow_training(forward.module)
-            if self.overlap and self._watching.acquire(blocking=False):
+            if self._may_overlap() and self._watching.acquire(blocking=False):
                 stack.callback(self._watching.release)
                 stack.enter_context(_overlap.waking(self.handle, self.root, forward.order))
             else:
@@ -161,7 +171,7 @@ def _move(handle: Handle, tensors: list[Any]) -> None:
         copies.clear()
 
 
-def adopt(handle: Handle, module: Any, overlap: bool) -> None:
+def adopt(handle: Handle, module: Any, overlap: bool | None) -> None:
     torch = sys.modules.get("torch")
     if not torch or not isinstance(module, torch.nn.Module):
         raise TypeError(f"adopt() takes a torch.nn.Module, not a {type(module).__name__}")

@@ -7,6 +7,9 @@ The order is only a guess, since the path may depend on the input, so every use 
 look-up of a module's tensor, which comes before a kernel that takes raw pointers, and each of
 PyTorch's operators, which may get a tensor that was put aside earlier. A block that the first
 forward was not seen to use is waited for at the start.
+
+No watch can see an address that was put aside, as by a graph or a custom kernel. So unless the user
+vouches for the module, it overlaps only if all its code is known not to do that.
 """
 
 from __future__ import annotations
@@ -15,6 +18,7 @@ import bisect
 import collections
 import contextlib
 import ctypes
+import functools
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -25,6 +29,9 @@ from ._library import lib, query
 from .eviction import Job, request, wait_for
 
 Span = tuple[int, int]
+
+# Packages whose modules keep no address of a weight from one forward to the next.
+_KNOWN = ("torch.nn.", "transformers.", "diffusers.", "peft.")
 
 
 class Order:
@@ -100,11 +107,22 @@ def _blocks_of(handle: Handle, root: Any) -> list[Span]:
 
 
 def _can_watch(root: Any) -> bool:
-    """Compiled code takes its tensors unseen."""
-    scripted = sys.modules["torch"].jit.ScriptModule
-    return not _torch_private.in_compiled_call() and not any(
-        isinstance(each, scripted) or _torch_private.is_compiled(each) for each in root.modules()
+    """Compiled code takes its tensors unseen, and a tracer must see the module as it is."""
+    torch = sys.modules["torch"]
+    if torch.compiler.is_compiling() or torch.jit.is_tracing() or _torch_private.in_compiled_call():
+        return False
+    return not any(
+        isinstance(each, torch.jit.ScriptModule) or _torch_private.is_compiled(each)
+        for each in root.modules()
     )
+
+
+def is_known(code: Any) -> bool:
+    """Whether a class or function is from a library that reaches weights only through PyTorch."""
+    while isinstance(code, functools.partial):
+        code = code.func
+    home = getattr(code, "__globals__", {}).get("__name__") or getattr(code, "__module__", "")
+    return f"{home}.".startswith(_KNOWN)
 
 
 def _end(job: Job) -> None:

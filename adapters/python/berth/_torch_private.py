@@ -29,30 +29,34 @@ _SETTINGS = ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_HIP_ALLOC
 
 
 @functools.cache
-def _torch() -> Any:
+def torch_module() -> Any:
     return importlib.import_module("torch")
 
 
 def cuda() -> Any:
     """torch.cuda, which is also the name on ROCm."""
-    return _torch().cuda
+    return torch_module().cuda
 
 
 def built_for() -> str:
-    version = _torch().version
+    version = torch_module().version
     return "hip" if version.hip else "cuda" if version.cuda else "the CPU"
 
 
+def older_than(release: str) -> bool:
+    return bool(torch_module().__version__ < release)
+
+
 def _obstacle() -> str | None:
-    missing = [name for name in _CALLS if not hasattr(_torch()._C, name)]
+    missing = [name for name in _CALLS if not hasattr(torch_module()._C, name)]
     if missing:
-        return f"it lacks torch._C.{missing[0]}; Berth needs 2.8 or later, and is tested with 2.10"
+        return f"it lacks torch._C.{missing[0]}; Berth needs 2.8 or later"
     if cuda().get_allocator_backend() == "cudaMallocAsync":
         return "its cudaMallocAsync allocator would bypass the pool; use the native one"
     for name in ("PYTORCH_NO_CUDA_MEMORY_CACHING", "PYTORCH_NO_HIP_MEMORY_CACHING"):
         if os.environ.get(name, "0") not in ("", "0"):
             return f"without its cache it would bypass the pool; unset {name}"
-    if _torch().__version__ < "2.10":
+    if older_than("2.10"):
         for name in _SETTINGS:
             if re.search(r"expandable_segments\s*:\s*True", os.environ.get(name, "")):
                 return f"expandable_segments needs 2.10 or later; take it out of {name}"
@@ -69,22 +73,29 @@ def check(kind: str) -> None:
         return
     obstacle = _obstacle()
     if obstacle:
-        raise errors.unsupported(f"PyTorch {_torch().__version__} cannot use a pool: {obstacle}")
+        raise errors.unsupported(
+            f"PyTorch {torch_module().__version__} cannot use a pool: {obstacle}"
+        )
+
+
+def report_recorded_streams(function: int) -> None:
+    """Has an allocator that replaced PyTorch's call the C `function` at each record_stream()."""
+    torch_module()._C._cuda_getAllocator().set_record_stream_fn(function)
 
 
 def begin_recording(device: int, mem_pool: PoolId) -> None:
     """Sends this thread's allocations to a MemPool, and takes a reference to that."""
-    _torch()._C._cuda_beginAllocateCurrentThreadToPool(device, mem_pool)
+    torch_module()._C._cuda_beginAllocateCurrentThreadToPool(device, mem_pool)
 
 
 def end_recording(device: int, mem_pool: PoolId) -> None:
-    _torch()._C._cuda_endAllocateToPool(device, mem_pool)
+    torch_module()._C._cuda_endAllocateToPool(device, mem_pool)
     release(device, mem_pool)
 
 
 def release(device: int, mem_pool: PoolId) -> None:
     """Drops a reference. After the last, empty_cache() frees the segments that hold no tensor."""
-    _torch()._C._cuda_releasePool(device, mem_pool)
+    torch_module()._C._cuda_releasePool(device, mem_pool)
 
 
 def _called_from(module: str) -> bool:
@@ -104,6 +115,14 @@ def in_compiled_call() -> bool:
     return _called_from("torch._dynamo.eval_frame")
 
 
+def forward_hooks(module: Any) -> list[Any]:
+    """Those that run with its forward, its own and the global ones."""
+    shared = torch_module().nn.modules.module
+    tables = (module._forward_pre_hooks, module._forward_hooks)
+    tables += (shared._global_forward_pre_hooks, shared._global_forward_hooks)  # type: ignore[assignment]
+    return [hook for table in tables for hook in table.values()]
+
+
 def is_compiled(module: Any) -> bool:
     """Whether it came from torch.compile(), or its compile() was called."""
     return hasattr(module, "_orig_mod") or getattr(module, "_compiled_call_impl", None) is not None
@@ -112,7 +131,7 @@ def is_compiled(module: Any) -> bool:
 @functools.cache
 def _libraries() -> ctypes.CDLL:
     """Finds the symbols of all that PyTorch has linked, its OpenMP among them."""
-    return ctypes.CDLL(_torch()._C.__file__)
+    return ctypes.CDLL(torch_module()._C.__file__)
 
 
 @contextlib.contextmanager
@@ -149,7 +168,9 @@ def _operator_mode() -> Any:
             operands: list[Any] = []
             for each in (*args, *(kwargs or {}).values()):
                 operands += each if isinstance(each, (list, tuple)) else [each]
-            self.see(None if isinstance(call, _torch()._ops.HigherOrderOperator) else operands)
+            self.see(
+                None if isinstance(call, torch_module()._ops.HigherOrderOperator) else operands
+            )
             return call(*args, **(kwargs or {}))
 
     return Mode

@@ -93,9 +93,6 @@ class Allocator:
         tag = _DEFAULT_TAG if tag is None else tag
         if tag not in self.pools:
             self.pools[tag] = Pool(tag, f"cuda{cuda().current_device()}")
-        if self._seals(tag):
-            # This makes cuBLAS's workspace, which kernels write to, outside the pool.
-            cuda().current_blas_handle()
         with self.pools[tag].use("torch"):
             yield
         # Loading leaves segments that held only temporaries.
@@ -116,8 +113,7 @@ class Allocator:
         pool.evict(settings.tier)
 
     def _discard(self, tag: str) -> None:
-        # The default options give back the RAM that was kept for sealed weights.
-        self.pools[tag].set_evict_options()
+        self.pools[tag].set_evict_options(keep_backup=False)
         self.pools[tag].evict("discard")
         self._discarded.add(tag)
 

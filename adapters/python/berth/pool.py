@@ -35,6 +35,8 @@ from .eviction import EvictInfo, Job, request
 from .placement import Pages, Placement, PlacementInfo, list_pages, to_struct
 
 _Module = TypeVar("_Module")
+# The default of an option that stays as it is.
+_KEEP: Any = ...
 
 # By their C pointers, so that pools() gives the objects that the program has.
 _pools: weakref.WeakValueDictionary[int, Pool] = weakref.WeakValueDictionary()
@@ -57,7 +59,7 @@ class Stats:
 class Pool:
     """Memory on one node, with a budget, that can sleep and wake at the same addresses.
 
-    `node` is a name such as "cpu1", "cuda0" or "hip0"; None is the nearest NUMA node. On a GPU,
+    `node` is a name such as "cpu1", "cuda0" or "hip0"; None follows the memory policy. On a GPU,
     `memory` chooses its own, pinned host memory near it, or memory that migrates. Every block is
     also resident on `peers`. The other options are those of struct berth_pool_opts.
     """
@@ -231,7 +233,7 @@ class Pool:
         """
         _weights.save(self._live(), tensors, Path(path), seal, metadata or {})
 
-    def adopt(self, module: _Module, *, overlap: bool = True) -> _Module:
+    def adopt(self, module: _Module, *, overlap: bool | None = None) -> _Module:
         """Moves a torch.nn.Module's parameters and buffers into the pool, and returns the module.
 
         Each forward then wakes the pool and pins it. With `overlap` it starts to compute before
@@ -345,24 +347,32 @@ class Pool:
     def set_evict_options(
         self,
         *,
-        keep_backup: bool = False,
-        auto: bool = False,
-        auto_tier: Tier = "auto",
-        priority: int = 0,
-        backup_node: str | None = None,
-        ram_limit: Size | None = None,
+        keep_backup: bool = _KEEP,
+        auto: bool = _KEEP,
+        auto_tier: Tier = _KEEP,
+        priority: int = _KEEP,
+        backup_node: str | None = _KEEP,
+        ram_limit: Size | None = _KEEP,
     ) -> None:
-        """Replaces all of these, and keeps any callbacks that C code has set.
+        """Changes those that are given, and keeps the others.
 
-        With `auto`, others may evict the pool: use it only pinned.
+        A new pool has False, False, "auto", 0, None and None. With `auto`, others may evict the
+        pool: use it only pinned.
         """
         handle = self._live()
         opts = _values.ask(_abi.EvictOpts, lib.pool_get_evict_opts, handle)
-        opts.flags = _values.flags("EVICT", keep_backup=keep_backup, auto=auto)
-        opts.priority = _values.integer(priority, "the priority", -(2**31), 2**31 - 1)
-        opts.auto_tier = _values.enum("TIER", auto_tier)
-        opts.backup_node = _values.node(backup_node)
-        opts.ram_limit = _values.size(ram_limit, "ram_limit")
+        for name, on in {"keep_backup": keep_backup, "auto": auto}.items():
+            if on is not _KEEP:
+                bit = _abi.FLAGS["EVICT"][name]
+                opts.flags = opts.flags | bit if on else opts.flags & ~bit
+        if priority is not _KEEP:
+            opts.priority = _values.integer(priority, "the priority", -(2**31), 2**31 - 1)
+        if auto_tier is not _KEEP:
+            opts.auto_tier = _values.enum("TIER", auto_tier)
+        if backup_node is not _KEEP:
+            opts.backup_node = _values.node(backup_node)
+        if ram_limit is not _KEEP:
+            opts.ram_limit = _values.size(ram_limit, "ram_limit")
         lib.pool_set_evict_opts(handle, ctypes.byref(opts))
 
     def evict_info(self) -> EvictInfo:

@@ -101,6 +101,31 @@ TEST_F(torch, a_freed_block_goes_to_its_own_stream_at_once_and_to_no_other)
 	ASSERT_OK(pattern_check(elsewhere, LARGE, 1));
 }
 
+TEST_F(torch, a_block_that_a_second_stream_uses_is_not_reused_under_it)
+{
+	void *busy = self->alloc(LARGE, 0, self->stream);
+
+	cuda_hold();
+	ASSERT_EQ(0, cuda_write_later(self->other, busy, 0xee, LARGE));
+	berth_torch_record_stream(busy, self->other);
+	self->free(busy, LARGE, 0, self->stream);
+	ASSERT_NE(busy, self->alloc(LARGE, 0, self->stream));
+	ASSERT_TRUE(cuda_stream_busy(self->other));
+}
+
+TEST_F(torch, a_segment_is_freed_after_its_stream_is_destroyed)
+{
+	void *gone, *segment;
+
+	ASSERT_EQ(0, cuda_stream_create(0, &gone));
+	segment = self->alloc(LARGE, 0, gone);
+	ASSERT_EQ(0, cuda_write_later(gone, segment, 0xee, LARGE));
+	cuda_stream_destroy(gone);
+	berth_torch_free_segment(segment, LARGE, 0, gone);
+	ASSERT_OK(berth_pool_trim(self->pool));
+	ASSERT_EQ(0, pool_stats(self->pool).held_bytes);
+}
+
 static void *free_as_autograd_does(void *data)
 {
 	FIXTURE_DATA(torch) *self = data;

@@ -95,6 +95,59 @@ class Routing(GpuTest):
         with ThreadPoolExecutor(3) as threads:
             self.assertEqual([True, False, True], list(threads.map(work, [True, False, True])))
 
+    def test_threads_and_tasks_that_begin_inside_use_inherit_it_while_it_lasts(self):
+        made, first_made, ended = [], threading.Event(), threading.Event()
+
+        def work():
+            made.append(empty(1))
+            first_made.set()
+            ended.wait()
+            made.append(empty(1))
+
+        thread = threading.Thread(target=work, daemon=True)
+        with ThreadPoolExecutor(1) as workers:
+            with self.pool.use():
+                made.append(workers.submit(empty, 1).result())
+                thread.start()
+                first_made.wait()
+            self.pool.evict()
+            ended.set()
+            thread.join()
+            made.append(workers.submit(empty, 1).result())
+        self.assertEqual([True, True, False, False], [each in self.pool for each in made])
+
+    def test_gradients_are_made_in_the_pool(self):
+        with self.pool.use():
+            layer = torch.nn.Linear(64, 64).cuda()
+            layer(torch.empty(8, 64, device="cuda")).sum().backward()
+        self.assertIn(layer.weight.grad, self.pool)
+        self.assertTrue(torch.autograd.is_multithreading_enabled())
+
+    def test_no_workspace_of_cublas_lands_in_a_pool(self):
+        x = torch.empty(64, 64, device="cuda")
+
+        def multiply():
+            torch.nn.functional.linear(x @ x, x, x[0])
+
+        with self.pool.use(), ThreadPoolExecutor(1) as workers:
+            multiply()
+            workers.submit(multiply).result()
+            with torch.cuda.stream(torch.cuda.Stream()):
+                multiply()
+        self.pool.trim()
+        self.assertEqual(0, held())
+
+    def test_a_tensor_outlives_an_external_stream(self):
+        driver, stream = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
+        empty(1)
+        self.assertEqual(0, driver.cuStreamCreate(ctypes.byref(stream), 1))
+        with self.pool.use(), torch.cuda.stream(torch.cuda.ExternalStream(stream.value)):
+            tensor = empty(30)
+        self.assertEqual(0, driver.cuStreamDestroy_v2(stream))
+        del tensor
+        self.pool.trim()
+        self.assertEqual(0, held())
+
     def test_repeated_uses_do_not_grow(self):
         for _ in range(200):
             with self.pool.use():
@@ -142,22 +195,27 @@ class Routing(GpuTest):
         self.pool.evict()
         self.pool.restore()
         self.assertEqual((True, {7}), (inside in self.pool, bytes_of(inside)))
-        expandable = [each for each in torch.cuda.memory_snapshot() if each["is_expandable"]]
-        self.assertEqual([outside.data_ptr()], [each["address"] for each in expandable])
+        spans = [
+            range(each["address"], each["address"] + each["total_size"])
+            for each in torch.cuda.memory_snapshot()
+            if each["is_expandable"]
+        ]
+        expandable = [any(t.data_ptr() in span for span in spans) for t in (inside, outside)]
+        self.assertEqual([False, True], expandable)
 
     def test_a_pytorch_that_cannot_work_is_refused_by_name(self):
         def refused(words):
             self.assertRaisesRegex(berth.NotSupportedError, words, self.pool.use().__enter__)
 
         with mock.patch.dict(os.environ, PYTORCH_NO_CUDA_MEMORY_CACHING="1"):
-            refused("2.10.0.*unset PYTORCH_NO_CUDA_MEMORY_CACHING")
+            refused(f"{torch.__version__}.*unset PYTORCH_NO_CUDA_MEMORY_CACHING")
         with mock.patch.object(torch.cuda, "get_allocator_backend", lambda: "cudaMallocAsync"):
-            refused("2.10.0.*cudaMallocAsync")
+            refused(f"{torch.__version__}.*cudaMallocAsync")
         with mock.patch.object(torch, "__version__", type(torch.__version__)("2.9.1")):
             os.environ["PYTORCH_ALLOC_CONF"] = "expandable_segments:True"
             refused("2.9.1.*expandable_segments")
         del torch._C._cuda_beginAllocateCurrentThreadToPool
-        refused("2.10.0.*lacks.*CurrentThreadToPool.*2.8 or later")
+        refused(f"{torch.__version__}.*lacks.*CurrentThreadToPool.*2.8 or later")
 
     def test_the_c_allocator_can_replace_pytorchs(self):
         names = ("berth_torch_cuda_alloc", "berth_torch_free")
@@ -168,6 +226,11 @@ class Routing(GpuTest):
         self.pool.evict()
         self.pool.restore()
         self.assertEqual((True, {7}), (tensor in self.pool, bytes_of(tensor)))
+        address = tensor.data_ptr()
+        tensor.record_stream(torch.cuda.Stream())
+        del tensor
+        with self.pool.use():
+            self.assertNotEqual(address, empty(3).data_ptr())
 
     def test_a_block_becomes_a_tensor_that_keeps_it(self):
         block = self.pool.alloc("1M")
@@ -301,9 +364,11 @@ class Sleeping(GpuTest):
             self.assertEqual({7}, bytes_of(tensor[:MiB]))
 
     def test_use_empties_a_cache_that_crowds_the_gpu_and_no_other(self):
+        with self.pool.use():
+            workspaces = torch.cuda.memory_reserved()
         empty(30)
         with self.pool.use():
-            self.assertEqual(30 * MiB, torch.cuda.memory_reserved())
+            self.assertEqual(workspaces + 30 * MiB, torch.cuda.memory_reserved())
         empty(400)
         with self.pool.use():
             self.assertIn(empty(300), self.pool)

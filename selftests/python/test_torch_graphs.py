@@ -3,7 +3,9 @@
 
 import contextlib
 import gc
+import unittest
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import torch
 from gpu import GpuTest, bytes_of, empty, full, held
@@ -43,6 +45,21 @@ class Graphs(GpuTest):
 
     def test_a_graph_with_use_inside_is_right_and_sleeps(self):
         self.check_right_and_asleep(use_outside=False)
+
+    def test_an_older_pytorch_is_told_of_the_pool_before_the_capture(self):
+        self.enterContext(mock.patch.object(torch, "__version__", type(torch.__version__)("2.9.1")))
+        self.check_right_and_asleep(use_outside=True)
+        with torch.cuda.graph(torch.cuda.CUDAGraph()):
+            empty(1).clone()
+            self.assertRaisesRegex(berth.NotSupportedError, "first", self.pool.use().__enter__)
+
+    def test_two_pools_capture_a_product_and_neither_gets_the_workspace(self):
+        x, kept = torch.empty(64, 64, device="cuda"), []
+        for use_outside in (False, True):
+            self.pool, graph = berth.Pool(node="cuda0"), torch.cuda.CUDAGraph()
+            with self.capture(graph, use_outside):
+                kept.append((graph, x @ x))
+            self.assertEqual(2 << 20, self.pool.stats().live_bytes)
 
     def test_graphs_that_share_memory_go_on_sharing(self):
         ones = full(30, 1)
@@ -128,3 +145,22 @@ class Graphs(GpuTest):
                 torch.compiler.cudagraph_mark_step_begin()
                 (output,) = run([ones])
                 self.assertEqual((False, {1}), (output in self.pool, bytes_of(output)))
+
+
+class NewerWays(unittest.TestCase):
+    """PyTorch 2.14 has no build for CUDA 12 here, so its two additions are put on this one."""
+
+    def test_a_capture_takes_a_mem_pool_and_ends_in_two_steps(self):
+        graphs, begin = torch.cuda.CUDAGraph, torch.cuda.CUDAGraph.capture_begin
+        graphs.capture_begin = lambda graph, pool=None: begin(graph, pool.id)
+        graphs.capture_end_pre = graphs.capture_end
+        pool, graph, own = berth.Pool(node="cuda0"), graphs(), torch.cuda.MemPool()
+        ones = full(3, 1)
+        with pool.use(), torch.cuda.stream(torch.cuda.Stream()):
+            graph.capture_begin(pool=own)
+            output = ones.clone()
+            graph.capture_end_pre()
+        pool.evict()
+        pool.restore()
+        graph.replay()
+        self.assertEqual((True, {1}), (output in pool, bytes_of(output)))

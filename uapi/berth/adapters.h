@@ -34,6 +34,10 @@ BERTH_API int berth_current_get(int node, struct berth_pool **pool);
 BERTH_API void *berth_torch_cuda_alloc(size_t size, int device, void *stream);
 BERTH_API void *berth_torch_hip_alloc(size_t size, int device, void *stream);
 BERTH_API void berth_torch_free(void *ptr, size_t size, int device, void *stream);
+/* The free for a MemPool. Like cudaFree() it waits for the GPU, so @stream may be gone. */
+BERTH_API void berth_torch_free_segment(void *ptr, size_t size, int device, void *stream);
+/* For set_record_stream_fn(): after its free, the block is not reused before the GPU has drained. */
+BERTH_API void berth_torch_record_stream(void *ptr, void *stream);
 
 /*
  * CuPy's CFunctionAllocator. @param is a pool, or NULL for the current one.

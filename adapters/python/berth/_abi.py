@@ -512,6 +512,8 @@ CALLS: dict[str, list[Any]] = {
     "torch_cuda_alloc": [c.c_void_p, c.c_size_t, c.c_int, c.c_void_p],
     "torch_hip_alloc": [c.c_void_p, c.c_size_t, c.c_int, c.c_void_p],
     "torch_free": [None, c.c_void_p, c.c_size_t, c.c_int, c.c_void_p],
+    "torch_free_segment": [None, c.c_void_p, c.c_size_t, c.c_int, c.c_void_p],
+    "torch_record_stream": [None, c.c_void_p, c.c_void_p],
     "cupy_cuda_alloc": [c.c_void_p, c.c_void_p, c.c_size_t, c.c_int],
     "cupy_hip_alloc": [c.c_void_p, c.c_void_p, c.c_size_t, c.c_int],
     "cupy_free": [None, c.c_void_p, c.c_void_p, c.c_int],

@@ -63,8 +63,11 @@ class _Lease:
 
 def _free(handle: Handle, address: int, stream: Any, thread: threading.Thread) -> None:
     del _arrays[address]
-    if stream.ptr == _PER_THREAD_STREAM and thread is not threading.current_thread():
-        # Here the same number names another stream.
+    # On another thread, the per-thread stream's number names another stream.
+    elsewhere = stream.ptr == _PER_THREAD_STREAM and thread is not threading.current_thread()
+    # The owner of an external stream may have destroyed it, unless it is still the current one.
+    external = isinstance(stream, _cuda().ExternalStream)
+    if elsewhere or (external and stream.ptr != _cuda().get_current_stream().ptr):
         lib.cupy_free(handle.pointer, address, 0)
     else:
         lib.free_on(address, stream.ptr)

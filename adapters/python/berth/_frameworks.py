@@ -30,7 +30,7 @@ def pool_created(handle: Handle) -> None:
     """A capture may begin before the first use() inside it."""
     kind, _ = handle.node()
     if kind in KINDS and _has_torch(kind):
-        _torch_graphs.follow(_torch.paused)
+        _torch.follow_captures()
 
 
 def trim(handle: Handle) -> None:

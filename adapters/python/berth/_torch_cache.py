@@ -30,7 +30,7 @@ captures: list[int] = []
 @functools.cache
 def _allocator(kind: str) -> Any:
     allocator = cuda().memory.CUDAPluggableAllocator(
-        library_path(), f"berth_torch_{kind}_alloc", "berth_torch_free"
+        library_path(), f"berth_torch_{kind}_alloc", "berth_torch_free_segment"
     )
     # A MemPool does not own its allocator.
     never_free(allocator)
@@ -54,19 +54,24 @@ class Cache:
     def idle(self) -> bool:
         return not (self.recording or self.retired or self.for_graphs)
 
+    @property
+    def id(self) -> _torch_private.PoolId:
+        first, second = self._mem_pool.id
+        return first, second
+
     def begin_recording(self) -> None:
-        _torch_private.begin_recording(self.device, self._mem_pool.id)
+        _torch_private.begin_recording(self.device, self.id)
         self.recording = True
 
     def end_recording(self) -> None:
         self.recording = False
-        _torch_private.end_recording(self.device, self._mem_pool.id)
+        _torch_private.end_recording(self.device, self.id)
 
     def retire(self) -> None:
         with lock:
             if not self.retired:
                 self.retired = True
-                _torch_private.release(self.device, self._mem_pool.id)
+                _torch_private.release(self.device, self.id)
 
     def segments(self) -> list[dict[str, Any]]:
         return list(self._mem_pool.snapshot())

@@ -3,7 +3,7 @@
 
 A graph uses the addresses of its temporaries again at each replay, long after PyTorch has freed
 them. So what is allocated during a capture comes from caches that serve only that graph, and those
-that share its memory. PyTorch tells nobody of a capture, so two methods of CUDAGraph are wrapped.
+that share its memory. PyTorch tells nobody of a capture, so methods of CUDAGraph are wrapped.
 """
 
 from __future__ import annotations
@@ -15,9 +15,10 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
-from . import _torch_cache, _torch_private, _values
+from . import _torch_cache, _torch_private, _values, _workspace, errors
 from ._torch_cache import Cache
 from ._torch_private import cuda
+from ._wrapping import wrap
 
 # Called on the capturing thread.
 after_capture: list[Callable[[], None]] = []
@@ -30,6 +31,11 @@ class _Memory:
         self.caches: dict[int, Cache] = {}
         weakref.finalize(self, _retire, self.caches).atexit = False
 
+    def cache(self, pool: int, kind: str, device: int) -> Cache:
+        if pool not in self.caches or self.caches[pool].retired:
+            self.caches[pool] = Cache(pool, kind, device, for_graphs=True)
+        return self.caches[pool]
+
 
 def _retire(caches: dict[int, Cache]) -> None:
     for cache in caches.values():
@@ -40,6 +46,7 @@ class _Thread(threading.local):
     def __init__(self) -> None:
         # By device. None is a capture whose memory must stay PyTorch's own.
         self.captures: dict[int, _Memory | None] = {}
+        self.began_in: int | None = None  # the pool that was in use() when the last one began
 
 
 _thread = _Thread()
@@ -47,13 +54,31 @@ _thread = _Thread()
 _shared: weakref.WeakValueDictionary[Any, _Memory] = weakref.WeakValueDictionary()
 
 
-def _begun(graph: Any, shared_with: Any) -> None:
-    device = cuda().current_device()
-    memory = _shared.get(shared_with and tuple(shared_with)) or _Memory()
-    graph._berth_capture = device
-    graph._berth_memory = memory
+def _records_first() -> bool:
+    """Before 2.10 the earliest of a thread's recordings wins, and so the graph's own does."""
+    return _torch_private.older_than("2.10")
+
+
+def _begin(begin: Callable[[Any], Any], graph: Any, shared_with: Any, pool: int | None) -> None:
+    """`begin` starts the capture, and takes what the graph shares memory with."""
+    device, key = cuda().current_device(), getattr(shared_with, "id", shared_with)
+    memory = (key and _shared.get(tuple(key))) or _Memory()
+    compiling = _torch_private.called_by_compiler()
+    # A use() may yet begin inside the capture, when it would be too late for this.
+    _workspace.make(device)
+    if pool and not compiling and _records_first():
+        # A graph can be told to allocate from any MemPool, but only before it begins.
+        with _torch_cache.lock:
+            shared_with = memory.cache(pool, _torch_private.built_for(), device).id
+        # The random generator's state serves all graphs, and must not be made in the pool.
+        graph.register_generator_state(cuda().default_generators[device])
+    begin(shared_with)
+    if key:
+        _shared[tuple(key)] = memory
+    graph._berth_capture, graph._berth_memory = device, memory
     _torch_cache.captures.append(device)
-    _thread.captures[device] = None if _torch_private.called_by_compiler() else memory
+    _thread.captures[device] = None if compiling else memory
+    _thread.began_in = pool
 
 
 def _ended(graph: Any) -> None:
@@ -64,23 +89,21 @@ def _ended(graph: Any) -> None:
 
 
 @functools.cache
-def follow(paused: Callable[[], AbstractContextManager[None]]) -> None:
+def follow(
+    paused: Callable[[], AbstractContextManager[None]], pool_in_use: Callable[[int], int | None]
+) -> None:
     """`paused` stops the thread's recording, and then has it choose its caches anew."""
-    graphs = cuda().CUDAGraph
-    begin, end = graphs.capture_begin, graphs.capture_end
 
-    @functools.wraps(begin)
-    def capture_begin(graph: Any, pool: Any = None, *arguments: Any, **options: Any) -> None:
+    def capture_begin(inner: Any, graph: Any, pool: Any = None, *rest: Any, **options: Any) -> None:
+        in_use = pool_in_use(cuda().current_device())
         # This also makes the random generator's state, which all graphs share: it must not sleep.
         with paused():
-            begin(graph, pool, *arguments, **options)
-            _begun(graph, pool)
+            _begin(lambda shared: inner(graph, shared, *rest, **options), graph, pool, in_use)
 
-    @functools.wraps(end)
-    def capture_end(graph: Any) -> None:
+    def capture_end(inner: Any, graph: Any) -> None:
         with paused():
             try:
-                end(graph)
+                inner(graph)
             finally:
                 _ended(graph)
         if hasattr(graph, "_berth_memory"):
@@ -88,7 +111,11 @@ def follow(paused: Callable[[], AbstractContextManager[None]]) -> None:
         for hook in after_capture:
             hook()
 
-    graphs.capture_begin, graphs.capture_end = capture_begin, capture_end
+    wrap(cuda().CUDAGraph, "capture_begin", capture_begin)
+    # From 2.14 on a program may also end a capture in two steps, of which this is the first.
+    for name in ("capture_end", "capture_end_pre"):
+        if hasattr(cuda().CUDAGraph, name):
+            wrap(cuda().CUDAGraph, name, capture_end)
 
 
 def capturing_on(node: int) -> bool:
@@ -110,7 +137,11 @@ def cache_to_record(pool: int, kind: str, device: int) -> Cache | None:
     memory = _thread.captures[device]
     if memory is None:
         return None
-    cache = memory.caches.get(pool)
-    if cache is None or cache.retired:
-        cache = memory.caches[pool] = Cache(pool, kind, device, for_graphs=True)
-    return cache
+    if not _records_first():
+        return memory.cache(pool, kind, device)
+    if pool != _thread.began_in:
+        raise errors.unsupported(
+            "before PyTorch 2.10 a graph's memory is chosen when its capture begins; "
+            "enter use() first, and the capture inside it"
+        )
+    return None

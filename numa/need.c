@@ -101,13 +101,18 @@ static size_t unowned_in_private(uintptr_t start, uintptr_t end)
 	return bytes;
 }
 
-int host_room_claim_pages(struct room_claim *claim, const void *addr, size_t size, bool pinned)
+int host_room_claim_pages(struct room_claim *claim, const void *addr, size_t size,
+			  unsigned int flags)
 {
-	size_t bytes = size > UNCLAIMED_MAX ? pagemap_unowned_bytes(addr, size) : 0;
+	size_t bytes = 0;
 
-	if (bytes > UNCLAIMED_MAX)
+	if (size > UNCLAIMED_MAX)
+		bytes = flags & PAGES_SHARED ? pagemap_absent_bytes(addr, size) :
+					       pagemap_unowned_bytes(addr, size);
+	if (bytes > UNCLAIMED_MAX && flags & PAGES_FOREIGN)
 		bytes = unowned_in_private((uintptr_t)addr, (uintptr_t)addr + size);
-	return placement_claim(NULL, claim, bytes > UNCLAIMED_MAX ? bytes : 0, pinned);
+	return placement_claim(NULL, claim, bytes > UNCLAIMED_MAX ? bytes : 0,
+			       flags & PAGES_PINNED);
 }
 
 unsigned int host_threads_that_fit(unsigned int wanted)

@@ -36,8 +36,6 @@ int placement_node(const struct placement *placement);
 size_t placement_huge_size(const struct placement *placement);
 /* Whether @placement only names one node, so that a driver could do the placing. */
 bool placement_is_plain(const struct placement *placement);
-/* The most that touching one byte of its pages faults in. 0: mapping them faults them all in. */
-size_t placement_fault_size(const struct placement *placement);
 /*
  * Interleaved pages get their node by their address, and a huge page must be aligned. So pages
  * that are filled elsewhere must lie a multiple of this away. 0: any chunk's alignment will do.
@@ -109,11 +107,14 @@ struct room_claim {
 int host_room_claim(struct room_claim *claim, uint64_t bytes, uint64_t spare);
 /* The @spare for pages that cannot go to swap, and need no other margin. */
 #define SPARE_NO_SWAP 1
-/*
- * Claims the new pages that writing to all of this mapped memory takes, or with @pinned that
- * locking it or handing it to a driver does. A few MiB, and shared mappings, go unclaimed.
- */
-int host_room_claim_pages(struct room_claim *claim, const void *addr, size_t size, bool pinned);
+
+#define PAGES_PINNED (1U << 0)	/* They are to be locked, or handed to a driver. */
+#define PAGES_SHARED (1U << 1)	/* They are a memfd's, and not private. */
+#define PAGES_FOREIGN (1U << 2) /* They are the program's, and only its private ones count. */
+
+/* Claims the new pages that faulting this mapped memory in for writing takes, unless they are few. */
+int host_room_claim_pages(struct room_claim *claim, const void *addr, size_t size,
+			  unsigned int flags);
 /* Takes @bytes that the kernel now counts off a long claim, so that others need not wait. */
 void host_room_touched(struct room_claim *claim, uint64_t bytes);
 /* Ends a claim, which may be empty, once its pages are touched or given up. Any thread may. */

@@ -18,10 +18,10 @@ int pagemap_descriptor(void);
 /* Reads an entry for each of @count base pages from @addr on. Returns how many it got. */
 size_t pagemap_read(int fd, uintptr_t addr, uint64_t *entries, size_t count);
 
-/*
- * How many bytes of new pages a write to all of this private memory takes: all but those that the
- * process has to itself. Where the kernel does not tell, it is all of them.
- */
+/* These two count every page of which the kernel does not tell. */
+
+size_t pagemap_absent_bytes(const void *addr, size_t size);
+/* What a write to all of this private memory takes: all but the pages that the process has to itself. */
 size_t pagemap_unowned_bytes(const void *addr, size_t size);
 
 #endif

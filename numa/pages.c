@@ -274,13 +274,6 @@ void pages_advise(const struct placement *placement, const struct pages *pages)
 			placement_has_base_pages(placement) ? MADV_NOHUGEPAGE : MADV_HUGEPAGE);
 }
 
-size_t placement_fault_size(const struct placement *placement)
-{
-	if (placement_eager(placement))
-		return 0;
-	return placement->pages == BERTH_PAGES_BASE ? page_size() : CHUNK_STEP;
-}
-
 size_t placement_period(const struct placement *placement)
 {
 	size_t page;

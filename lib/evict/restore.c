@@ -52,25 +52,43 @@ static size_t unbacked_bytes(struct operation *op, const struct budget_key *key)
 	return bytes;
 }
 
-/* How much ordinary RAM a chunk takes once it is filled. */
-static size_t ram_needed(const struct chunk *chunk)
+/* Whether a driver holds every page of the chunk, as of all that it allocates or registers. */
+static bool is_pinned_by_driver(const struct chunk *chunk)
 {
-	const struct home *home = &chunk->home;
-	size_t unit;
-
-	/* Explicit huge pages come from the kernel's reserve, and what replaces them is checked then. */
-	if (!home->traits.counts_as_host || placement_huge_size(home->spec.placement))
-		return 0;
-	/* A driver takes every page of what it allocates or registers. */
-	if (!node_is_cpu(home->spec.node) || !backend_is_host(home->traits.backend))
-		return chunk->map.size;
+	if (!node_is_cpu(chunk->home.spec.node) || !backend_is_host(chunk->home.traits.backend))
+		return true;
 	for (const struct claim *claim = chunk->claims; claim < chunk->claims + chunk->nr_claims;
 	     claim++)
-		if (claim->blocks || (claim->standing && !node_is_cpu(claim->node)))
-			return chunk->map.size;
-	unit = placement_fault_size(home->spec.placement);
-	return unit ? image_touched_bytes(&chunk->backup->image, chunk->map.size, unit) :
-		      chunk->map.size;
+		if (!node_is_cpu(claim->node) && (claim->blocks || claim->standing))
+			return true;
+	return false;
+}
+
+/* How much ordinary RAM a chunk takes once it is filled. It sets @locked if swap is of no use. */
+static size_t ram_needed(const struct chunk *chunk, bool *locked)
+{
+	const struct placement *placement = chunk->home.spec.placement;
+	const struct image *image = &chunk->backup->image;
+	size_t size = chunk->map.size, tables;
+	struct page_need need;
+
+	/* Explicit huge pages come from the kernel's reserve, and what replaces them is checked then. */
+	if (!chunk->home.traits.counts_as_host || placement_huge_size(placement))
+		return 0;
+	if (is_pinned_by_driver(chunk)) {
+		*locked = true;
+		return size;
+	}
+	need = placement_need(placement, chunk->map.addr, size);
+	*locked |= need.locked;
+	for (unsigned int i = 0; i < chunk->nr_claims; i++)
+		if (chunk->claims[i].blocks)
+			return size;
+	if (!need.unit)
+		return size;
+	/* Base pages that lie far apart take a page table each. */
+	tables = need.unit < CHUNK_STEP ? image_touched_bytes(image, size, CHUNK_STEP) / 512 : 0;
+	return image_touched_bytes(image, size, need.unit) + tables;
 }
 
 /* Host pages are never refused: the kernel kills whoever touches too many. */
@@ -79,11 +97,12 @@ static int claim_ram(struct restore *restore)
 	struct pool *pool = operation_pool(restore->op);
 	struct budget_key key = { pool->home.spec.node, true };
 	const struct chunk *chunk;
+	bool locked = false;
 	uint64_t bytes = 0;
 	int ret;
 
 	for_each_changing(chunk, &restore->op->change) {
-		chunk->backup->ram_needed = ram_needed(chunk);
+		chunk->backup->ram_needed = ram_needed(chunk, &locked);
 		bytes += chunk->backup->ram_needed;
 	}
 	if (!bytes)
@@ -92,7 +111,7 @@ static int claim_ram(struct restore *restore)
 		key = home_budget(&pool->home);
 	pool_unlock(pool);
 	do
-		ret = store_claim_room(&restore->claim, bytes, 0);
+		ret = store_claim_room(&restore->claim, bytes, locked ? SPARE_NO_SWAP : 0);
 	while (ret == -ENOMEM && room_search_now(&restore->search, key, bytes));
 	pool_lock(pool);
 	return ret;

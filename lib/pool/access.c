@@ -143,6 +143,7 @@ static int call_driver(struct chunk *chunk, int kind, const int *nodes, size_t c
 		       enum berth_access access)
 {
 	const struct backend *owner = chunk->map.buffer->backend;
+	struct room_claim room = { 0 };
 	int ret;
 
 	/* Drivers fault host pages in for writing. */
@@ -159,10 +160,16 @@ static int call_driver(struct chunk *chunk, int kind, const int *nodes, size_t c
 			-EOPNOTSUPP,
 			"%s cannot map memory of %s, which another driver owns; use berth_copy(), or a pool on a CPU node",
 			node_text(nodes[0]).s, node_text(chunk->home.spec.node).s);
-	if (!chunk->registrations[kind])
+	if (!chunk->registrations[kind]) {
+		ret = home_claim_room(&chunk->home, chunk->map.addr, chunk->map.size, true, &room);
+		if (ret)
+			return ret;
 		pool_count_driver_call(chunk->pool);
-	return registration_grant(&chunk->registrations[kind], &chunk->home.spec, &chunk->map,
-				  nodes, count, access);
+	}
+	ret = registration_grant(&chunk->registrations[kind], &chunk->home.spec, &chunk->map, nodes,
+				 count, access);
+	host_room_release(&room);
+	return ret;
 }
 
 /* Settles @first, and with it each later claim that wants the same of the same driver. */

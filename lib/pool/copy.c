@@ -106,6 +106,16 @@ static int hold_both(const struct operand *first, const struct operand *second)
 	}
 }
 
+/* Writing to a held block's untouched host pages faults them in, which the kernel never refuses. */
+static int claim_room(const struct operand *dst, struct room_claim *claim)
+{
+	*claim = (struct room_claim){ 0 };
+	if (!dst->pool)
+		return 0;
+	return home_claim_room(&index_chunk(dst->addr)->home, (void *)dst->addr, dst->size, false,
+			       claim);
+}
+
 static int locate(struct operand *operand, size_t offset)
 {
 	uintptr_t addr = operand->addr + offset;
@@ -159,6 +169,7 @@ static int copy_operands(struct operand *dst, struct operand *src)
 
 DEFINE_CALL(berth_copy, void *, dst_ptr, const void *, src_ptr, size_t, size)
 {
+	struct room_claim room;
 	struct operand dst, src;
 	int ret;
 
@@ -174,7 +185,8 @@ DEFINE_CALL(berth_copy, void *, dst_ptr, const void *, src_ptr, size_t, size)
 	ret = hold_both(&dst, &src);
 	if (ret)
 		return ret;
-	ret = copy_operands(&dst, &src);
+	ret = claim_room(&dst, &room) ?: copy_operands(&dst, &src);
+	host_room_release(&room);
 	unhold(&dst, ret);
 	unhold(&src, ret);
 	return ret;
@@ -182,6 +194,7 @@ DEFINE_CALL(berth_copy, void *, dst_ptr, const void *, src_ptr, size_t, size)
 
 DEFINE_CALL(berth_fill, void *, ptr, int, byte, size_t, size)
 {
+	struct room_claim room;
 	struct operand dst;
 	int ret;
 
@@ -190,10 +203,12 @@ DEFINE_CALL(berth_fill, void *, ptr, int, byte, size_t, size)
 	ret = operand_init(&dst, ptr, size, true) ?: hold(&dst, true);
 	if (ret)
 		return ret;
+	ret = claim_room(&dst, &room);
 	for (size_t done = 0; done < size && !ret; done += dst.part.size) {
 		ret = locate(&dst, done) ?: endpoint_fill(&dst.part, byte);
 		unlocate(&dst);
 	}
+	host_room_release(&room);
 	unhold(&dst, ret);
 	return ret;
 }

@@ -98,6 +98,19 @@ bool home_is_anonymous(const struct home *home)
 	       !placement_huge_size(home->spec.placement);
 }
 
+int home_claim_room(const struct home *home, const void *addr, size_t size, bool pinned,
+		    struct room_claim *claim)
+{
+	unsigned int flags = pinned ? PAGES_PINNED : 0;
+
+	*claim = (struct room_claim){ 0 };
+	if (!backend_is_host(home->traits.backend) || placement_huge_size(home->spec.placement))
+		return 0;
+	if (home->spec.flags & BERTH_POOL_EXPORTABLE)
+		flags |= PAGES_SHARED;
+	return host_room_claim_pages(claim, addr, size, flags);
+}
+
 bool home_reaches(const struct home *home, int node)
 {
 	if (node_is_cpu(node))

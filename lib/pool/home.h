@@ -4,6 +4,7 @@
 #define LIB_POOL_HOME_H
 
 #include "lib/budget/budget.h"
+#include "numa/numa.h"
 
 struct home {
 	struct memory_spec spec; /* holds a count on its placement */
@@ -38,6 +39,9 @@ static inline struct budget_key home_budget(const struct home *home)
 bool home_is_private(const struct home *home);
 /* Whether it is private anonymous pages, of which the page tables tell which were ever written. */
 bool home_is_anonymous(const struct home *home);
+/* host_room_claim_pages() if this memory of @home is ordinary pages. Else @claim is empty. */
+int home_claim_room(const struct home *home, const void *addr, size_t size, bool pinned,
+		    struct room_claim *claim);
 /* Whether @node can be given access to such memory. */
 bool home_reaches(const struct home *home, int node);
 

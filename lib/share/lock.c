@@ -9,6 +9,7 @@
 #include "lib/pool/events.h"
 #include "lib/share/locked.h"
 #include "lib/vm/vm.h"
+#include "numa/numa.h"
 
 static DEFINE_LIST(locks);
 
@@ -187,6 +188,7 @@ static int lock_range(void *ptr, size_t size, struct nodeset *nodes, void **devi
 DEFINE_CALL(berth_host_lock, void *, ptr, size_t, size, const int *, nodes, size_t, count, void **,
 	    device_ptr)
 {
+	struct room_claim room = { 0 };
 	struct nodeset set = { 0 };
 	int ret = vm_check_range(ptr, size);
 
@@ -198,11 +200,15 @@ DEFINE_CALL(berth_host_lock, void *, ptr, size_t, size, const int *, nodes, size
 		ret = check_memory(ptr, size);
 	if (!ret)
 		ret = nodeset_add_all(&set, nodes, count);
+	/* Locking faults every page in, which the kernel never refuses. */
+	if (!ret)
+		ret = host_room_claim_pages(&room, ptr, size, PAGES_PINNED | PAGES_FOREIGN);
 	if (!ret) {
 		pthread_mutex_lock(&list_lock);
 		ret = lock_range(ptr, size, &set, device_ptr);
 		pthread_mutex_unlock(&list_lock);
 	}
+	host_room_release(&room);
 	nodeset_clear(&set);
 	return ret;
 }

@@ -202,6 +202,8 @@ static int spill_create(const char *dir, bool inheritable, struct store_file **f
 	if (fd < 0)
 		return fail(fd, "cannot make a spill file in \"%s\": %s; %s", dir, errno_text(fd).s,
 			    fd == -EMFILE ? "raise \"ulimit -n\"" : ADVICE " to a writable folder");
+	if (host_file_medium(fd) != MEDIUM_DISK)
+		like.io |= BERTH_IO_IN_RAM;
 	/* Without direct I/O, pages that were read ahead would outlast every attempt to drop them. */
 	posix_fadvise(fd, 0, 0, POSIX_FADV_RANDOM);
 	ret = file_create(&like, fd, dir, file);

@@ -17,7 +17,7 @@ struct piece;
 struct store_file {
 	int fd;	     /* -1 in the child of a fork() that cannot use it. */
 	char *name;  /* For messages: the folder of a spill file, or the path of a caller's. */
-	uint64_t io; /* BERTH_IO_DIRECT and BERTH_IO_TMPFILE. Load it atomically. */
+	uint64_t io; /* BERTH_IO_DIRECT, TMPFILE and IN_RAM. Load it atomically. */
 	bool callers;
 
 	/* Of a caller's file. trust.h says how far it is relied on. */

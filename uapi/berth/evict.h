@@ -126,6 +126,7 @@ enum berth_evict_state {
 #define BERTH_IO_DIRECT (1ULL << 1)	/* else through the page cache, which is then dropped */
 #define BERTH_IO_TMPFILE (1ULL << 2)	/* else the file was named, and unlinked at once */
 #define BERTH_IO_REGISTERED (1ULL << 3) /* the staging buffers were registered with the ring */
+#define BERTH_IO_IN_RAM (1ULL << 4)	/* the spill file lives in RAM, as on tmpfs */
 
 struct berth_evict_info {
 	size_t sz;

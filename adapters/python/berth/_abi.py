@@ -45,7 +45,7 @@ FLAGS = {
     "CAP": {"cpu_access": 1, "cpu_resident": 2, "read_only": 4, "evict": 8, "migrate": 16, "migrate_host": 32, "export": 64, "streams": 128, "prefetch": 256, "vm": 512, "vm_partial": 1024, "sparse": 2048},
     "REQUEST": {"spare_files": 1},
     "EVICT": {"keep_backup": 1, "auto": 2},
-    "IO": {"uring": 1, "direct": 2, "tmpfile": 4, "registered": 8},
+    "IO": {"uring": 1, "direct": 2, "tmpfile": 4, "registered": 8, "in_ram": 16},
     "MEMBER": {"silent": 1},
     "ISA": {"generic": 1},
     "LOADER": {"host_code": 1},

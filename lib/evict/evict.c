@@ -127,7 +127,7 @@ static int take_chunks(struct operation *op)
 	}
 	ret = change_isolate(&op->change);
 	/* A block that was freed behind a fence since the notice is not live, but is still in use. */
-	return ret || pool->asleep ? ret : remap_wait_for_change(&op->change);
+	return ret || pool->asleep ? ret : remap_wait_for_change(&op->change, false);
 }
 
 static int start_saving(struct operation *op)

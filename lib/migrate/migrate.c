@@ -62,22 +62,30 @@ static void give_up(struct migration *migration)
 		  berth_last_error());
 }
 
+/* Drivers unmap without waiting for queued work, which includes that on deferred frees. */
+static int take_chunks(const struct request *request, struct change *change)
+{
+	int ret;
+
+	if (request->block) {
+		change_add(change, migrate_next_chunk(request, NULL));
+		return remap_wait_for_change(change, true);
+	}
+	ret = remap_wait_for_work(request->pool, false);
+	if (ret)
+		return ret;
+	pool_release_idle(request->pool, SIZE_MAX);
+	change_add_all(change);
+	return 0;
+}
+
 static int move_to(const struct request *request, const struct home *target, struct change *change)
 {
 	struct pool *pool = request->pool;
 	struct migration *migration;
-	struct chunk *chunk = NULL;
-	int ret;
+	int ret = take_chunks(request, change) ?: change_isolate(change);
 
-	/* Drivers unmap without waiting for queued work, which includes that on deferred frees. */
-	ret = remap_wait_for_work(pool, request->block);
-	if (ret)
-		return ret;
-	if (!request->block)
-		pool_release_idle(pool, SIZE_MAX);
-	while ((chunk = migrate_next_chunk(request, chunk)))
-		change_add(change, chunk);
-	ret = change_isolate(change) ?: migration_create(request, target, &migration);
+	ret = ret ?: migration_create(request, target, &migration);
 	if (ret)
 		return ret;
 	ret = migration_run(migration);

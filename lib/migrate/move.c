@@ -85,7 +85,8 @@ static int copy_chunk(struct migration *migration, struct chunk *chunk, bool sav
 	struct pipeline pipeline = { &source, &turn->cancelled, &turn->done };
 	bool fresh = chunk->fresh;
 	struct traffic traffic;
-	int ret = ram_open(&source, pool_backup_node(pool), pool_copying_gpu(pool));
+	int ret = ram_open(&source, pool_backup_node(pool),
+			   memory.on_device ? chunk->home.spec.node : 0);
 
 	if (ret)
 		return ret;

@@ -236,9 +236,6 @@ static inline int pool_backup_node(const struct pool *pool)
 	return pool->evict_opts.backup_node ?: pool->home.spec.node;
 }
 
-/* A GPU whose engines copy some of the pool's bytes, or 0 if the CPU reaches them all. */
-int pool_copying_gpu(struct pool *pool);
-
 /* New chunks come from @home. */
 void pool_set_home(struct pool *pool, const struct home *home);
 /* A device failed during a copy. Nothing in the pool is handed out or given back again. */

@@ -63,9 +63,9 @@ int remap_wait_for_work(struct pool *pool, bool one_block)
 	return wait_for(pool, NULL, true, !one_block);
 }
 
-int remap_wait_for_change(struct change *change)
+int remap_wait_for_change(struct change *change, bool one_block)
 {
-	return wait_for(change->turn.pool, change, true, true);
+	return wait_for(change->turn.pool, change, true, !one_block);
 }
 
 static void call_back(struct pool *pool, void (*callback)(struct berth_pool *pool, void *data))

@@ -19,7 +19,7 @@ int remap_give_notice(struct pool *pool, bool one_block);
 /* Waits for every GPU that can reach the pool and can be waited for, and then for the fences. */
 int remap_wait_for_work(struct pool *pool, bool one_block);
 /* Likewise, but only for the GPUs that can reach the chunks of @change. */
-int remap_wait_for_change(struct change *change);
+int remap_wait_for_change(struct change *change, bool one_block);
 /* After change_end(): runs after_remap if that is owed and the pool is wholly present. */
 void remap_finish(struct pool *pool);
 

@@ -175,16 +175,6 @@ void pool_unhold(struct pool *pool, uintptr_t addr, size_t size)
 	}
 }
 
-int pool_copying_gpu(struct pool *pool)
-{
-	const struct chunk *chunk;
-
-	list_for_each_entry(chunk, &pool->chunks, link)
-		if (!chunk_on_host(chunk))
-			return chunk->home.spec.node;
-	return 0;
-}
-
 void pool_set_home(struct pool *pool, const struct home *home)
 {
 	struct home old = pool->home;

@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: MIT
 #
 #   make [O=DIR]                      the library, berth, berth-model
-#   make install [PREFIX=] [DESTDIR=]
+#   make install | uninstall [PREFIX=] [DESTDIR=]
 #   make examples | selftests | bench
 #   make dist | deb                   a tarball of HEAD; Debian packages from it
 #   make SANITIZE=address,undefined   or thread; give it an O= of its own
@@ -45,7 +45,7 @@ Q := $(if $(V),,@)
 say = $(if $(V),,@printf '  %-7s %s\n' '$(1)' '$(or $(2),$@)')
 
 .DELETE_ON_ERROR:
-.PHONY: all examples selftests benchmarks bench install dist deb clean FORCE
+.PHONY: all examples selftests benchmarks bench install uninstall dist deb clean FORCE
 all:
 
 include scripts/Makefile.kbuild
@@ -101,6 +101,23 @@ install: all
 			cmake/$$file.in >$(DESTDIR)$(LIBDIR)/cmake/berth/$$file || exit; done
 	$(Q)install -D -m 644 -t $(DESTDIR)$(DATADIR)/berth examples/traces/*.csv
 	$(Q)scripts/install-man $(DESTDIR)$(MANDIR)
+
+# What "install" puts in place, but for the man pages.
+installed = $(programs:$(O)/%=$(BINDIR)/%) \
+	    $(patsubst uapi/%,$(INCLUDEDIR)/%,$(wildcard uapi/berth.h uapi/berth/*.h)) \
+	    $(addprefix $(LIBDIR)/,libberth.a libberth.so $(SONAME) libberth.so.$(VERSION) \
+		pkgconfig/berth.pc $(patsubst cmake/%.in,cmake/berth/%,$(wildcard cmake/*.in))) \
+	    $(modules:$(O)/modules/%=$(LIBDIR)/berth/%) \
+	    $(patsubst examples/traces/%,$(DATADIR)/berth/%,$(wildcard examples/traces/*.csv))
+own-folders = $(INCLUDEDIR)/berth $(LIBDIR)/berth $(LIBDIR)/cmake/berth $(DATADIR)/berth
+
+# It builds nothing, and leaves alone any file that is not Berth's.
+uninstall:
+	$(call say,REMOVE,$(DESTDIR)$(PREFIX))
+	$(Q)rm -f $(addprefix $(DESTDIR),$(installed))
+	$(Q)scripts/install-man --remove $(DESTDIR)$(MANDIR)
+	$(Q)for folder in $(addprefix $(DESTDIR),$(own-folders)); do \
+		[ ! -d $$folder ] || find $$folder -type d -empty -delete || exit; done
 
 RELEASE := berth-$(VERSION)
 

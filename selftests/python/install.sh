@@ -4,6 +4,8 @@
 
 # shellcheck source=selftests/python/lib.sh
 . "$(dirname "$(readlink -f "$0")")/lib.sh"
+# shellcheck source=selftests/docs/lib.sh
+. "$BERTH_SRC/selftests/docs/lib.sh"
 
 python=${PYTHON:-/usr/bin/python3}
 venv=$scratch/venv
@@ -26,6 +28,35 @@ from_a_wheel() {
 	pip_offline install wheels/berth-*.whl
 }
 
+# pip judges the wheel's tags as it would for those interpreters.
+suits_other_pythons() {
+	local version
+
+	[[ $(echo wheels/*.whl) = *-py3-none-manylinux_*_"$(uname -m)".whl ]]
+	for version in 3.9 3.14; do
+		"$venv/bin/pip" download --no-index --no-deps --python-version $version -d accepted wheels/*.whl
+	done
+}
+
+# The dynamic loader stops at an empty file, so whatever asks for the system's copy of one of
+# Berth's libraries fails as it would on a system without them.
+hide_system_libraries() {
+	mkdir -p hidden
+	ldd "$BERTH_BUILD"/{berth,berth-model,libberth.so} | awk '/=>/ { print $1 }' |
+		grep -vE '^lib(c|m|dl|pthread|rt)\.so' | (cd hidden && xargs touch)
+	[ -e hidden/libnuma.so.1 ]
+	! LD_LIBRARY_PATH=$PWD/hidden "$BERTH_BUILD/berth" --version
+}
+
+carries_the_licences() {
+	local folder
+
+	for folder in "$venv"/lib/berth/carried "$venv"/lib/python*/site-packages/berth/carried; do
+		same "$(find "$folder" -name '*.so*' | wc -l)" "$(find "$folder" -name 'LICENSE.*' | wc -l)"
+		grep 'GNU LESSER GENERAL PUBLIC LICENSE' "$folder"/LICENSE.libnuma*
+	done
+}
+
 from_a_git_url() {
 	new_venv
 	pip_offline install "git+file://$BERTH_SRC@$(git -C "$BERTH_SRC" rev-parse HEAD)"
@@ -34,7 +65,7 @@ from_a_git_url() {
 carries_the_library() {
 	local library
 	library=$("$venv/bin/python" -c 'import berth; print(berth.library_path())')
-	[[ $library = "$venv"/*/berth/libberth.so.0 ]]
+	[[ $(realpath "$library") = "$venv"/*/berth/libberth.so.0 ]]
 	[ -f "${library%/*}/py.typed" ]
 	"$venv/bin/python" -c 'import berth, importlib.metadata as m; assert berth.version() == m.version("berth")'
 	"$venv/bin/python" "$BERTH_SRC/examples/python/numpy_sleep.py"
@@ -51,15 +82,15 @@ prefers_a_loaded_library() {
 
 has_the_commands() {
 	"$venv/bin/berth" topo | grep cpu
+	"$venv/bin/berth-model" mi210x8 -- "$venv/bin/berth" topo | grep amd7
+	"$venv/bin/berth-model" hipx2 -- "$venv/bin/berth" replay "$BERTH_SRC/examples/traces/train.csv" \
+		--node hip1 | grep 'on hip1'
 	"$venv/bin/berth-snapshot" --help | grep -F -- --device
 }
 
-# PyTorch has a Python of its own, which gets the installed package and nothing else of the venv.
 serves_models() {
-	mkdir -p installed
-	ln -sfn "$venv"/lib/python*/site-packages/berth installed/berth
 	cp "$BERTH_SRC/examples/python/model_server.py" .
-	PYTHONPATH=$PWD/installed "$BERTH_CLIENTS/pytorch-cpu/bin/python" model_server.py
+	"$BERTH_CLIENTS/pytorch-cpu/bin/python" model_server.py
 }
 
 if ! "$python" -c 'import ensurepip, numpy, setuptools, wheel' 2>/dev/null; then
@@ -67,6 +98,10 @@ if ! "$python" -c 'import ensurepip, numpy, setuptools, wheel' 2>/dev/null; then
 	finish
 fi
 cd "$scratch" || exit
+check "the system's libraries can be hidden" hide_system_libraries
+mkdir installed
+export PATH=$venv/bin:$PATH
+export BERTH_CC_FLAGS="'-I$venv/include' '$venv/lib/libberth.so.0' '-Wl,-rpath,$venv/lib'"
 for source in a_wheel a_git_url; do
 	title="from ${source//_/ }"
 	if [ "$source" = a_git_url ] && ! git -C "$BERTH_SRC" rev-parse -q --verify HEAD >/dev/null; then
@@ -74,11 +109,19 @@ for source in a_wheel a_git_url; do
 		continue
 	fi
 	check "$title: pip installs the package" "from_$source"
-	check "$title: it carries the library, and NumPy arrays sleep" carries_the_library
+	[ "$source" = a_git_url ] || check "$title: it suits Python 3.9 and 3.14" suits_other_pythons
+	check "$title: it has the licences of the libraries that it carries" carries_the_licences
 	check "$title: it prefers a library that is loaded already" prefers_a_loaded_library
+
+	# PyTorch has a Python of its own, which gets the installed package and nothing else of the venv.
+	ln -sfn "$venv"/lib/python*/site-packages/berth installed/berth
+	export PYTHONPATH=$scratch/installed LD_LIBRARY_PATH=$scratch/hidden
+	check "$title: it carries the library, and NumPy arrays sleep" carries_the_library
 	check "$title: it has the commands" has_the_commands
+	check_snippets "$title: " "$venv/bin/python" README.md
 	if has_client pytorch-cpu; then
 		check "$title: three transformers models take turns" serves_models
 	fi
+	unset PYTHONPATH LD_LIBRARY_PATH
 done
 finish

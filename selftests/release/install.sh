@@ -54,6 +54,18 @@ from_tarball() {
 	works "$scratch/tarball" "$scratch/tarball/lib"
 }
 
+# From sources that were never built, and beside a file of somebody else's.
+uninstall() {
+	touch tarball/share/berth/mine.csv
+	tar -xf dist/berth-*.tar.gz
+	fresh_make -C berth-*/ uninstall PREFIX="$scratch/tarball"
+	[ ! -e "$(echo berth-*/)build" ]
+	same "tarball/share/berth tarball/share/berth/mine.csv" \
+		"$(find tarball ! -type d -o -name '*berth*' | xargs)"
+	fresh_make -C berth-*/ uninstall PREFIX="$scratch/tarball"
+	rm -rf berth-*/
+}
+
 # As a newcomer does it: the README's first command, and then an install to another LIBDIR.
 from_clone() {
 	git clone -q "file://$BERTH_SRC" clone
@@ -86,6 +98,7 @@ from_package() {
 
 if git -C "$BERTH_SRC" rev-parse -q --verify HEAD >/dev/null; then
 	check "from the tarball" from_tarball
+	check "make uninstall removes all of that, and nothing else" uninstall
 	check "from a clone, by the quickstart" from_clone
 	if command -v dpkg-buildpackage >/dev/null; then
 		check "from the Debian packages" from_package

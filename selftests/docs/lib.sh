@@ -20,7 +20,8 @@ check_snippets() {
 		if [ "$client" = - ] || [ -e "$BERTH_CLIENTS/$client/.specs" ]; then
 			check "$title$place" run_snippet "$python" "$place" </dev/null
 		else
-			skip "$title$place" "$client is not installed"
+			skip "$title$place" "$client is not installed: $(cat "$BERTH_CLIENTS/$client.missing" \
+				2>/dev/null || echo "scripts/check --full does that, with micromamba")"
 		fi
 	done <<<"$list"
 }

@@ -34,7 +34,8 @@ suits_other_pythons() {
 
 	[[ $(echo wheels/*.whl) = *-py3-none-manylinux_*_"$(uname -m)".whl ]]
 	for version in 3.9 3.14; do
-		"$venv/bin/pip" download --no-index --no-deps --python-version $version -d accepted wheels/*.whl
+		"$venv/bin/pip" download --no-index --no-deps --python-version "$version" -d accepted \
+			wheels/*.whl
 	done
 }
 

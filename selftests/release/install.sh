@@ -61,7 +61,7 @@ uninstall() {
 	fresh_make -C berth-*/ uninstall PREFIX="$scratch/tarball"
 	[ ! -e "$(echo berth-*/)build" ]
 	same "tarball/share/berth tarball/share/berth/mine.csv" \
-		"$(find tarball ! -type d -o -name '*berth*' | xargs)"
+		"$(find tarball ! -type d -o -name '*berth*' | paste -sd ' ')"
 	fresh_make -C berth-*/ uninstall PREFIX="$scratch/tarball"
 	rm -rf berth-*/
 }

@@ -156,7 +156,7 @@ static void trim_cache(struct chunk *chunk, bool all_ram)
 		return;
 	filter_all(chunk, is_worth_keeping, false);
 	if (all_ram)
-		image_drop_ram(&chunk->backup->image);
+		image_drop_ram(&chunk->backup->image, 0, UINT64_MAX);
 }
 
 void backup_settle(struct chunk *chunk, bool done)

@@ -79,6 +79,12 @@ void backups_tidy(struct pool *pool);
 /* Drops the runs of the blocks that an eviction with BACKUP_FILED_AND_DISCARD has discarded. */
 void backup_drop_discarded(struct chunk *chunk);
 
+/*
+ * Unlocked, from cache.c: drops the RAM of present bytes' backups, in all pools that are in no
+ * change, until @bytes are free. With a @node only its RAM goes. Returns how much went.
+ */
+uint64_t backups_drop_cached(int node, uint64_t bytes);
+
 /* Drops these bytes from the backups of their chunks, which no pipeline is working on. */
 void backup_forget(uintptr_t addr, size_t size);
 

@@ -201,6 +201,9 @@ int operation_prepare(struct operation *op)
 				  .inheritable = home_is_private(&pool->home),
 				  .ram_limit = pool->evict_opts.ram_limit,
 				  .spill_dir = pool->spill_dir };
+	/* What a save makes ahead is a cache itself, and no better than the others. */
+	if (op->change.kind == CHANGE_EVICT)
+		op->plan.drop_caches = backups_drop_cached;
 	op->plan.empties_ram = op->tier == BERTH_TIER_DISK ||
 			       (op->tier == BERTH_TIER_AUTO && op->plan.frees_ram &&
 				op->change.kind == CHANGE_EVICT && !op->discards_unfiled);

@@ -219,14 +219,19 @@ void image_forget(struct image *image, size_t offset, size_t size)
 	image_filter(image, offset, size, NULL, NULL, false);
 }
 
-void image_drop_ram(struct image *image)
+uint64_t image_drop_ram(struct image *image, int node, uint64_t bytes)
 {
 	struct piece *piece, *next;
+	uint64_t dropped = 0;
 
 	for_each_piece_safe(piece, next, image) {
+		if (dropped >= bytes || !piece->ram || !ram_is_on(piece->ram, node))
+			continue;
+		dropped += piece->ram->size;
 		leave_ram(piece, false);
 		piece_drop_if_useless(piece, false);
 	}
+	return dropped;
 }
 
 void image_leave_transient(struct image *image)

@@ -116,8 +116,11 @@ typedef bool run_filter(void *data, const struct piece *piece, const struct run 
 /* Likewise for those of them that @keep does not want. */
 void image_filter(struct image *image, size_t offset, size_t size, run_filter *keep, void *data,
 		  bool keep_ram);
-/* Gives up the RAM, and with it the pieces that are nowhere else. */
-void image_drop_ram(struct image *image);
+/*
+ * Gives up about @bytes of RAM, and with it the pieces that are nowhere else. With a @node only its
+ * RAM goes. Returns how much went.
+ */
+uint64_t image_drop_ram(struct image *image, int node, uint64_t bytes);
 /* Gives up the places in transient files, except those that hold the only copy of absent bytes. */
 void image_leave_transient(struct image *image);
 

@@ -145,6 +145,20 @@ static uint64_t margin(const struct plan *plan, uint64_t room)
 	return max_size(min_size(room / 64, SPARE_MAX), SPARE_NO_SWAP);
 }
 
+/* Has caches make way for as much of @bytes as the node's limit and the machine have no room for. */
+static void drop_caches(const struct plan *plan, uint64_t bytes)
+{
+	uint64_t room = budget_room((struct budget_key){ plan->source->node, true }, 0), spare;
+
+	if (bytes > room)
+		plan->drop_caches(plan->source->node, bytes - room);
+	room = host_room();
+	spare = margin(plan, room);
+	/* The margin may grow with the room, by at most half of it. */
+	if (bytes > room - min_size(room, spare))
+		plan->drop_caches(0, 2 * (bytes + spare - room));
+}
+
 static int place_all_in_ram(struct plan *plan, uint64_t bytes)
 {
 	struct budget_key key = { plan->source->node, true };
@@ -200,8 +214,10 @@ static int place_in_ram(struct plan *plan)
 	bytes = bytes_wanting_ram(plan);
 	if (!bytes)
 		return 0;
-	return all ? place_all_in_ram(plan, bytes) :
-		     place_some_in_ram(plan, min_size(bytes, allowed));
+	bytes = all ? bytes : min_size(bytes, allowed);
+	if (plan->drop_caches)
+		drop_caches(plan, bytes);
+	return all ? place_all_in_ram(plan, bytes) : place_some_in_ram(plan, bytes);
 }
 
 static bool wants_file(const struct plan *plan, const struct piece *piece)

@@ -17,6 +17,8 @@ struct plan {
 	bool inheritable; /* A forked child may restore the memory. */
 	size_t ram_limit; /* 0: none. */
 	const char *spill_dir;
+	/* Frees @bytes of RAM that others can do without, on @node unless that is 0. It may be NULL. */
+	uint64_t (*drop_caches)(int node, uint64_t bytes);
 
 	/* The images that it is for, in the order in which they get RAM. */
 	struct image **images;

@@ -193,12 +193,23 @@ void ram_drop(struct ram *ram)
 	ram_put(ram);
 }
 
-void ram_drop_spare(struct store *store)
+uint64_t ram_drop_some_spare(struct store *store, int node, uint64_t bytes)
 {
 	struct ram *ram, *next;
+	uint64_t dropped = 0;
 
-	list_for_each_entry_safe(ram, next, &store->spare, link)
+	list_for_each_entry_safe(ram, next, &store->spare, link) {
+		if (dropped >= bytes || !ram_is_on(ram, node))
+			continue;
+		dropped += ram->size;
 		ram_drop(ram);
+	}
+	return dropped;
+}
+
+void ram_drop_spare(struct store *store)
+{
+	ram_drop_some_spare(store, 0, UINT64_MAX);
 }
 
 void pages_prefault(void *addr, size_t size)

@@ -46,6 +46,13 @@ struct ram *ram_take_spare(struct store *store, const struct ram_source *source,
 /* Stops counting it at once, and frees it when the public call returns. */
 void ram_drop(struct ram *ram);
 void ram_drop_spare(struct store *store);
+/* Drops about @bytes of that on @node, or on any node for 0. Returns how much went. */
+uint64_t ram_drop_some_spare(struct store *store, int node, uint64_t bytes);
+
+static inline bool ram_is_on(const struct ram *ram, int node)
+{
+	return !node || ram->node == node;
+}
 
 /* Faults pages in with one call, which is faster than touching each. It is only ever a help. */
 void pages_prefault(void *addr, size_t size);

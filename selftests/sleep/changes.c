@@ -121,6 +121,31 @@ TEST_F(evict, a_sleep_to_disk_leaves_nothing_in_ram)
 	ASSERT_RESTORES(&self->weights);
 }
 
+TEST_F(evict, a_kept_backup_of_present_bytes_makes_way_for_another_backup)
+{
+	struct tenant *kept = &self->weights, *other = &self->others[0];
+	uint64_t held;
+	int node;
+
+	KEEP_BACKUP();
+	ADD_POOL(0, .name = "other");
+	ASSERT_OK(tenant_add(kept, 3, 2 * MiB) ?: tenant_add(other, 1, 2 * MiB));
+	ASSERT_OK(berth_pool_evict(self->pool, BERTH_TIER_HOST));
+	node = evict_info(self->pool).backup_node;
+	held = node_usage(node, BERTH_MEMORY_HOST).held_bytes;
+	ASSERT_OK(berth_node_set_limit(node, BERTH_MEMORY_HOST, held));
+	/* While its pool sleeps, the backup is the only copy. */
+	ASSERT_EQ(-ENOMEM, berth_pool_evict(other->pool, BERTH_TIER_HOST));
+
+	ASSERT_OK(berth_node_set_limit(node, BERTH_MEMORY_HOST, 0));
+	ASSERT_RESTORES(kept);
+	held = node_usage(node, BERTH_MEMORY_HOST).held_bytes;
+	ASSERT_OK(berth_node_set_limit(node, BERTH_MEMORY_HOST, held));
+	ASSERT_OK(tenant_cycle(other, BERTH_TIER_HOST));
+	ASSERT_EQ(4 * MiB, evict_info(self->pool).ram_bytes);
+	ASSERT_OK(tenant_cycle(kept, BERTH_TIER_HOST));
+}
+
 /* The new blocks find the old one's bytes, so nothing differs, but each must have a run of its own. */
 TEST_F(evict, blocks_in_the_place_of_a_freed_one_do_not_share_its_backup)
 {

@@ -307,6 +307,24 @@ static void store_and_load(void)
 	MUST(pattern_check(block.ptr, block.size, 0));
 }
 
+/* The second sleep checks a backup that is out of date, by whatever way the faults leave open. */
+static void keep_and_change(void)
+{
+	BERTH_OPTS(berth_evict_opts, opts, .flags = BERTH_EVICT_KEEP_BACKUP);
+	struct berth_pool *pool = watched_pool(0);
+	void *changing;
+
+	watched_block(pool, 70000);
+	MUST(berth_alloc(pool, 1000, 0, &changing));
+	TRY(berth_pool_set_evict_opts(pool, &opts));
+	for (uint64_t seed = 1; seed <= 2; seed++) {
+		MUST(pattern_write(changing, 1000, seed));
+		TRY(berth_pool_evict(pool, BERTH_TIER_DISK));
+		TRY(berth_pool_restore(pool));
+		MUST(pattern_check(changing, 1000, seed));
+	}
+}
+
 static void commit(void)
 {
 	struct berth_pool *pool = watched_pool(0);
@@ -405,6 +423,7 @@ SWEEP(discard_and_restore)
 SWEEP(work_on_parts)
 SWEEP(seal_and_save)
 SWEEP(store_and_load)
+SWEEP(keep_and_change)
 SWEEP(commit)
 SWEEP(take_turns)
 SWEEP(visit_a_group)

@@ -45,6 +45,8 @@ double now(void);
 double median(const struct series *series);
 /* Divides round by round, so that a drift in the machine's speed cancels out. */
 struct series divide(const struct series *above, const struct series *below);
+/* The word for a target that was @met or not. The second is for times, which a model may not have. */
+const char *judge(bool met);
 const char *verdict(bool met);
 void print_heading(const char *baseline);
 /* These take seconds. The first shows how fast config.size moved, and the ratio of the speeds. */
@@ -64,6 +66,12 @@ double time_wake(struct berth_pool *pool);
 /* Untouched, and transparent huge pages where the kernel has them. munmap() frees them. */
 char *map_huge_pages(size_t size);
 
+/*
+ * Makes the next config.size bytes of new pages as new as they can be: just touched, and just freed.
+ * In a virtual machine, pages that have been free for a while cost several times as much.
+ */
+void renew_pages(void);
+
 struct plain_file {
 	int fd;
 	char *pages; /* They and the file have config.size bytes, and the same ones. */
@@ -76,10 +84,12 @@ double plain_write(struct plain_file *file);
 double plain_read(struct plain_file *file);
 void print_host_rates(void);
 
-/* disk.c, scattered.c and link.c: the tables. */
+/* The tables, each in the file of its name. */
 
 void bench_disk(void);
 void bench_scattered(void);
 void bench_link(void);
+void bench_changes(void);
+void bench_parts(void);
 
 #endif

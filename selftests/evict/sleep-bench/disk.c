@@ -55,6 +55,7 @@ static void read_plainly(struct disk_bench *bench)
 
 static void restore(struct disk_bench *bench)
 {
+	renew_pages();
 	bench->restore.values[bench->round] = time_wake(bench->pool);
 }
 
@@ -115,6 +116,7 @@ static struct berth_pool *load(struct disk_bench *bench, size_t count, struct se
 	check_system(blocks, "cannot allocate");
 	for (size_t i = 0; i < count; i++)
 		blocks[i] = (struct berth_file_block){ 1 + i * size, size };
+	renew_pages();
 	start = now();
 	check(berth_pool_load(pool, bench->plain.fd, blocks, count, NULL));
 	seconds->values[bench->round] = now() - start;
@@ -178,7 +180,8 @@ static void print_tables(const struct disk_bench *bench)
 	printf("  The loads had %.1f MiB of staging; under %d: %s\n", (double)bench->staging / MiB,
 	       (int)(STAGING_MAX / MiB), verdict(bench->staging < STAGING_MAX));
 	print_heading("spill");
-	print_times("sleep, loaded", &bench->loaded_sleep, &bench->spill, AT_MOST(0.05));
+	print_times("sleep, loaded and checked for changes", &bench->loaded_sleep, &bench->spill,
+		    NO_TARGET);
 	print_times("sleep, sealed and saved before", &bench->sealed_sleep, &bench->spill,
 		    AT_MOST(0.05));
 	printf("  These copied or wrote %llu bytes; none: %s\n",

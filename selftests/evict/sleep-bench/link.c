@@ -24,6 +24,13 @@ static const struct chunking {
 	{ 16 * MiB, "a chunk_size of 16 MiB, as for small blocks in 8 GiB" },
 };
 
+/*
+ * The CUDA model takes fingerprints on the CPU, a thousand times slower than the GPU that it charges
+ * for. So sleeps and wakes that take them run in slower motion, and one that does little else slowest.
+ */
+#define KEPT_SLOWDOWN 4
+#define UNCHANGED_SLOWDOWN 20
+
 /* Enough for all the threads of a pipeline to get a piece. */
 #define WARM_UP_SIZE (64 * MiB)
 
@@ -33,7 +40,7 @@ struct cycle_times {
 
 struct link_times {
 	struct cycle_times link, fresh, newly_kept, kept, vllm;
-	struct series swap, vllm_first_sleep;
+	struct series unchanged, swap, vllm_first_sleep;
 };
 
 /* The slowdown that is in force, by which times are divided. */
@@ -94,10 +101,33 @@ static void warm_up(const struct tenant *pair)
 
 static void time_cycle(struct berth_pool *pool, struct cycle_times *times, int round)
 {
-	slow_down(config.slowdown);
+	BERTH_OPTS(berth_evict_opts, opts);
+
+	check(berth_pool_get_evict_opts(pool, &opts));
+	slow_down(config.slowdown *
+		  (opts.flags & BERTH_EVICT_KEEP_BACKUP && model_cuda() ? KEPT_SLOWDOWN : 1));
 	times->sleep.values[round] = time_sleep(pool, BERTH_TIER_HOST) / slowdown;
 	times->wake.values[round] = time_wake(pool) / slowdown;
 	slow_down(0);
+}
+
+/* A sleep in which every piece differs follows. The bytes end as they were. */
+static void change_all(const struct tenant *tenant)
+{
+	check(pattern_write(tenant->blocks[0], config.size, 1));
+	check(berth_pool_evict(tenant->pool, BERTH_TIER_HOST) ?: berth_pool_restore(tenant->pool));
+	check(pattern_write(tenant->blocks[0], config.size, (uintptr_t)tenant->blocks[0]));
+}
+
+static double time_unchanged(struct berth_pool *pool)
+{
+	double start = start_clock(config.slowdown * (model_cuda() ? UNCHANGED_SLOWDOWN : 1));
+	double seconds;
+
+	check(berth_pool_evict(pool, BERTH_TIER_HOST));
+	seconds = stop_clock(start);
+	check(berth_pool_restore(pool));
+	return seconds;
 }
 
 /* A kept backup is pinned in the background, on the drivers where that is done at all. */
@@ -152,8 +182,11 @@ static size_t time_berth(size_t chunk_size, const struct tenant *pair, struct li
 			      berth_pool_restore(tenant.pool));
 	else
 		time_cycle(tenant.pool, &times->newly_kept, round);
+	change_all(&tenant);
 	wait_until_pinned(tenant.pool);
 	time_cycle(tenant.pool, &times->kept, round);
+	if (!chunk_size)
+		times->unchanged.values[round] = time_unchanged(tenant.pool);
 	check(tenant_check(&tenant));
 	check(tenant_destroy(&tenant));
 	check(tenant_destroy(&other));
@@ -259,13 +292,18 @@ static void print_table(const struct link_times *times, bool all_rows)
 			     AT_LEAST(0.9));
 		print_speeds("wake at once after that", &times->newly_kept.wake, up, AT_LEAST(0.9));
 	}
-	print_speeds("sleep, backup kept", &times->kept.sleep, down, AT_LEAST(0.95));
+	print_speeds("sleep, backup kept and all changed", &times->kept.sleep, down,
+		     AT_LEAST(0.95));
 	print_speeds("wake, backup kept", &times->kept.wake, up, AT_LEAST(0.95));
 	print_speeds("vLLM's calls: first sleep", &times->vllm_first_sleep, down, NO_TARGET);
 	print_speeds("vLLM's calls: later sleep", &times->vllm.sleep, down, NO_TARGET);
 	print_speeds("vLLM's calls: wake", &times->vllm.wake, up, NO_TARGET);
 	if (!all_rows)
 		return;
+	/* Only CUDA has fingerprints. Elsewhere the bytes are copied again. */
+	print_heading("full copy");
+	print_times("sleep, backup kept and unchanged", &times->unchanged, down,
+		    BERTH_NODE_KIND(config.node) == BERTH_KIND_CUDA ? AT_MOST(0.15) : NO_TARGET);
 	print_heading("one wake");
 	print_times("switch, with room for one and a quarter", &times->swap, wake, AT_MOST(1.25));
 }

@@ -15,7 +15,8 @@
 #define SIMULATED_SIZE_MAX (512 * MiB)
 
 static const char usage[] =
-	"usage: bench [-d FOLDER] [-m MIB] [-n NODE] [-r ROUNDS] [-s SLOWDOWN] [-x] [disk | link]\n"
+	"usage: bench [-d FOLDER] [-m MIB] [-n NODE] [-r ROUNDS] [-s SLOWDOWN] [-x] [PART]\n"
+	"  PART is disk, link, changes or parts\n"
 	"  -m  a multiple of 16\n"
 	"  -n  a GPU; without it, the disk has a host pool and the link is simulated\n"
 	"  -s  how many times as slow as the GPU a simulation runs\n"
@@ -76,31 +77,27 @@ static bool parse_arguments(int argc, char **argv)
 		if (!parse_option(option))
 			return false;
 	only_part = argv[optind];
-	return argc - optind <= 1 && (wants("disk") || wants("link"));
+	return argc - optind <= 1 &&
+	       (wants("disk") || wants("link") || wants("changes") || wants("parts"));
 }
 
 /*
  * Runs this program again on a model, for one round: simulated times differ only by the host's
  * delays. The model's device memory is a file, which must not be written back to a disk meanwhile.
  */
-static void simulate(const struct simulation *simulation)
+static void run_on_model(const struct simulation *simulation, const char *part, size_t size)
 {
 	char self[PATH_MAX], launcher[PATH_MAX + 32], mib[24], factor[24];
-	const char *argv[] = {
-		launcher, simulation->machine, "--",   self, "-x", "-r1", mib, factor,
-		"-n",	  simulation->node,    "link", NULL
-	};
+	const char *argv[] = { launcher, simulation->machine, "--", self, "-x", "-r1", mib, factor,
+			       "-n",	 simulation->node,    part, NULL };
 	int status;
 	pid_t child;
 
 	check_system(realpath("/proc/self/exe", self), "cannot find this program");
 	snprintf(launcher, sizeof(launcher), "%.*s/../../berth-model",
 		 (int)(strrchr(self, '/') - self), self);
-	snprintf(mib, sizeof(mib), "-m%zu",
-		 (size_t)(min_size(config.size, SIMULATED_SIZE_MAX) / MiB));
+	snprintf(mib, sizeof(mib), "-m%zu", (size_t)(size / MiB));
 	snprintf(factor, sizeof(factor), "-s%u", slowdown);
-	printf("\nSimulated %s, %u times as slow. This shows overlap, and not a GPU's speed.\n",
-	       simulation->gpu, slowdown);
 	setenv("TMPDIR", "/dev/shm", 1);
 	errno = posix_spawn(&child, launcher, NULL, NULL, (char **)argv, environ);
 	check_system(!errno, "cannot start berth-model");
@@ -108,6 +105,13 @@ static void simulate(const struct simulation *simulation)
 	    (WEXITSTATUS(status) && WEXITSTATUS(status) != EXIT_MISSED))
 		exit(1);
 	missed_a_target |= WEXITSTATUS(status) == EXIT_MISSED;
+}
+
+static void simulate(const struct simulation *simulation)
+{
+	printf("\nSimulated %s, %u times as slow. This shows overlap, and not a GPU's speed.\n",
+	       simulation->gpu, slowdown);
+	run_on_model(simulation, "link", min_size(config.size, SIMULATED_SIZE_MAX));
 }
 
 int main(int argc, char **argv)
@@ -131,6 +135,14 @@ int main(int argc, char **argv)
 		bench_disk();
 	if (wants("disk") && !on_gpu)
 		bench_scattered();
+	if (wants("parts") && !on_gpu)
+		bench_parts();
+	if (wants("changes"))
+		bench_changes();
+	if (wants("changes") && !on_gpu) {
+		puts("The same on the CUDA model:");
+		run_on_model(&simulations[0], "changes", config.size);
+	}
 	for (size_t i = 0; i < ARRAY_SIZE(simulations) && wants("link") && !on_gpu; i++)
 		simulate(&simulations[i]);
 	return exit_on_miss && missed_a_target ? EXIT_MISSED : 0;

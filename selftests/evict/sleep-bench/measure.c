@@ -64,12 +64,17 @@ struct series divide(const struct series *above, const struct series *below)
 	return ratios;
 }
 
+const char *judge(bool met)
+{
+	missed_a_target |= !met;
+	return met ? "met" : "MISSED";
+}
+
 const char *verdict(bool met)
 {
 	if (!config.slowdown && (getenv("BERTH_MODEL_CUDA") || model_kfd()))
 		return "not judged on a model";
-	missed_a_target |= !met;
-	return met ? "met" : "MISSED";
+	return judge(met);
 }
 
 void print_heading(const char *baseline)

@@ -31,6 +31,15 @@ char *map_huge_pages(size_t size)
 	return start + skip;
 }
 
+void renew_pages(void)
+{
+	char *pages = map_huge_pages(config.size);
+
+	for (size_t at = 0; at < config.size; at += 4 * KiB)
+		((volatile char *)pages)[at] = 1;
+	munmap(pages, config.size);
+}
+
 static void *transfer(void *data)
 {
 	struct transfer_job *job = data;
@@ -93,6 +102,7 @@ double plain_read(struct plain_file *file)
 	double start;
 
 	munmap(file->pages, config.size);
+	renew_pages();
 	start = now();
 	file->pages = map_huge_pages(config.size);
 	transfer_all(file, false);

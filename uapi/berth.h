@@ -120,6 +120,12 @@ struct berth_pool_opts {
 	size_t chunk_size; /* largest driver buffer, a multiple of 2 MiB; 0: by pool size */
 	enum berth_grain grain;
 	uint32_t reserved;
+	/*
+	 * How long its allocations, loads, restores and pins wait for room, before -ETIMEDOUT.
+	 * 0: they give -ENOMEM; -1: no limit. See berth_pool_pin_wait() for the other errors.
+	 */
+	int wait_ms;
+	uint32_t reserved2;
 };
 
 /* What a pool's memory can do. A call that needs a missing one gives -EOPNOTSUPP. */

@@ -11,7 +11,6 @@
 #ifndef LIB_BASE_CALL_H
 #define LIB_BASE_CALL_H
 
-#include "lib/base/call.h"
 #include "lib/base/error.h"
 
 /* What a frame has to undo when its call returns. */
@@ -56,6 +55,14 @@ static inline void call_enter(struct call *call)
  * work that comes up under a lock. A frame has one chore, however often it is given.
  */
 void call_defer(void (*chore)(void));
+
+/*
+ * Brackets the program's callbacks and fences. Others wait for the thread that runs one, so the
+ * calls that it makes wait for room only if they have a timeout of their own.
+ */
+void callback_enter(void);
+void callback_leave(void);
+bool in_callback(void);
 
 void call_undo(struct call *call, bool failed);
 

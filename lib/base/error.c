@@ -20,6 +20,7 @@
 static pthread_key_t text_key;
 static bool have_key;
 static __thread bool text_lost;
+static __thread unsigned int callbacks_running;
 
 __thread struct call *current_call __attribute__((tls_model("initial-exec")));
 
@@ -111,6 +112,21 @@ void call_defer(void (*chore)(void))
 	call_hold_cancel();
 	call->chore = chore;
 	call->undo |= CALL_HAS_CHORE;
+}
+
+void callback_enter(void)
+{
+	callbacks_running++;
+}
+
+void callback_leave(void)
+{
+	callbacks_running--;
+}
+
+bool in_callback(void)
+{
+	return callbacks_running;
 }
 
 void call_undo(struct call *call, bool failed)

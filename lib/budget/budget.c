@@ -6,6 +6,7 @@
 #include "lib/base/fork.h"
 #include "lib/base/sized.h"
 #include "lib/budget/partner.h"
+#include "lib/budget/wakeup.h"
 
 /* The largest holders, which a refusal names. */
 #define HOLDERS_NAMED 5
@@ -26,7 +27,7 @@ struct budget {
 	struct list link;
 	struct budget_key key;
 	struct berth_usage_info usage;
-	uint64_t inherited;
+	uint64_t inherited; /* It counts neither for the group nor as evictable. */
 	struct list accounts;
 };
 
@@ -40,8 +41,10 @@ static void in_child(void)
 	struct budget *budget;
 
 	partner = NULL;
+	wakeups_share(NULL);
 	list_for_each_entry(budget, &budgets, link) {
 		budget->inherited = budget->usage.held_bytes;
+		budget->usage.evictable_bytes = 0;
 		list_for_each_entry(account, &budget->accounts, link)
 			account->inherited = account->held;
 	}
@@ -49,16 +52,27 @@ static void in_child(void)
 
 DEFINE_GLOBAL_LOCK(budget_lock, RANK_LEAF, .child = in_child);
 
-const struct budget_partner *budget_partner(void)
+bool budget_is_shared(void)
 {
 	return load_acquire(&partner);
 }
 
+static struct holdings own_holdings(const struct budget *budget, size_t added)
+{
+	return (struct holdings){ budget->usage.held_bytes - budget->inherited + added,
+				  budget->usage.evictable_bytes };
+}
+
 static int tell_partner(const struct budget *budget, size_t added)
 {
-	uint64_t held = budget->usage.held_bytes - budget->inherited;
+	return partner ? partner->hold(budget->key, own_holdings(budget, added), added) : 0;
+}
 
-	return partner ? partner->hold(budget->key, held + added, added) : 0;
+static uint64_t evictable_part(const struct account *account)
+{
+	if (!account->payer->evictable || account->use != BUDGET_BACKING)
+		return 0;
+	return account->held - account->inherited;
 }
 
 int budget_share(const struct budget_partner *new)
@@ -69,8 +83,7 @@ int budget_share(const struct budget_partner *new)
 	pthread_mutex_lock(&budget_lock);
 	list_for_each_entry(budget, &budgets, link)
 		if (!ret && budget->usage.held_bytes > budget->inherited)
-			ret = new->hold(budget->key, budget->usage.held_bytes - budget->inherited,
-					0);
+			ret = new->hold(budget->key, own_holdings(budget, 0), 0);
 	if (!ret)
 		store_release(&partner, new);
 	pthread_mutex_unlock(&budget_lock);
@@ -106,6 +119,21 @@ void payer_init(struct payer *payer, const char *name)
 {
 	payer->name = name;
 	list_init(&payer->accounts);
+}
+
+void payer_set_evictable(struct payer *payer, bool evictable)
+{
+	struct account *account;
+
+	pthread_mutex_lock(&budget_lock);
+	list_for_each_entry(account, &payer->accounts, payer_link)
+		account->budget->usage.evictable_bytes -= evictable_part(account);
+	payer->evictable = evictable;
+	list_for_each_entry(account, &payer->accounts, payer_link) {
+		account->budget->usage.evictable_bytes += evictable_part(account);
+		tell_partner(account->budget, 0);
+	}
+	pthread_mutex_unlock(&budget_lock);
 }
 
 static struct account *account_find(const struct payer *payer, struct budget_key key,
@@ -152,17 +180,13 @@ static struct account *next_largest(struct budget *budget, struct list *pos)
 	return largest;
 }
 
-static int refuse(struct budget *budget, size_t size)
+static void name_holders(struct budget *budget)
 {
 	struct list *pos = &budget->accounts;
 	uint64_t others = budget->usage.held_bytes;
 	const char *lead = ":";
 	struct account *account;
 
-	error_set("it needs %s more of %s's %s memory, where the limit is %s and %s is held",
-		  size_text(size).s, node_text(budget->key.node).s,
-		  budget->key.host ? "host" : "device", size_text(budget->usage.limit).s,
-		  size_text(budget->usage.held_bytes).s);
 	for (int i = 0; i < HOLDERS_NAMED && (account = next_largest(budget, pos)); i++) {
 		error_set("%s%s %s by %s\"%.47s\"", berth_last_error(), lead,
 			  size_text(account->held).s,
@@ -174,6 +198,26 @@ static int refuse(struct budget *budget, size_t size)
 	}
 	if (others)
 		error_set("%s, %s by others", berth_last_error(), size_text(others).s);
+}
+
+void budget_name_holders(struct budget_key key)
+{
+	struct budget *budget;
+
+	pthread_mutex_lock(&budget_lock);
+	budget = budget_find(key);
+	if (budget)
+		name_holders(budget);
+	pthread_mutex_unlock(&budget_lock);
+}
+
+static int refuse(struct budget *budget, size_t size)
+{
+	error_set("it needs %s more of %s's %s memory, where the limit is %s and %s is held",
+		  size_text(size).s, node_text(budget->key.node).s,
+		  budget->key.host ? "host" : "device", size_text(budget->usage.limit).s,
+		  size_text(budget->usage.held_bytes).s);
+	name_holders(budget);
 	return fail(-ENOMEM, "%s; evict or free some, or raise the limit", berth_last_error());
 }
 
@@ -209,6 +253,10 @@ static int charge(struct payer *payer, struct budget_key key, enum budget_use us
 	budget->usage.held_bytes += size;
 	budget->usage.backup_bytes += use == BUDGET_BACKUP ? size : 0;
 	budget->usage.peak_held = max_size(budget->usage.peak_held, budget->usage.held_bytes);
+	if (evictable_part(account)) {
+		budget->usage.evictable_bytes += size;
+		tell_partner(budget, 0);
+	}
 	return 0;
 }
 
@@ -232,10 +280,12 @@ void budget_uncharge(struct payer *payer, struct budget_key key, enum budget_use
 	debug_assert(account && account->held >= size);
 	account->budget->usage.held_bytes -= size;
 	account->budget->usage.backup_bytes -= use == BUDGET_BACKUP ? size : 0;
+	account->budget->usage.evictable_bytes -= evictable_part(account);
 	account->held -= size;
 	inherited = min_size(account->inherited, size);
 	account->inherited -= inherited;
 	account->budget->inherited -= inherited;
+	account->budget->usage.evictable_bytes += evictable_part(account);
 	if (inherited < size)
 		tell_partner(account->budget, 0);
 	if (!account->held) {
@@ -244,7 +294,7 @@ void budget_uncharge(struct payer *payer, struct budget_key key, enum budget_use
 		free(account);
 	}
 	pthread_mutex_unlock(&budget_lock);
-	news_announce();
+	wakeup_post();
 }
 
 int budget_check(struct budget_key key, size_t size)
@@ -295,15 +345,22 @@ uint64_t budget_own_room(struct budget_key key, uint64_t returned)
 	return room;
 }
 
+/* The group's limit, or 0. Without a group, it leaves *@held as it is. */
+static uint64_t shared_limit(struct budget_key key, struct holdings *held)
+{
+	const struct budget_partner *shared = load_acquire(&partner);
+
+	return shared ? shared->limit(key, held) : 0;
+}
+
 uint64_t budget_shared_room(struct budget_key key, uint64_t returned)
 {
-	const struct budget_partner *shared = budget_partner();
-	uint64_t held = 0, limit = shared ? shared->limit(key, &held) : 0;
+	struct holdings held = { 0 };
+	uint64_t limit = shared_limit(key, &held);
 
 	if (!limit)
 		return UINT64_MAX;
-	held -= min_size(returned, held);
-	return limit - min_size(held, limit);
+	return limit - min_size(held.all - min_size(returned, held.all), limit);
 }
 
 uint64_t budget_room(struct budget_key key, uint64_t returned)
@@ -311,19 +368,25 @@ uint64_t budget_room(struct budget_key key, uint64_t returned)
 	return min_size(budget_own_room(key, returned), budget_shared_room(key, returned));
 }
 
-uint64_t budget_held_by_silent(struct budget_key key)
+static struct berth_usage_info usage_of(struct budget_key key)
 {
-	const struct budget_partner *shared = budget_partner();
+	struct berth_usage_info usage = { 0 };
+	const struct budget *budget;
 
-	return shared ? shared->held_by_silent(key) : 0;
+	pthread_mutex_lock(&budget_lock);
+	budget = budget_find(key);
+	if (budget)
+		usage = budget->usage;
+	pthread_mutex_unlock(&budget_lock);
+	return usage;
 }
 
-void budget_name_silent(struct budget_key key)
+uint64_t budget_held_by_all(struct budget_key key)
 {
-	const struct budget_partner *shared = budget_partner();
+	struct holdings held = { usage_of(key).held_bytes };
 
-	if (shared)
-		shared->name_silent(key);
+	shared_limit(key, &held);
+	return held.all;
 }
 
 int budget_parse_key(int node, enum berth_memory memory, struct budget_key *key)
@@ -350,23 +413,22 @@ DEFINE_CALL(berth_node_set_limit, int, node, enum berth_memory, memory, size_t, 
 	if (budget)
 		budget->usage.limit = limit;
 	pthread_mutex_unlock(&budget_lock);
-	news_announce();
+	wakeup_post();
 	return budget ? 0 : fail_no_metadata();
 }
 
 DEFINE_CALL(berth_node_usage, int, node, enum berth_memory, memory, struct berth_usage_info *, info)
 {
-	struct berth_usage_info usage = { 0 };
-	const struct budget *budget;
+	struct berth_usage_info usage;
+	struct holdings held;
 	struct budget_key key;
 	int ret = budget_parse_key(node, memory, &key);
 
 	if (ret)
 		return ret;
-	pthread_mutex_lock(&budget_lock);
-	budget = budget_find(key);
-	if (budget)
-		usage = budget->usage;
-	pthread_mutex_unlock(&budget_lock);
+	usage = usage_of(key);
+	held.evictable = usage.evictable_bytes;
+	usage.group_limit = shared_limit(key, &held);
+	usage.evictable_bytes = held.evictable;
 	return sized_out(info, &usage);
 }

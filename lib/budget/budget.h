@@ -34,10 +34,14 @@ enum budget_use {
 /* Whoever is charged. It must hold nothing by the time that it or its name goes. */
 struct payer {
 	const char *name;
-	struct list accounts; /* Under the ledger's lock. */
+	/* Under the ledger's lock. */
+	struct list accounts;
+	bool evictable;
 };
 
 void payer_init(struct payer *payer, const char *name);
+/* Says whether its backing counts as evictable. */
+void payer_set_evictable(struct payer *payer, bool evictable);
 
 /* Fails with -ENOMEM, naming the largest holders, if the limit does not allow @size more. */
 int budget_charge(struct payer *payer, struct budget_key key, enum budget_use use, size_t size);
@@ -53,10 +57,10 @@ uint64_t budget_room(struct budget_key key, uint64_t returned);
 uint64_t budget_own_room(struct budget_key key, uint64_t returned);
 uint64_t budget_shared_room(struct budget_key key, uint64_t returned);
 
-/* What the stopped or hung members of this process's group hold. */
-uint64_t budget_held_by_silent(struct budget_key key);
-/* Adds those members to the last error. */
-void budget_name_silent(struct budget_key key);
+/* What the pools of this process's group hold, or without a group its own. */
+uint64_t budget_held_by_all(struct budget_key key);
+/* Adds this process's largest holders to the last error. */
+void budget_name_holders(struct budget_key key);
 
 /* Explicit buffers are reported, but count against no limit. Only adding can fail. */
 int budget_count_buffer(struct budget_key key, int64_t bytes);

@@ -4,7 +4,6 @@
 
 #include "lib/base/thread.h"
 #include "lib/evict/operation.h"
-#include "lib/evict/room.h"
 #include "lib/pool/remap.h"
 
 /* The caller's ranges, sorted and merged. */
@@ -114,7 +113,7 @@ static int take_chunks(struct operation *op)
 	/* A callback may have pinned the pool. */
 	if (!pool->asleep && remap_check(pool, pool->exports))
 		return -EBUSY;
-	ret = operation_visit(op, choose_chunk) ?: spare_neighbours(op);
+	ret = operation_visit(op, choose_chunk) ?: spare_neighbours(op) ?: evict_keep_to_enough(op);
 	if (ret)
 		return ret;
 	for_each_changing(chunk, &op->change) {
@@ -271,7 +270,6 @@ static void commit(struct operation *op)
 	pool->asleep = op->change.whole;
 	pool_release_emptied(pool);
 	backing_retry(pool);
-	room_note_eviction();
 	pool->remaps++;
 	info->returned_bytes = op->held_before - pool->held;
 	info->evictions++;
@@ -371,8 +369,6 @@ bool evict_step(struct operation *op, struct used_pages *used)
 		used_pages_take(used, chunk->map.addr, chunk->map.size);
 	give_up_buffer(chunk);
 	commit_chunk(op, chunk);
-	/* A search no longer sees a pool that holds nothing, so it must hear of the room now. */
-	room_note_eviction();
 	pool->remaps++;
 	return true;
 }

@@ -6,6 +6,7 @@
 #include "lib/base/sized.h"
 #include "lib/base/thread.h"
 #include "lib/evict/operation.h"
+#include "lib/evict/pinners.h"
 
 static void forget_request(struct operation *op)
 {
@@ -28,6 +29,7 @@ int operation_submit(struct pool *pool, struct operation *op, struct berth_job *
 	int ret;
 
 	if (job) {
+		op->for_pinner = thread_may_hold_pins();
 		ret = job_start(pool, op, job);
 		if (ret)
 			operation_free(op);

@@ -11,6 +11,8 @@
 #include "lib/store/pipeline.h"
 #include "lib/store/plan.h"
 
+struct room_survey;
+
 struct operation {
 	struct change change;
 	/* Does the work. It is entered and left with the pool's lock, in a running turn. */
@@ -34,9 +36,13 @@ struct operation {
 	bool discards_unfiled; /* BERTH_REQUEST_SPARE_FILES. Its @tier is then that of the rest. */
 	bool releases_early;   /* Each chunk goes as soon as its own copy is safe. */
 	size_t held_before;
+	size_t enough; /* Not 0: it takes only the cheapest chunks under @key that make up this much. */
+	struct budget_key key;
 
 	/* Of a restore: the backups whose chunks have no buffer yet, in the order of the work. */
 	struct list unbacked;
+	struct room_survey *survey; /* That of the request that waits for its room, or NULL. */
+	bool for_pinner;	    /* The thread that started its job holds a pin. */
 };
 
 static inline struct pool *operation_pool(const struct operation *op)
@@ -85,7 +91,9 @@ int operation_stop(struct operation *op, int ret);
 /* The operations themselves. */
 
 int evict_run(struct operation *op);
+/* The first waits for room if the pool does, and the second never. */
 int restore_run(struct operation *op);
+int restore_now(struct operation *op);
 int save_run(struct operation *op);
 
 /* evict_run() in steps. The first returns 1 if the other two must follow, else 0 or an errno. */
@@ -96,6 +104,8 @@ int evict_start(struct operation *op);
  */
 bool evict_step(struct operation *op, struct used_pages *used);
 int evict_finish(struct operation *op);
+/* From partial.c: leaves out of the change the chunks that op->enough does not call for. */
+int evict_keep_to_enough(struct operation *op);
 /* Gives back what the driver kept of evicted chunks. Returns its last refusal. */
 int evict_retry_refused(struct pool *pool);
 

@@ -1,84 +1,12 @@
 // SPDX-License-Identifier: MIT
 /* Making sure of a pool, or of some of its bytes, before using them: pins and berth_await(). */
 #include "lib/evict/pin.h"
-#include "lib/evict/room.h"
-
-/* The pins that this thread took on one pool. */
-struct own_pins {
-	struct berth_pool *handle;
-	uint64_t count;
-	uint64_t unpinned; /* Tells whether other threads have ended them all since. */
-};
-
-/* The pools that this thread pinned last. Only the order of waiters depends on them. */
-static __thread struct own_pins own_pins[8];
-
-static uint64_t last_unpin(const struct pool *pool)
-{
-	return pool->evict ? pool->evict->unpinned : 0;
-}
-
-/* The record of @pool, else a free one, else that of the pool whose pins began first. */
-static struct own_pins *own_pins_for(const struct pool *pool)
-{
-	struct own_pins *spare = own_pins;
-
-	for (struct own_pins *own = own_pins; own < own_pins + ARRAY_SIZE(own_pins); own++) {
-		if (own->handle == pool->handle)
-			return own;
-		if (!own->count || (spare->count && own->unpinned < spare->unpinned))
-			spare = own;
-	}
-	return spare;
-}
-
-static void add_pin(struct pool *pool)
-{
-	struct own_pins *own = own_pins_for(pool);
-
-	if (own->handle != pool->handle || own->unpinned != last_unpin(pool) || !pool->pins)
-		*own = (struct own_pins){ pool->handle, 0, last_unpin(pool) };
-	own->count++;
-	pool->pins++;
-}
-
-static void drop_pin(struct pool *pool)
-{
-	struct own_pins *own = own_pins_for(pool);
-
-	if (own->handle == pool->handle && own->count)
-		own->count--;
-	if (!--pool->pins)
-		room_note_unpin(pool);
-}
-
-bool thread_holds_pins(struct budget_key key, uint64_t *bytes)
-{
-	bool any = false;
-
-	*bytes = 0;
-	for (struct own_pins *own = own_pins; own < own_pins + ARRAY_SIZE(own_pins); own++) {
-		struct pool *pool;
-
-		if (!own->count || pool_enter(own->handle, &pool))
-			continue;
-		/* Other threads may have ended some of them. */
-		own->count = min_size(own->count, pool->pins);
-		if (own->unpinned != last_unpin(pool))
-			own->count = 0;
-		if (own->count) {
-			*bytes += budget_held_by(&pool->payer, key) / pool->pins * own->count;
-			any = true;
-		}
-		pool_unlock(pool);
-	}
-	return any;
-}
+#include "lib/evict/pinners.h"
 
 /* The pin is taken in the turn, so that no automatic eviction can come between. */
 static int restore_and_pin(struct operation *op)
 {
-	int ret = restore_run(op);
+	int ret = restore_now(op);
 
 	if (!ret)
 		add_pin(operation_pool(op));
@@ -92,28 +20,20 @@ static bool can_pin_at_once(struct pool *pool)
 			      (!turn_current(pool) && !pool->remap_owed));
 }
 
-int pin_now(struct berth_pool *handle)
+int pin_now(struct pool *pool, struct room_survey *survey)
 {
-	struct operation op = { .change = { .kind = CHANGE_RESTORE, .whole = true },
-				.run = restore_and_pin };
-	struct pool *pool;
-	int ret = pool_enter(handle, &pool);
+	struct operation op = {
+		.change = { .turn.overtakes = true, .kind = CHANGE_RESTORE, .whole = true },
+		.run = restore_and_pin,
+		.survey = survey
+	};
 
-	if (ret)
-		return ret;
 	if (can_pin_at_once(pool)) {
 		add_pin(pool);
-	} else {
-		turn_cancel_automatic(pool);
-		ret = operation_submit(pool, &op, NULL);
+		return 0;
 	}
-	pool_unlock(pool);
-	return ret;
-}
-
-DEFINE_CALL(berth_pool_pin, struct berth_pool *, handle)
-{
-	return pin_now(handle);
+	turn_cancel_automatic(pool);
+	return operation_submit(pool, &op, NULL);
 }
 
 DEFINE_CALL(berth_pool_pin_lazy, struct berth_pool *, handle)

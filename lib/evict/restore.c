@@ -7,12 +7,12 @@
 #include "lib/base/addresses.h"
 #include "lib/base/thread.h"
 #include "lib/evict/operation.h"
-#include "lib/evict/room.h"
 #include "lib/pool/remap.h"
+#include "lib/room/room.h"
 
 struct restore {
 	struct operation *op;
-	struct room_search search;
+	struct reclaim reclaim;
 	struct room_claim claim; /* Of the host pages that it will touch. */
 };
 
@@ -112,7 +112,7 @@ static int claim_ram(struct restore *restore)
 	pool_unlock(pool);
 	do
 		ret = store_claim_room(&restore->claim, bytes, locked ? SPARE_NO_SWAP : 0);
-	while (ret == -ENOMEM && room_search_now(&restore->search, key, bytes));
+	while (ret == -ENOMEM && reclaim_now(&restore->reclaim, key, bytes));
 	pool_lock(pool);
 	return ret;
 }
@@ -131,9 +131,9 @@ static int check_budget(struct restore *restore)
 		if (!ret)
 			return 0;
 		pool_unlock(pool);
-		again = room_search_start(&restore->search, key, needed);
+		again = reclaim_start(&restore->reclaim, key, needed);
 		pool_lock(pool);
-	} while (again && !restore->search.evicting);
+	} while (again && !restore->reclaim.handover.provider);
 	return again ? 0 : ret;
 }
 
@@ -213,15 +213,15 @@ static bool wants_pages(const struct backup *backup)
 /* Has the eviction that makes way leave a chunk's pages for the next one. It drops the lock. */
 static void gather_pages(struct restore *restore)
 {
-	struct room_search *search = &restore->search;
+	struct handover *handover = &restore->reclaim.handover;
 	struct operation *op = restore->op;
 
-	search->wants_pages = search->evicting &&
-			      wants_pages(list_first_entry(&op->unbacked, struct backup, link));
-	if (!search->wants_pages)
+	handover->wants_pages = handover->provider &&
+				wants_pages(list_first_entry(&op->unbacked, struct backup, link));
+	if (!handover->wants_pages)
 		return;
 	pool_unlock(operation_pool(op));
-	room_search_gather(search);
+	reclaim_gather(&restore->reclaim);
 	pool_lock(operation_pool(op));
 }
 
@@ -257,8 +257,8 @@ static int back_next(struct restore *restore)
 	int ret = chunk_back(chunk);
 
 	if (!ret)
-		use_pages(&restore->search.used, backup);
-	used_pages_drop(&restore->search.used);
+		use_pages(&restore->reclaim.handover.used, backup);
+	used_pages_drop(&restore->reclaim.handover.used);
 	if (!ret) {
 		list_del(&backup->link);
 		memory = chunk_endpoint(chunk_start(chunk), chunk->map.size);
@@ -269,9 +269,9 @@ static int back_next(struct restore *restore)
 	}
 	if (ret != -ENOMEM)
 		return ret;
-	needed = restore->search.evicting ? 0 : unbacked_bytes(op, &key);
+	needed = restore->reclaim.handover.provider ? 0 : unbacked_bytes(op, &key);
 	pool_unlock(pool);
-	again = room_search_start(&restore->search, key, needed);
+	again = reclaim_start(&restore->reclaim, key, needed);
 	pool_lock(pool);
 	return again ? 0 : ret;
 }
@@ -288,7 +288,7 @@ static int fill_chunks(struct restore *restore)
 		if (ret)
 			return ret;
 	}
-	room_search_give_way(&restore->search);
+	queue_leave(&restore->reclaim.taker);
 	return take_arrivals(restore, true);
 }
 
@@ -324,9 +324,12 @@ static int bring_chunks(struct restore *restore)
 	ret = backing_check_limit(pool, unbacked_bytes(op, NULL)) ?: operation_prepare(op);
 	if (ret)
 		goto out;
-	pool_unlock(pool);
-	room_search_queue(&restore->search);
-	pool_lock(pool);
+	if (pool_is_automatic(pool)) {
+		restore->reclaim.taker.key = home_budget(&pool->home);
+		pool_unlock(pool);
+		queue_take(&restore->reclaim.taker);
+		pool_lock(pool);
+	}
 	ret = claim_ram(restore) ?: check_budget(restore);
 	if (ret)
 		goto out;
@@ -367,7 +370,7 @@ static bool settle_chunks(struct operation *op, int ret)
 static int restore_absent(struct operation *op)
 {
 	struct pool *pool = operation_pool(op);
-	struct restore restore = { op, .search.needy = pool };
+	struct restore restore = { op, .reclaim = { pool->handle, op->survey } };
 	int ret = evict_state_get(pool) ?: change_begin(&op->change);
 
 	if (ret)
@@ -388,14 +391,14 @@ static int restore_absent(struct operation *op)
 	}
 	change_end(&op->change);
 	pool_unlock(pool);
-	room_search_end(&restore.search);
+	reclaim_end(&restore.reclaim);
 	pool_lock(pool);
 	if (!ret)
 		seals_record(pool, 0);
 	return ret;
 }
 
-int restore_run(struct operation *op)
+int restore_now(struct operation *op)
 {
 	struct pool *pool = operation_pool(op);
 	int ret = pool_check_at_rest(pool);

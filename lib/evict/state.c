@@ -3,11 +3,20 @@
 #include <stdlib.h>
 
 #include "lib/base/sized.h"
+#include "lib/budget/wakeup.h"
 #include "lib/evict/backup.h"
-#include "lib/evict/room.h"
 #include "lib/evict/state.h"
 
-#define EVICT_FLAGS (BERTH_EVICT_KEEP_BACKUP | BERTH_EVICT_AUTO)
+#define EVICT_FLAGS \
+	(BERTH_EVICT_KEEP_BACKUP | BERTH_EVICT_AUTO | BERTH_EVICT_PARTIAL | BERTH_EVICT_NO_DISCARD)
+
+void evict_note_unpin(struct pool *pool)
+{
+	if (!pool->evict)
+		return;
+	pool->evict->unpinned = next_stamp();
+	wakeup_post();
+}
 
 int evict_state_get(struct pool *pool)
 {
@@ -18,7 +27,7 @@ int evict_state_get(struct pool *pool)
 	if (!pool->evict)
 		return fail_no_metadata();
 	store_init(&pool->evict->store, &pool->payer);
-	room_note_unpin(pool);
+	evict_note_unpin(pool);
 	return 0;
 }
 
@@ -76,6 +85,8 @@ static int set_opts(struct pool *pool, const struct berth_evict_opts *opts)
 	if (ret)
 		return ret;
 	pool->evict_opts = *opts;
+	payer_set_evictable(&pool->payer, pool_is_automatic(pool));
+	wakeup_post();
 	if (kept && !keeps_backup(pool)) {
 		ram_drop_spare(&pool->evict->store);
 		backups_tidy(pool);
@@ -192,9 +203,10 @@ static void evict_destroy(struct pool *pool)
 	free(pool->evict);
 	pool->evict = NULL;
 	pool->evict_opts.flags = 0;
+	payer_set_evictable(&pool->payer, false);
 }
 
 DEFINE_POOL_EVENTS(attach_eviction, .block_freed = backup_block_freed, .unsealed = backup_unsealed,
-		   .chunk_gone = backup_destroy, .make_room = room_make, .destroy = evict_destroy,
+		   .chunk_gone = backup_destroy, .destroy = evict_destroy,
 		   .lost_at_fork = backups_lost_at_fork, .trim = ram_trim,
 		   .validate = backups_validate);

@@ -9,13 +9,15 @@
 struct evict_state {
 	struct store store;
 	struct berth_evict_info info; /* Only the fields that tell of the past. */
-	uint64_t unpinned;	      /* When the last pin went, as a queue_stamp(). */
-	uint64_t failed_for;	      /* The last search for room that failed to evict the pool. */
+	uint64_t unpinned;	      /* The stamp of its last unpin. */
 	struct operation *restoring;  /* The restore whose pipeline is running, or NULL. */
 };
 
 /* Makes pool->evict if need be. */
 int evict_state_get(struct pool *pool);
+
+/* The pool's last pin has gone. */
+void evict_note_unpin(struct pool *pool);
 
 static inline bool keeps_backup(const struct pool *pool)
 {

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <time.h>
 #include <unistd.h>
 #include <xxhash.h>
 
@@ -11,10 +12,48 @@
 #include "lib/group/board.h"
 
 #define BOARD_NAME "board"
-#define BOARD_VERSION 0x6265727468000001ULL
+#define BOARD_VERSION 0x6265727468000002ULL
 /* All who have the board open hold a read lock on this byte, and its remover a write lock. */
 #define DOOR SEATS_MAX
 #define RETRY_MS 10
+
+static uint64_t real_ns(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_REALTIME, &now);
+	return now.tv_sec * 1000 * NS_PER_MS + now.tv_nsec;
+}
+
+void moment_set(struct moment *moment)
+{
+	store_relaxed(&moment->monotonic_ns, clock_ns());
+	store_relaxed(&moment->real_ns, real_ns());
+}
+
+static bool are_close(uint64_t a, uint64_t b, unsigned int ms)
+{
+	return max_size(a, b) - min_size(a, b) <= ms * NS_PER_MS;
+}
+
+bool moment_is_within(const struct moment *moment, unsigned int ms)
+{
+	return are_close(load_relaxed(&moment->monotonic_ns), clock_ns(), ms) ||
+	       are_close(load_relaxed(&moment->real_ns), real_ns(), ms);
+}
+
+void queue_state_copy(struct queue_state *to, const struct queue_state *from)
+{
+	store_relaxed(&to->blockers, load_relaxed(&from->blockers));
+	store_relaxed(&to->blocked, load_relaxed(&from->blocked));
+	store_relaxed(&to->least_lacking, load_relaxed(&from->least_lacking));
+	store_relaxed(&to->last_blocker, load_relaxed(&from->last_blocker));
+	store_relaxed(&to->wanted_from, load_relaxed(&from->wanted_from));
+	store_relaxed(&to->first, load_relaxed(&from->first));
+	/* Of two members that each show a taker and then look, one must see the other. */
+	__atomic_store_n(&to->takers, __atomic_load_n(&from->takers, __ATOMIC_SEQ_CST),
+			 __ATOMIC_SEQ_CST);
+}
 
 static int lock_byte(const struct board *board, unsigned int byte, short type)
 {
@@ -208,13 +247,14 @@ static void fill_seat(struct board *board)
 	seat->pid = getpid();
 	snprintf(seat->command, sizeof(seat->command), "%s", program_invocation_short_name);
 	store_relaxed(&seat->hung, 0);
-	store_relaxed(&seat->beat_ns, clock_ns());
+	moment_set(&seat->beat);
 	while (count <= board->seat &&
 	       !__atomic_compare_exchange_n(&file->nr_seats, &count, board->seat + 1, true,
 					    __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST))
 		;
-	__atomic_store_n(&seat->token, queue_stamp() * SEATS_MAX + board->seat, __ATOMIC_SEQ_CST);
-	__atomic_add_fetch(&file->releases, 1, __ATOMIC_RELAXED);
+	__atomic_store_n(&seat->token, real_ns() * SEATS_MAX + board->seat, __ATOMIC_SEQ_CST);
+	/* The seat may have been a dead member's, whose room is now free. */
+	wakeup_post_to(&file->wakeups);
 }
 
 int board_take_seat(struct board *board)
@@ -245,16 +285,13 @@ bool seat_is_alive(struct board *board, unsigned int seat, uint64_t token)
 	/* A newcomer may have taken the seat meanwhile, with a token of its own. */
 	__atomic_compare_exchange_n(&board->file->seats[seat].token, &token, 0, false,
 				    __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
-	__atomic_add_fetch(&board->file->releases, 1, __ATOMIC_RELAXED);
-	news_post(&board->file->news);
+	wakeup_post_to(&board->file->wakeups);
 	return false;
 }
 
 bool seat_is_stopped(const struct board *board, unsigned int seat)
 {
-	return seat != board->seat &&
-	       load_relaxed(&board->file->seats[seat].beat_ns) + STOPPED_MS * NS_PER_MS <
-		       clock_ns();
+	return seat != board->seat && !moment_is_within(&board->file->seats[seat].beat, STOPPED_MS);
 }
 
 bool seat_is_silent(const struct board *board, unsigned int seat)
@@ -289,7 +326,7 @@ int board_device(struct board *board, struct budget_key key)
 		return ret;
 	wanted = XXH3_64bits_withSeed(name.s, strlen(name.s), key.host) | 1;
 	for (int i = 0; i < DEVICES_MAX; i++) {
-		struct shared_device *device = &board->file->devices[i];
+		struct board_device *device = &board->file->devices[i];
 		size_t size = sizeof(board->file->stakes[i]);
 		uint64_t id = load_acquire(&device->id);
 
@@ -326,4 +363,11 @@ uint64_t device_held(const struct board *board, unsigned int device)
 	for (unsigned int seat = 0; seat < board_seats(board); seat++)
 		held += stake_held(board, device, seat);
 	return held;
+}
+
+bool stake_is_active(struct board *board, unsigned int device, unsigned int seat)
+{
+	return seat_is_alive(board, seat, seat_token(board, seat)) &&
+	       !seat_is_stopped(board, seat) &&
+	       moment_is_within(&board->file->stakes[device][seat].active, HUNG_MS);
 }

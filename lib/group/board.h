@@ -9,7 +9,8 @@
 #ifndef LIB_GROUP_BOARD_H
 #define LIB_GROUP_BOARD_H
 
-#include "lib/budget/queue.h"
+#include "lib/budget/partner.h"
+#include "lib/budget/wakeup.h"
 #include "lib/group/folder.h"
 
 #define SEATS_MAX 512
@@ -23,29 +24,55 @@
 /* One that runs, but gets no further with what it was asked for this long, counts as hung. */
 #define HUNG_MS 5000
 
+/*
+ * A time by two clocks, of which the members agree on at least one: the monotonic clock differs
+ * between time namespaces, and the wall clock can be set.
+ */
+struct moment {
+	uint64_t monotonic_ns, real_ns;
+};
+
+void moment_set(struct moment *moment);
+bool moment_is_within(const struct moment *moment, unsigned int ms);
+
 struct seat {
 	uint64_t token; /* 0: the seat is free. Else it is unique, and the seat modulo SEATS_MAX. */
-	uint64_t beat_ns;
-	uint64_t progress_ns; /* The last beat before which it had saved or loaded some bytes. */
-	uint32_t hung; /* Another member gave up on it. It clears this itself once it gets on. */
+	struct moment beat;
+	uint64_t
+		progress; /* It changes at a beat before which it has saved or loaded some bytes. */
+	uint32_t hung;	  /* Another member gave up on it. It clears this itself once it gets on. */
 	int32_t pid;
 	char command[32];
 };
 
-/* One member's part in one device. */
-struct stake {
-	uint64_t held;
-	uint64_t active_ns; /* When its waiters, or its restore at the front, last did anything. */
-	struct queue_summary queue;
-	uint64_t unused;
+/* What some entries of a device's queue amount to; see lib/room. All zeros: there are none. */
+struct queue_state {
+	uint64_t first; /* The lowest ticket. */
+	uint64_t
+		wanted_from; /* That waiter needs the pools of this size and more. 0: it has not said. */
+	uint64_t takers;
+	/* Of the blockers, which wait with no time limit and meanwhile keep room from the others. */
+	uint64_t blockers, blocked, least_lacking;
+	uint64_t last_blocker; /* Their highest ticket. */
 };
 
-struct shared_device {
+/* Either side may be on the board. */
+void queue_state_copy(struct queue_state *to, const struct queue_state *from);
+
+/* One member's part in one device. */
+struct stake {
+	uint64_t held, evictable;
+	struct moment active; /* When its entries in the queue last did anything. */
+	struct queue_state queue;
+	/* Room was made for it, which it is about to take. */
+	uint64_t reserved_up_to;
+	struct moment reserved_at;
+};
+
+struct board_device {
 	/* A hash of the name and of @host. 0: this entry and all later ones are free. */
 	uint64_t id;
 	uint64_t limit;
-	uint64_t front; /* The token of the member that is getting buffers for a restore, or 0. */
-	uint32_t front_wanted;
 	uint32_t host;
 	int32_t node; /* 0 until @host and @name are written. */
 	char name[DEVICE_NAME_MAX];
@@ -53,11 +80,10 @@ struct shared_device {
 
 struct board_file {
 	uint64_t version;
-	struct news news;
-	uint64_t releases; /* How often a member has given memory back. */
+	struct wakeups wakeups;
 	uint32_t nr_seats; /* No later seat has ever been taken. */
 	struct seat seats[SEATS_MAX];
-	struct shared_device devices[DEVICES_MAX];
+	struct board_device devices[DEVICES_MAX];
 	struct stake stakes[DEVICES_MAX]
 			   [SEATS_MAX]; /* A hole in the file until a device is used. */
 };
@@ -105,5 +131,7 @@ int board_device(struct board *board, struct budget_key key);
 /* What a member holds of a device; 0 if the seat is free. */
 uint64_t stake_held(const struct board *board, unsigned int device, unsigned int seat);
 uint64_t device_held(const struct board *board, unsigned int device);
+/* Whether a member's entries in the device's queue still count. */
+bool stake_is_active(struct board *board, unsigned int device, unsigned int seat);
 
 #endif

@@ -19,7 +19,7 @@ DEFINE_CALL(berth_group_set_limit, const char *, group, int, node, enum berth_me
 	ret = board_device(&board, key);
 	if (ret >= 0) {
 		store_release(&board.file->devices[ret].limit, limit);
-		news_post(&board.file->news);
+		wakeup_post_to(&board.file->wakeups);
 	}
 	board_close(&board);
 	return ret < 0 ? ret : 0;
@@ -30,7 +30,7 @@ static int ask_member(struct board *board, unsigned int seat, const struct messa
 	struct question question = wire_ask(board, seat, request);
 	struct short_text who = seat_text(board, seat);
 	struct message answer;
-	int ret = wire_await(board, &question, &answer, &(struct patience){ .for_work = true });
+	int ret = wire_await(board, &question, &answer, &(struct silence){ .for_work = true });
 
 	group_fd_close(question.fd);
 	if (!ret && answer.type != MESSAGE_DONE)

@@ -1,12 +1,10 @@
 // SPDX-License-Identifier: MIT
-/* The group as the partner of this process's ledger: shared limits, and the queue for room. */
+/* The group as the partner of this process's ledger: what it holds, and shared limits. */
 #include <string.h>
 
-#include "lib/base/thread.h"
-#include "lib/group/member.h"
+#include "lib/group/ledger.h"
 
 #define HOLDERS_NAMED 5
-#define FRONT_LOOK_MS 50
 /* A process may know one GPU by two kinds of node. */
 #define ALIASES_MAX (2 * DEVICES_MAX)
 
@@ -14,13 +12,13 @@
 struct alias {
 	/* The key above the device, in one word so that adding it needs no lock. */
 	uint64_t entry;
-	uint64_t held;		    /* Under the ledger's lock. */
-	struct queue_summary queue; /* Under the queue's lock. */
-	bool emptied;		    /* Its last bytes have gone since ledger_trim_idle() looked. */
+	struct holdings held; /* Under the ledger's lock. */
+	bool emptied;	      /* Its last bytes have gone since ledger_trim_idle() looked. */
 };
 
+struct board member_board;
+
 static struct alias aliases[ALIASES_MAX];
-static uint64_t own_releases;
 static struct board *const board = &member_board;
 
 #define for_each_alias(alias)               \
@@ -68,7 +66,7 @@ static int alias_get(struct budget_key key, struct alias **found)
 int ledger_device(struct budget_key key)
 {
 	struct alias *alias;
-	int ret = alias_get(key, &alias);
+	int ret = budget_is_shared() ? alias_get(key, &alias) : -ENOENT;
 
 	return ret ? ret : (int)alias_device(alias);
 }
@@ -88,12 +86,16 @@ bool ledger_next_key(unsigned int device, unsigned int *at, struct budget_key *k
 void ledger_reset(void)
 {
 	for_each_alias(alias) *alias = (struct alias){ 0 };
-	own_releases = 0;
+}
+
+struct stake *ledger_stake(unsigned int device)
+{
+	return &board->file->stakes[device][board->seat];
 }
 
 void ledger_show_activity(unsigned int device)
 {
-	store_relaxed(&board->file->stakes[device][board->seat].active_ns, clock_ns());
+	moment_set(&ledger_stake(device)->active);
 }
 
 void ledger_trim_idle(void)
@@ -107,18 +109,7 @@ void ledger_trim_idle(void)
 	}
 }
 
-static uint64_t held_by_silent(struct budget_key key)
-{
-	int device = ledger_device(key);
-	uint64_t held = 0;
-
-	for (unsigned int seat = 0; device >= 0 && seat < board_seats(board); seat++)
-		if (seat_is_silent(board, seat))
-			held += stake_held(board, device, seat);
-	return held;
-}
-
-static void name_silent(struct budget_key key)
+void ledger_name_silent(struct budget_key key)
 {
 	int device = ledger_device(key);
 
@@ -134,14 +125,10 @@ static void name_silent(struct budget_key key)
 	}
 }
 
-static int refuse(struct budget_key key, unsigned int device, uint64_t limit, uint64_t size)
+static void name_members(unsigned int device)
 {
 	unsigned int named = 0;
 
-	error_set(
-		"it needs %s more of %s's %s memory, where the limit of group \"%s\" is %s and %s is held",
-		size_text(size).s, node_text(key.node).s, key.host ? "host" : "device",
-		board->folder.name, size_text(limit).s, size_text(device_held(board, device)).s);
 	for (unsigned int seat = 0; seat < board_seats(board) && named < HOLDERS_NAMED; seat++) {
 		uint64_t held = stake_held(board, device, seat);
 
@@ -149,8 +136,27 @@ static int refuse(struct budget_key key, unsigned int device, uint64_t limit, ui
 			error_set("%s%s %s by %s", berth_last_error(), named++ ? "," : ":",
 				  size_text(held).s, seat_text(board, seat).s);
 	}
+}
+
+void ledger_name_holders(struct budget_key key)
+{
+	int device = ledger_device(key);
+
+	if (device < 0)
+		budget_name_holders(key);
+	else
+		name_members(device);
+}
+
+static int refuse(struct budget_key key, unsigned int device, uint64_t limit, uint64_t size)
+{
+	error_set(
+		"it needs %s more of %s's %s memory, where the limit of group \"%s\" is %s and %s is held",
+		size_text(size).s, node_text(key.node).s, key.host ? "host" : "device",
+		board->folder.name, size_text(limit).s, size_text(device_held(board, device)).s);
+	name_members(device);
 	error_set("%s; unpin or free some, or raise the limit", berth_last_error());
-	name_silent(key);
+	ledger_name_silent(key);
 	return -ENOMEM;
 }
 
@@ -161,11 +167,14 @@ static bool fits(unsigned int device, uint64_t limit, uint64_t size)
 
 static int check(struct budget_key key, uint64_t size)
 {
-	int device = ledger_device(key);
+	unsigned int device;
+	struct alias *alias;
 	uint64_t limit;
+	int ret = alias_get(key, &alias);
 
-	if (device < 0)
-		return device;
+	if (ret)
+		return ret;
+	device = alias_device(alias);
 	limit = load_relaxed(&board->file->devices[device].limit);
 	if (!size || fits(device, limit, size))
 		return 0;
@@ -175,28 +184,30 @@ static int check(struct budget_key key, uint64_t size)
 	return fits(device, limit, size) ? 0 : refuse(key, device, limit, size);
 }
 
-static void publish(struct alias *changed, uint64_t held)
+static void publish(struct alias *changed, struct holdings held)
 {
 	unsigned int device = alias_device(changed);
-	bool released = held < changed->held;
-	uint64_t sum = 0;
+	struct holdings sum = { 0 };
 
 	changed->held = held;
-	for_each_alias(alias) sum += alias_device(alias) == device ? alias->held : 0;
-	__atomic_store_n(&board->file->stakes[device][board->seat].held, sum, __ATOMIC_SEQ_CST);
-	ledger_show_activity(device);
-	store_relaxed(&changed->emptied, !held);
-	if (released) {
-		__atomic_add_fetch(&own_releases, 1, __ATOMIC_RELAXED);
-		__atomic_add_fetch(&board->file->releases, 1, __ATOMIC_RELAXED);
+	for_each_alias(alias)
+	{
+		if (alias_device(alias) != device)
+			continue;
+		sum.all += alias->held.all;
+		sum.evictable += alias->held.evictable;
 	}
+	__atomic_store_n(&ledger_stake(device)->held, sum.all, __ATOMIC_SEQ_CST);
+	store_relaxed(&ledger_stake(device)->evictable, sum.evictable);
+	ledger_show_activity(device);
+	store_relaxed(&changed->emptied, !held.all);
 }
 
 /*
- * A member writes its claim before it adds up everybody's, so of two that claim at once at least
+ * A member writes its charge before it adds up everybody's, so of two that charge at once at least
  * one sees the other. If both step back, they try again.
  */
-static int hold(struct budget_key key, uint64_t held, uint64_t added)
+static int hold(struct budget_key key, struct holdings held, uint64_t added)
 {
 	struct alias *alias;
 	int ret = alias_get(key, &alias);
@@ -212,124 +223,29 @@ static int hold(struct budget_key key, uint64_t held, uint64_t added)
 		publish(alias, held);
 		if (!added || fits(device, load_relaxed(&board->file->devices[device].limit), 0))
 			return 0;
-		publish(alias, held - added);
+		publish(alias, (struct holdings){ held.all - added, held.evictable });
+		wakeup_post();
 	}
 }
 
-static uint64_t shared_limit(struct budget_key key, uint64_t *held)
+static uint64_t shared_limit(struct budget_key key, struct holdings *held)
 {
 	int device = ledger_device(key);
 
 	if (device < 0)
 		return 0;
-	*held = device_held(board, device);
+	*held = (struct holdings){ device_held(board, device) };
+	for (unsigned int seat = 0; seat < board_seats(board); seat++)
+		if (stake_held(board, device, seat))
+			held->evictable +=
+				load_relaxed(&board->file->stakes[device][seat].evictable);
 	return load_relaxed(&board->file->devices[device].limit);
-}
-
-static uint64_t releases(void)
-{
-	return load_relaxed(&board->file->releases) - load_relaxed(&own_releases);
-}
-
-/* Whether a member's place in a queue still counts. */
-static bool is_active(unsigned int device, uint64_t token)
-{
-	unsigned int seat = token % SEATS_MAX;
-	uint64_t active = load_relaxed(&board->file->stakes[device][seat].active_ns);
-
-	return seat_is_alive(board, seat, token) && !seat_is_stopped(board, seat) &&
-	       active + HUNG_MS * NS_PER_MS >= clock_ns();
-}
-
-static void copy_summary(struct queue_summary *to, const struct queue_summary *from)
-{
-	store_relaxed(&to->pinners, load_relaxed(&from->pinners));
-	store_relaxed(&to->pinned, load_relaxed(&from->pinned));
-	store_relaxed(&to->least_needed, load_relaxed(&from->least_needed));
-	store_relaxed(&to->last_pinner, load_relaxed(&from->last_pinner));
-	store_relaxed(&to->first, load_relaxed(&from->first));
-}
-
-static void exchange(struct budget_key key, struct queue_summary *summary)
-{
-	struct stake *stakes;
-	unsigned int device;
-	struct alias *own;
-
-	if (alias_get(key, &own))
-		return;
-	device = alias_device(own);
-	stakes = board->file->stakes[device];
-	own->queue = *summary;
-	for_each_alias(alias) if (alias != own && alias_device(alias) == device)
-		queue_summary_add(summary, &alias->queue);
-	ledger_show_activity(device);
-	copy_summary(&stakes[board->seat].queue, summary);
-	for (unsigned int seat = 0; seat < board_seats(board); seat++) {
-		struct queue_summary theirs;
-
-		copy_summary(&theirs, &stakes[seat].queue);
-		if (seat == board->seat || !theirs.first)
-			continue;
-		/* Whether a member lives costs a system call, so only those that matter are asked. */
-		if (!theirs.pinners && summary->first && summary->first < theirs.first)
-			continue;
-		if (is_active(device, seat_token(board, seat)))
-			queue_summary_add(summary, &theirs);
-	}
-}
-
-static void take_front(struct budget_key key)
-{
-	uint64_t token = seat_token(board, board->seat);
-	int index = ledger_device(key);
-
-	while (index >= 0) {
-		struct shared_device *device = &board->file->devices[index];
-		uint64_t holder = load_acquire(&device->front);
-		uint32_t mark = news_mark();
-
-		ledger_show_activity(index);
-		if (holder && holder != token && is_active(index, holder)) {
-			__atomic_store_n(&device->front_wanted, 1, __ATOMIC_SEQ_CST);
-			if (__atomic_load_n(&device->front, __ATOMIC_SEQ_CST) == holder)
-				news_wait(mark, FRONT_LOOK_MS * NS_PER_MS);
-		} else if (__atomic_compare_exchange_n(&device->front, &holder, token, false,
-						       __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST)) {
-			return;
-		}
-	}
-}
-
-static void drop_front(struct budget_key key)
-{
-	uint64_t token = seat_token(board, board->seat);
-	int index = ledger_device(key);
-	struct shared_device *device;
-
-	if (index < 0)
-		return;
-	device = &board->file->devices[index];
-	if (__atomic_compare_exchange_n(&device->front, &token, 0, false, __ATOMIC_SEQ_CST,
-					__ATOMIC_SEQ_CST) &&
-	    __atomic_exchange_n(&device->front_wanted, 0, __ATOMIC_SEQ_CST))
-		news_announce();
 }
 
 int ledger_start(void)
 {
-	static struct budget_partner partner = {
-		.hold = hold,
-		.check = check,
-		.limit = shared_limit,
-		.releases = releases,
-		.held_by_silent = held_by_silent,
-		.name_silent = name_silent,
-		.exchange = exchange,
-		.take_front = take_front,
-		.drop_front = drop_front,
-	};
+	static const struct budget_partner partner = { hold, check, shared_limit };
 
-	partner.news = &board->file->news;
+	wakeups_share(&board->file->wakeups);
 	return budget_share(&partner);
 }

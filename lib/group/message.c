@@ -8,6 +8,23 @@
 
 #define is_text(array) (memchr(array, 0, sizeof(array)) != NULL)
 
+bool offer_add(struct room_offer *sum, const struct room_offer *part)
+{
+	bool better = part->victim.unpinned &&
+		      (!sum->victim.unpinned || ranks_before(part->victim, sum->victim));
+	bool first = !sum->leaving && (part->leaving || better);
+
+	sum->idle += part->idle;
+	sum->busy += part->busy;
+	sum->pools += part->pools;
+	sum->listeners += part->listeners;
+	sum->changed |= part->changed;
+	sum->leaving |= part->leaving;
+	if (better)
+		sum->victim = part->victim;
+	return first;
+}
+
 void message_init(struct message *message, enum message_type type)
 {
 	memset(message, 0, sizeof(*message));
@@ -18,8 +35,8 @@ void message_init(struct message *message, enum message_type type)
 size_t message_size(enum message_type type)
 {
 	static const size_t bodies[NR_MESSAGE_TYPES] = {
-		[MESSAGE_SURVEY] = sizeof(struct room_request),
-		[MESSAGE_GIVE] = sizeof(struct room_request),
+		[MESSAGE_SURVEY] = sizeof(struct room_message),
+		[MESSAGE_GIVE] = sizeof(struct room_message),
 		[MESSAGE_EVICT] = sizeof(struct steer_request),
 		[MESSAGE_RESTORE] = sizeof(struct steer_request),
 		[MESSAGE_POOL] = sizeof(struct pool_record),

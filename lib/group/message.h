@@ -4,8 +4,9 @@
 #define LIB_GROUP_MESSAGE_H
 
 #include "lib/group/board.h"
-#include "lib/pool/events.h"
+#include "lib/pool/pool.h"
 
+/* The board's version keeps releases apart. This one tells a message from other bytes. */
 #define MESSAGE_VERSION 0x62670001
 
 enum message_type {
@@ -21,12 +22,48 @@ enum message_type {
 	NR_MESSAGE_TYPES,
 };
 
+/* A pool's place in the order of automatic eviction. */
+struct room_rank {
+	int64_t priority;
+	uint64_t unpinned; /* The stamp of its last unpin. 0 comes before all pools. */
+};
+
+static inline bool ranks_before(struct room_rank a, struct room_rank b)
+{
+	if (!a.unpinned || !b.unpinned || a.priority == b.priority)
+		return a.unpinned < b.unpinned;
+	return a.priority < b.priority;
+}
+
+/* What a request asks of the pools that could make room for it. */
+struct room_query {
+	uint64_t huge_size;	/* If only pages of this size will do. */
+	struct room_rank after; /* The victims up to here have refused. */
+	uint64_t shortfall;
+	uint64_t
+		wanted_from; /* Not 0: pinned pools of this size and more are to hear of the wait. */
+	int64_t priority;    /* Of the waiter's pool. */
+};
+
+/* What some pools with BERTH_EVICT_AUTO could give. All zeros: nothing. */
+struct room_offer {
+	uint64_t idle; /* The bytes that can be had now, with those that are being evicted. */
+	uint64_t busy; /* The bytes that can be had once pins end. */
+	uint64_t pools;
+	uint64_t listeners;	 /* Busy pools with a wanted callback. */
+	struct room_rank victim; /* The first of the idle pools. */
+	uint64_t leaving;	 /* Not 0: a pool is being evicted already. */
+	uint64_t changed; /* Not 0: the refusal is out of date, so another try makes sense. */
+};
+
+/* Adds what @part offers to @sum. Returns whether @part is now the one to ask first. */
+bool offer_add(struct room_offer *sum, const struct room_offer *part);
+
 /* Of MESSAGE_SURVEY and MESSAGE_GIVE. */
-struct room_request {
+struct room_message {
 	uint32_t device;
 	int32_t except; /* A node whose pools the asker has looked at itself, or 0. */
-	uint64_t huge_size;
-	struct room_rank after;
+	struct room_query query;
 	struct room_offer offer;
 };
 
@@ -52,7 +89,7 @@ struct final_answer {
 struct message {
 	uint32_t version, type;
 	union {
-		struct room_request room;
+		struct room_message room;
 		struct steer_request steer;
 		struct pool_record pool;
 		struct final_answer done;

@@ -27,12 +27,12 @@ struct berth_group_snapshot {
 };
 
 static int hear_pools(struct berth_group_snapshot *snapshot, struct board *board,
-		      const struct question *question, struct patience *patience)
+		      const struct question *question, struct silence *silence)
 {
 	struct message answer;
 
 	for (uint32_t number = 0; number < POOLS_MAX; number++) {
-		int ret = wire_await(board, question, &answer, patience);
+		int ret = wire_await(board, question, &answer, silence);
 
 		if (ret || answer.type == MESSAGE_DONE)
 			return ret;
@@ -46,12 +46,12 @@ static int hear_pools(struct berth_group_snapshot *snapshot, struct board *board
 }
 
 static int hear_member(struct berth_group_snapshot *snapshot, struct board *board,
-		       const struct question *question, struct patience *patience)
+		       const struct question *question, struct silence *silence)
 {
 	struct member_record *member = &snapshot->members[snapshot->nr_members];
 	const struct seat *seat = &board->file->seats[question->seat];
 	size_t nr_pools = snapshot->nr_pools;
-	int ret = hear_pools(snapshot, board, question, patience);
+	int ret = hear_pools(snapshot, board, question, silence);
 
 	if (ret == -EACCES)
 		return fail_in(ret, "%s", seat_text(board, question->seat).s);
@@ -74,7 +74,7 @@ static int hear_member(struct berth_group_snapshot *snapshot, struct board *boar
 static int read_members(struct berth_group_snapshot *snapshot, struct board *board)
 {
 	struct question questions[SEATS_MAX];
-	struct patience patience = { 0 };
+	struct silence silence = { 0 };
 	struct message request;
 	unsigned int count = 0;
 	int ret = 0;
@@ -89,7 +89,7 @@ static int read_members(struct berth_group_snapshot *snapshot, struct board *boa
 	}
 	for (unsigned int i = 0; i < count; i++) {
 		if (!ret)
-			ret = hear_member(snapshot, board, &questions[i], &patience);
+			ret = hear_member(snapshot, board, &questions[i], &silence);
 		group_fd_close(questions[i].fd);
 	}
 	return ret;
@@ -98,7 +98,7 @@ static int read_members(struct berth_group_snapshot *snapshot, struct board *boa
 static void read_devices(struct berth_group_snapshot *snapshot, const struct board *board)
 {
 	for (unsigned int i = 0; i < DEVICES_MAX; i++) {
-		const struct shared_device *device = &board->file->devices[i];
+		const struct board_device *device = &board->file->devices[i];
 		struct device_record *record = &snapshot->devices[snapshot->nr_devices];
 		int node = load_acquire(&device->node);
 

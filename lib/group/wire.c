@@ -11,19 +11,19 @@
 
 #define SOCKET_TYPE (SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK)
 
-bool patience_ends(struct patience *patience, const struct board *board, unsigned int seat)
+bool silence_is_too_long(struct silence *silence, const struct board *board, unsigned int seat)
 {
-	uint64_t progress = load_relaxed(&board->file->seats[seat].progress_ns), now = clock_ns();
+	uint64_t progress = load_relaxed(&board->file->seats[seat].progress), now = clock_ns();
 
 	/* After a longer gap this process was stopped itself, which is not the member's fault. */
-	if (patience->looked_ns)
-		patience->waited_ns +=
-			min_size(now - patience->looked_ns, 4 * PATIENCE_LOOK_MS * NS_PER_MS);
-	patience->looked_ns = now;
-	if (patience->for_work && progress != patience->progress_ns)
-		patience->waited_ns = 0;
-	patience->progress_ns = progress;
-	return patience->waited_ns >= HUNG_MS * NS_PER_MS || seat_is_stopped(board, seat);
+	if (silence->looked_ns)
+		silence->waited_ns +=
+			min_size(now - silence->looked_ns, 4 * SILENCE_LOOK_MS * NS_PER_MS);
+	silence->looked_ns = now;
+	if (silence->for_work && progress != silence->progress)
+		silence->waited_ns = 0;
+	silence->progress = progress;
+	return silence->waited_ns >= HUNG_MS * NS_PER_MS || seat_is_stopped(board, seat);
 }
 
 /* A path through the descriptor is short enough, and leads to the folder that was checked. */
@@ -128,16 +128,16 @@ struct question wire_ask(const struct board *board, unsigned int seat,
 }
 
 int wire_await(const struct board *board, const struct question *question, struct message *answer,
-	       struct patience *patience)
+	       struct silence *silence)
 {
 	int ret;
 
 	if (question->fd < 0)
 		return question->fd;
 	while ((ret = wire_receive(question->fd, answer)) == -EAGAIN) {
-		if (patience_ends(patience, board, question->seat))
+		if (silence_is_too_long(silence, board, question->seat))
 			return -ETIMEDOUT;
-		poll(&(struct pollfd){ question->fd, POLLIN }, 1, PATIENCE_LOOK_MS);
+		poll(&(struct pollfd){ question->fd, POLLIN }, 1, SILENCE_LOOK_MS);
 	}
 	return !ret && answer->type < MESSAGE_POOL ? -EPROTO : ret;
 }

@@ -13,17 +13,17 @@ struct question {
 };
 
 /* How long a caller has waited for members that run, but do not answer. It starts zeroed. */
-struct patience {
+struct silence {
 	bool for_work; /* It starts anew whenever the member has saved or loaded some bytes. */
 	uint64_t waited_ns, looked_ns;
-	uint64_t progress_ns; /* The member's, at the last look. */
+	uint64_t progress; /* The member's, at the last look. */
 };
 
-/* Waiters must call patience_ends() at least this often. */
-#define PATIENCE_LOOK_MS 20
+/* Waiters must call silence_is_too_long() at least this often. */
+#define SILENCE_LOOK_MS 20
 
 /* Whether to give up on the member in @seat, because it is stopped or HUNG_MS have passed. */
-bool patience_ends(struct patience *patience, const struct board *board, unsigned int seat);
+bool silence_is_too_long(struct silence *silence, const struct board *board, unsigned int seat);
 
 /* Returns the descriptor of this member's socket, or sets the last error. */
 int wire_listen(const struct board *board);
@@ -37,9 +37,9 @@ int wire_receive(int fd, struct message *message);
 /* Sends @request to the member in @seat. group_fd_close() must follow. It may set the last error. */
 struct question wire_ask(const struct board *board, unsigned int seat,
 			 const struct message *request);
-/* Waits for the next answer. -ETIMEDOUT: @patience, which questions may share, has ended. */
+/* Waits for the next answer. -ETIMEDOUT: @silence, which questions may share, is too long. */
 int wire_await(const struct board *board, const struct question *question, struct message *answer,
-	       struct patience *patience);
+	       struct silence *silence);
 
 /* Whether @err means that the member is not listening: it is starting, ending or dead. */
 bool wire_hung_up(int err);

@@ -6,9 +6,6 @@
 #include "lib/pool/events.h"
 #include "lib/pool/trace.h"
 
-/* Pools that evict each other could otherwise go round for ever. */
-#define ROOM_TRIES 64
-
 void block_revive(struct block *block, size_t size, uint64_t stream)
 {
 	block->size = size;
@@ -196,6 +193,7 @@ static inline __attribute__((always_inline)) int alloc_once(struct growth *growt
 
 	pool_assert_locked(pool);
 	pool->limit_hit = pool->starved = false;
+	pool->lacking = 0;
 	if (last < SMALL_MAX && !pool->dedicated)
 		ret = take_slot(growth, class_of(last), &block);
 	else
@@ -213,65 +211,6 @@ int block_alloc(struct growth *growth, size_t size, size_t align, uint64_t strea
 	return alloc_once(growth, size, align, stream, ptr, zeroed);
 }
 
-/* What the pool can free by itself. Under its own limit, idle chunks go only as needed. */
-static void give_up_slack(struct pool *pool)
-{
-	caches_empty(pool);
-	if (pool->starved) {
-		pool_release_all(pool);
-	} else if (!pool->limit_hit) {
-		pool_release_idle(pool, SIZE_MAX);
-		backing_retry(pool);
-	}
-}
-
-/* Addresses, mappings and descriptors are the process's, so a pool on any node may have some. */
-static void release_all_pools(void)
-{
-	for (struct pool *pool = pool_next(NULL); pool; pool = pool_next(pool)) {
-		pool_lock(pool);
-		if (pool->health == POOL_SOUND && !pool->change) {
-			caches_empty(pool);
-			pool_release_all(pool);
-		}
-		pool_unlock(pool);
-	}
-	events_trim();
-	backends_trim();
-}
-
-bool pool_find_room(struct pool *pool, size_t size, unsigned int *tries)
-{
-	bool deferred = pool->stream, own_limit = pool->limit_hit, starved = pool->starved;
-	struct budget_key key = home_budget(&pool->home);
-	struct berth_pool *handle = pool->handle;
-	struct saved_error cause;
-	bool found = true;
-
-	error_save(&cause);
-	if (!*tries) {
-		*tries = 1;
-	} else {
-		pool_unlock(pool);
-		if (starved && *tries == 1) {
-			*tries = 2;
-			release_all_pools();
-		} else {
-			/* An evicted pool keeps its addresses, so a starved one evicts nobody. */
-			found = (deferred && events_reclaim(pool, true)) ||
-				(!own_limit && !starved && ++*tries <= ROOM_TRIES &&
-				 events_make_room(pool, key, size));
-		}
-		pool_lock(pool);
-	}
-	if (found && pool->handle == handle && !pool->change && pool->health == POOL_SOUND)
-		give_up_slack(pool);
-	error_restore(&cause);
-	if (!found)
-		budget_name_silent(key);
-	return found && pool->handle == handle;
-}
-
 /* The part of a block of @size that the pool's free space cannot hold, at the least. */
 static size_t shortfall(const struct pool *pool, size_t size)
 {
@@ -285,20 +224,45 @@ static bool is_shortage(const struct pool *pool, int err)
 	return err == -ENOMEM || (pool->starved && (err == -EMFILE || err == -ENFILE));
 }
 
-/* The pool is not open, or has just refused the block with @ret. */
-static __cold int alloc_harder(struct pool *pool, int ret, size_t size, size_t align,
-			       uint64_t stream, void **ptr, struct interval *zeroed)
+/* The arguments of an allocation that may have to be repeated. */
+struct allocation {
+	size_t size, align;
+	uint64_t stream;
+	void **ptr;
+	struct interval *zeroed;
+};
+
+/* The pool has just refused the block with @ret, or has not been asked if that is 0. */
+static int alloc_until_refused(struct pool *pool, int ret, const struct allocation *asked)
 {
 	unsigned int tries = 0;
 
-	call_hold_cancel();
-	while (!ret ||
-	       (is_shortage(pool, ret) && pool_find_room(pool, shortfall(pool, size), &tries))) {
+	while (!ret || (is_shortage(pool, ret) &&
+			pool_find_room(pool, shortfall(pool, asked->size), &tries))) {
 		ret = pool_check_usable(pool) ?:
-			      block_alloc(&pool->growth, size, align, stream, ptr, zeroed);
+			      block_alloc(&pool->growth, asked->size, asked->align, asked->stream,
+					  asked->ptr, asked->zeroed);
 		if (!ret)
 			return 0;
 	}
+	return ret;
+}
+
+static int alloc_again(struct pool *pool, void *asked)
+{
+	return alloc_until_refused(pool, 0, asked);
+}
+
+static __cold int alloc_harder(struct pool *pool, int ret, size_t size, size_t align,
+			       uint64_t stream, void **ptr, struct interval *zeroed)
+{
+	struct allocation asked = { size, align, stream, ptr, zeroed };
+
+	call_hold_cancel();
+	ret = alloc_until_refused(pool, ret, &asked);
+	ret = pool_wait_for_room(pool, ret, size, alloc_again, &asked);
+	if (!ret)
+		return 0;
 	return fail_in(ret, "cannot allocate %s from pool \"%s\" on %s", size_text(size).s,
 		       pool->name, node_text(pool->home.spec.node).s);
 }

@@ -3,7 +3,7 @@
 #ifndef LIB_POOL_BLOCK_H
 #define LIB_POOL_BLOCK_H
 
-#include "lib/pool/pool.h"
+#include "lib/pool/shortage.h"
 
 #define BLOCK_MAX ((size_t)1 << (ADDRESS_BITS - 2))
 
@@ -87,12 +87,6 @@ int warm_free(struct extent *extent, void *ptr);
 /* Allocates a live block with @growth, without waiting for anything. @zeroed may be NULL. */
 int block_alloc(struct growth *growth, size_t size, size_t align, uint64_t stream, void **ptr,
 		struct interval *zeroed);
-/*
- * The pool was refused @size bytes. The first time this gives up the pool's own slack, and after
- * that it waits for fences or evicts other pools, without the lock. *@tries starts at 0. Returns
- * whether another try makes sense. The last error stays as it is.
- */
-bool pool_find_room(struct pool *pool, size_t size, unsigned int *tries);
 
 /* Frees the block as far as callers can tell, but keeps its memory and residency. */
 void block_detach(struct block *block, uint64_t stream);

@@ -56,6 +56,7 @@ struct chunk {
 	unsigned int nr_claims;
 	unsigned int users; /* pool_hold() */
 
+	uint64_t counted;      /* The stamp of the last sum that it was added to. */
 	struct change *change; /* The change that it is part of, or NULL. */
 	struct list change_link;
 	struct backup *backup; /* The feature that made it owns it. NULL: there is none. */

@@ -76,29 +76,9 @@ bool events_make_room(struct pool *pool, struct budget_key key, uint64_t needed)
 	return ASK(make_room, pool, key, needed);
 }
 
-void events_offer_room(const struct room_query *query, struct room_offer *offer)
+int events_wait_for_room(struct shortage *shortage)
 {
-	TELL(offer_room, query, offer);
-}
-
-int events_give_room(const struct room_query *query, const struct room_offer *offer)
-{
-	return ASK(give_room, query, offer);
-}
-
-void events_seek_loan(const struct room_query *query, struct room_loan *loan)
-{
-	TELL(seek_loan, query, loan);
-}
-
-int events_start_loan(const struct room_query *query, struct room_loan *loan)
-{
-	return ASK(start_loan, query, loan);
-}
-
-int events_follow_loan(const struct room_query *query, struct room_loan *loan)
-{
-	return ASK(follow_loan, query, loan);
+	return ASK(wait_for_room, shortage);
 }
 
 int events_prepare_destroy(struct pool *pool)

@@ -5,42 +5,7 @@
 
 #include "lib/pool/block.h"
 
-/* A pool's place in the order of automatic eviction. */
-struct room_rank {
-	int64_t priority;
-	uint64_t unpinned; /* When its last pin went. 0 comes before all pools. */
-};
-
-static inline bool ranks_before(struct room_rank a, struct room_rank b)
-{
-	if (!a.unpinned || !b.unpinned || a.priority == b.priority)
-		return a.unpinned < b.unpinned;
-	return a.priority < b.priority;
-}
-
-/* Which pools could make room for another. */
-struct room_query {
-	struct budget_key key;
-	size_t huge_size;	/* If only pages of this size will do. */
-	struct room_rank after; /* The pools up to here have been tried. */
-};
-
-/* What some pools could give. All zeros: nothing. */
-struct room_offer {
-	uint64_t bytes;	       /* Of all candidates, and of the pools that are leaving. */
-	struct room_rank best; /* The first candidate. */
-	uint64_t leaving;      /* Not 0: a pool is being evicted already. */
-	uint64_t changed;      /* Not 0: the refusal is out of date, so another try makes sense. */
-};
-
-/* An eviction in another process, for the sake of a pool in this one. */
-struct room_loan {
-	struct room_offer offer;
-	/* These are the lender's. */
-	unsigned int member;
-	uint64_t held;
-	int fd;
-};
+struct shortage;
 
 /* Any of these may be NULL. "Locked" means under the pool's lock. */
 struct pool_events {
@@ -63,20 +28,11 @@ struct pool_events {
 	bool (*in_fence)(const struct pool *pool);
 	/*
 	 * Unlocked: a budget or the driver refused @pool memory under @key, of which it lacks at
-	 * least @needed bytes. True if some came back from elsewhere. It may spoil the last error.
+	 * least @needed bytes. True if some came back. If not, it may add to the last error.
 	 */
 	bool (*make_room)(struct pool *pool, struct budget_key key, uint64_t needed);
-
-	/* Unlocked, for another process: trims the pools, and says what else they could give. */
-	void (*offer_room)(const struct room_query *query, struct room_offer *offer);
-	/* Unlocked: evicts the best of @offer, or waits for the pools that are leaving. */
-	int (*give_room)(const struct room_query *query, const struct room_offer *offer);
-	/* Unlocked: the same two steps in the other processes. @loan starts zeroed. */
-	void (*seek_loan)(const struct room_query *query, struct room_loan *loan);
-	/* It returns 1 if follow_loan() must be called until that returns 0 or an errno. */
-	int (*start_loan)(const struct room_query *query, struct room_loan *loan);
-	/* Waits until some more memory is back, or the eviction is over. */
-	int (*follow_loan)(const struct room_query *query, struct room_loan *loan);
+	/* Unlocked: retries in the queue for room, for as long as the pool waits. */
+	int (*wait_for_room)(struct shortage *shortage);
 
 	/* Unlocked, in the turn of berth_pool_destroy(). It may refuse. */
 	int (*prepare_destroy)(struct pool *pool);
@@ -120,11 +76,7 @@ bool events_reclaim(struct pool *pool, bool wait);
 int events_settle(struct pool *pool);
 bool events_in_fence(const struct pool *pool);
 bool events_make_room(struct pool *pool, struct budget_key key, uint64_t needed);
-void events_offer_room(const struct room_query *query, struct room_offer *offer);
-int events_give_room(const struct room_query *query, const struct room_offer *offer);
-void events_seek_loan(const struct room_query *query, struct room_loan *loan);
-int events_start_loan(const struct room_query *query, struct room_loan *loan);
-int events_follow_loan(const struct room_query *query, struct room_loan *loan);
+int events_wait_for_room(struct shortage *shortage);
 int events_prepare_destroy(struct pool *pool);
 void events_destroy(struct pool *pool);
 bool events_lost_at_fork(struct pool *pool);

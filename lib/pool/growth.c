@@ -113,6 +113,7 @@ int growth_make_room(struct pool *pool, size_t bytes)
 {
 	int ret;
 
+	pool->lacking = bytes;
 	recycle_before_growth(pool, bytes);
 	if (pool->limit && pool->held + bytes > pool->limit) {
 		backing_retry(pool);

@@ -15,6 +15,11 @@ static int check_opts(const struct berth_pool_opts *opts)
 {
 	if (opts->reserved)
 		return fail(-EINVAL, "opts->reserved is %u; leave it zero", opts->reserved);
+	if (opts->reserved2)
+		return fail(-E2BIG, "opts sets a field that this version lacks; upgrade Berth");
+	if (opts->wait_ms < -1)
+		return fail(-EINVAL, "wait_ms is %d; give 0 or more, or -1 for no limit",
+			    opts->wait_ms);
 	if (opts->name && strlen(opts->name) >= POOL_NAME_MAX)
 		return fail(-EINVAL, "a pool's name has at most %d bytes; shorten \"%.32s...\"",
 			    POOL_NAME_MAX - 1, opts->name);
@@ -83,6 +88,7 @@ static int pool_init(struct pool *pool, const struct berth_pool_opts *opts, cons
 	pool_set_home(pool, home);
 	home_copy(&pool->first_home, home);
 	pool->limit = opts->limit;
+	pool->wait_ms = opts->wait_ms;
 	pool->chunk_size = opts->chunk_size;
 	pool->islands = opts->flags & own_chunks || home->traits.whole_blocks;
 	if (pool->islands && !pool->dedicated)

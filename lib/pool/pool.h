@@ -72,6 +72,7 @@ struct pool {
 	int *peers;
 	size_t peer_count;
 	size_t limit;
+	int wait_ms;
 	size_t chunk_size;		    /* The caller's; 0: by the pool's size. */
 	size_t align_mask;		    /* The default alignment, less one. */
 	bool islands;			    /* No block may cross a chunk's border. */
@@ -86,6 +87,8 @@ struct pool {
 	bool starved;	    /* The last refusal was for addresses, mappings or descriptors. */
 	bool unmap_refused; /* An absent chunk may still have its buffer. */
 	bool unswept;	    /* A chunk may have become idle while the pool was not open. */
+	size_t lacking; /* The backing that the last allocation had to add. */
+	unsigned int sleeps_asked; /* By other processes, and not yet over. */
 	uint64_t seal_serial;  /* Counts the seals that were ever made. */
 	struct change *change; /* The one under way, or NULL. */
 	uint64_t pins;	       /* berth_pool_pin() */
@@ -124,6 +127,23 @@ static inline struct pool *heap_pool(struct heap *heap)
 static inline uint64_t pool_caps(const struct pool *pool)
 {
 	return pool->home.traits.caps | (pool->islands ? 0 : BERTH_CAP_SPARSE);
+}
+
+static inline bool pool_is_automatic(const struct pool *pool)
+{
+	return pool->evict_opts.flags & BERTH_EVICT_AUTO;
+}
+
+/* Whether this thread's calls on the pool wait for room. */
+static inline bool pool_waits(const struct pool *pool)
+{
+	return pool->wait_ms && !in_callback();
+}
+
+/* Whether its allocations and loads are to succeed even after another pool has evicted it. */
+static inline bool pool_wakes_itself(const struct pool *pool)
+{
+	return pool_is_automatic(pool) && pool_waits(pool);
 }
 
 static inline void pool_assert_locked(const struct pool *pool)
@@ -207,6 +227,8 @@ static inline int pool_enter(const struct berth_pool *handle, struct pool **ente
 void pool_wait(struct pool *pool);
 /* Waits for news from the thread that has the pool's turn. -EDEADLK: that waits for this one. */
 int pool_wait_for_turn(struct pool *pool);
+/* Whether that wait would be allowed now. It keeps the lock. */
+bool pool_may_wait_for_turn(struct pool *pool);
 
 /* Returns once no migration is under way. It fails if that would deadlock, or the pool goes. */
 int pool_wait_for_migration(struct pool *pool);

@@ -76,7 +76,9 @@ static void call_back(struct pool *pool, void (*callback)(struct berth_pool *poo
 		return;
 	pool_unlock(pool);
 	error_save(&cause);
+	callback_enter();
 	callback(pool->handle, pool->evict_opts.data);
+	callback_leave();
 	error_restore(&cause);
 	pool_lock(pool);
 }
@@ -89,7 +91,9 @@ int remap_give_notice(struct pool *pool, bool one_block)
 	debug_assert(holding_is_ours(&pool->turn_holder) && !pool->change);
 	if (opts->quiesce) {
 		pool_unlock(pool);
+		callback_enter();
 		ret = opts->quiesce(pool->handle, opts->data);
+		callback_leave();
 		pool_lock(pool);
 		if (ret)
 			return fail(ret < 0 ? ret : -EBUSY, "its quiesce callback returned %d",

@@ -57,6 +57,14 @@ int pool_wait_for_turn(struct pool *pool)
 	return 0;
 }
 
+bool pool_may_wait_for_turn(struct pool *pool)
+{
+	bool allowed = !events_in_fence(pool) && wait_begin(waiter_self(), &pool->turn_holder);
+
+	wait_end(waiter_self());
+	return allowed;
+}
+
 void pool_refresh(struct pool *pool)
 {
 	pool_assert_locked(pool);

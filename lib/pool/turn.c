@@ -8,6 +8,13 @@ struct turn *turn_current(struct pool *pool)
 	return list_empty(&pool->turns) ? NULL : list_first_entry(&pool->turns, struct turn, link);
 }
 
+bool turn_is_free(struct pool *pool)
+{
+	const struct turn *turn = turn_current(pool);
+
+	return !turn || turn->parked;
+}
+
 void turn_cancel_automatic(struct pool *pool)
 {
 	struct turn *turn = turn_current(pool);
@@ -18,12 +25,18 @@ void turn_cancel_automatic(struct pool *pool)
 
 int turn_queue(struct pool *pool, struct turn *turn)
 {
+	struct list *before = &pool->turns;
+	struct turn *other;
+
 	pool_assert_locked(pool);
 	turn->pool = pool;
 	turn->handle = pool->handle;
 	if (!pool->handle)
 		return pool_refuse_health(pool);
-	list_add_tail(&turn->link, &pool->turns);
+	list_for_each_entry(other, &pool->turns, link)
+		if (turn->overtakes && other->parked)
+			before = &other->link;
+	list_add_tail(&turn->link, before);
 	return 0;
 }
 
@@ -77,6 +90,22 @@ void turn_end(struct turn *turn)
 	}
 	turn->running = false;
 	pthread_cond_broadcast(&pool->changed);
+}
+
+void turn_park(struct turn *turn)
+{
+	debug_assert(turn->running && !turn->pool->change);
+	turn->parked = true;
+	holding_drop(&turn->pool->turn_holder);
+}
+
+/* Those that have overtaken it never wait for room, so this wait is short. */
+void turn_resume(struct turn *turn)
+{
+	while (turn_current(turn->pool) != turn)
+		pool_wait(turn->pool);
+	turn->parked = false;
+	holding_take(&turn->pool->turn_holder, waiter_self());
 }
 
 void turn_hand_over(struct turn *from, struct turn *to)

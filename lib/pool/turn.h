@@ -9,16 +9,17 @@
 
 #include "lib/pool/pool.h"
 
-/* The caller zeroes it, and may set the three flags. */
+/* The caller zeroes it, and may set the four flags. */
 struct turn {
 	bool automatic;	 /* Another pool wants the room, so it gives way to this pool's user. */
 	bool background; /* A job's thread will run it. */
 	bool frees_room; /* It evicts or destroys the pool, so one who needs room may wait for it. */
+	bool overtakes;	 /* It goes before a turn that is parked. */
 
 	struct list link; /* In pool->turns. */
 	struct pool *pool;
 	struct berth_pool *handle; /* Tells whether the pool is still the one that it queued for. */
-	bool running;
+	bool running, parked;
 
 	/* Other threads use these without the lock. */
 	bool cancelled;
@@ -37,8 +38,17 @@ void turn_end(struct turn *turn);
 /* Lets one running turn serve a second change. */
 void turn_hand_over(struct turn *from, struct turn *to);
 
+/*
+ * A running turn that waits for room is parked, so that the pool can still be pinned or give way.
+ * It keeps its place before all turns that do not overtake. turn_resume() must follow.
+ */
+void turn_park(struct turn *turn);
+void turn_resume(struct turn *turn);
+
 /* The first turn in the queue, or NULL. */
 struct turn *turn_current(struct pool *pool);
+/* Whether a turn that overtakes would run at once. */
+bool turn_is_free(struct pool *pool);
 /* Cancels an automatic eviction, if one is under way. */
 void turn_cancel_automatic(struct pool *pool);
 /* In the child of a fork(): drops the turns of the threads that did not come along. */

@@ -50,7 +50,7 @@ static const char *cause_of(const struct pool *pool, const struct chunk *chunk, 
 	if (load_relaxed(&pool->health) == POOL_FORKED)
 		return "which stayed with the parent process";
 	if (!chunk)
-		return "where it is not committed; call berth_commit() first";
+		return "where it is not committed; call berth_commit(), or Block.commit() in Python";
 	switch (load_relaxed(&chunk->state)) {
 	case CHUNK_SAVING:
 		return "which is being evicted or moved; pin the pool before using it";
@@ -59,12 +59,12 @@ static const char *cause_of(const struct pool *pool, const struct chunk *chunk, 
 	case CHUNK_PRESENT:
 		break;
 	default:
-		return "which is evicted; pin or restore the pool before using it";
+		return "which is evicted; pin or restore the pool before using it, in Python by pool.pinned() or pool.restore()";
 	}
 	if (!chunk_on_host(chunk))
-		return "which is resident in a GPU's memory; use berth_copy() or berth_make_resident()";
+		return "which is resident in a GPU's memory; use berth_copy() or berth_make_resident(), or Block.read() in Python";
 	if (noted && chunk->protected)
-		return "which is resident, in a sealed block; call berth_unseal() before writing";
+		return "which is resident, in a sealed block; call berth_unseal() before writing, or pool.unseal() in Python";
 	return "which is resident, but does not allow this access";
 }
 

@@ -59,10 +59,12 @@ static int call_fence(const struct pool *pool, const struct berth_fence *fence, 
 	int ret;
 
 	innermost = &call;
+	callback_enter();
 	ret = wait ? fence->wait(fence->data) : fence->poll(fence->data);
 	call.finished = ret > 0 || (!ret && wait);
 	if (call.finished && fence->release)
 		fence->release(fence->data);
+	callback_leave();
 	innermost = call.outer;
 	return call.finished ? 1 : ret;
 }

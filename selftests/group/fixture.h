@@ -124,12 +124,15 @@ static inline void start_if_need_be(FIXTURE_DATA(group) * self, struct puppet *p
 		ASSERT_DOES(puppet, UNPIN, .pool = index);                      \
 	} while (0)
 
-/* Leaves @puppet waiting in the queue with no time limit. */
-#define ASSERT_QUEUES(puppet, index)                                     \
-	do {                                                             \
-		SEND(puppet, PIN_WAIT, .pool = index, .timeout_ms = -1); \
-		ASSERT_TRUE(puppet_await_queued(puppet));                \
+/* Leaves @puppet waiting for room. The further arguments are those of SEND(). */
+#define ASSERT_WAITS(puppet, ...)                         \
+	do {                                              \
+		SEND(puppet, __VA_ARGS__);                \
+		ASSERT_TRUE(puppet_await_queued(puppet)); \
 	} while (0)
+
+/* Leaves @puppet waiting in the queue with no time limit. */
+#define ASSERT_QUEUES(puppet, index) ASSERT_WAITS(puppet, PIN_WAIT, .pool = index, .timeout_ms = -1)
 
 /* How messages name the process of a puppet. */
 static inline const char *name_of(const struct puppet *puppet)

@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <time.h>
@@ -11,7 +12,28 @@
 
 #include "selftests/group/puppet.h"
 
+/* A pool of the puppet's, and what its wanted callback has heard. */
+struct puppet_pool {
+	struct tenant tenant;
+	enum wanted wanted;
+	unsigned int wants;
+	struct berth_want want;
+};
+
+static pthread_mutex_t wants_lock = PTHREAD_MUTEX_INITIALIZER;
 static bool unhung;
+
+static void hear_want(struct berth_pool *pool, const struct berth_want *want, void *data)
+{
+	struct puppet_pool *own = data;
+
+	pthread_mutex_lock(&wants_lock);
+	own->wants++;
+	own->want = *want;
+	pthread_mutex_unlock(&wants_lock);
+	if (own->wanted == WANTED_UNPINS)
+		berth_pool_unpin(pool);
+}
 
 static int refuse(struct berth_pool *pool, void *data)
 {
@@ -56,6 +78,20 @@ static int grow(struct tenant *tenant, const struct order *order)
 	return ret;
 }
 
+static int load(struct tenant *tenant, int count)
+{
+	struct berth_file_block blocks[TENANT_BLOCKS];
+	int ret, fd = memfd_create("weights", MFD_CLOEXEC);
+
+	for (int i = 0; i < count; i++)
+		blocks[i] = (struct berth_file_block){ i * UNIT, UNIT };
+	if (ftruncate(fd, count * UNIT))
+		abort();
+	ret = berth_pool_load(tenant->pool, fd, blocks, count, NULL);
+	close(fd);
+	return ret;
+}
+
 static int create(struct tenant *tenant, const struct order *order)
 {
 	static int (*const callbacks[])(struct berth_pool * pool, void *data) = {
@@ -64,10 +100,15 @@ static int create(struct tenant *tenant, const struct order *order)
 		[QUIESCE_DIES] = die,
 		[QUIESCE_WORKS] = work,
 	};
+	struct puppet_pool *own = container_of(tenant, struct puppet_pool, tenant);
 	BERTH_OPTS(berth_pool_opts, opts, .name = order->name, .node = order->node,
-		   .memory = order->memory, .chunk_size = order->unit ? 0 : UNIT);
-	BERTH_OPTS(berth_evict_opts, evict, .flags = order->manual ? 0 : BERTH_EVICT_AUTO,
-		   .priority = order->priority, .quiesce = callbacks[order->quiesce]);
+		   .memory = order->memory, .chunk_size = order->unit ? 0 : UNIT,
+		   .wait_ms = order->wait_ms,
+		   .spill_dir = *order->spill_dir ? order->spill_dir : NULL);
+	BERTH_OPTS(berth_evict_opts, evict,
+		   .flags = order->flags | (order->manual ? 0 : BERTH_EVICT_AUTO), .data = own,
+		   .wanted = order->wanted ? hear_want : NULL, .priority = order->priority,
+		   .quiesce = callbacks[order->quiesce]);
 	int ret = berth_pool_create(&opts, &tenant->pool);
 
 	if (ret)
@@ -75,6 +116,7 @@ static int create(struct tenant *tenant, const struct order *order)
 	/* Tests kill puppets, and ask the model themselves what is left. */
 	if (model_of(order->node))
 		model_of(order->node)->allow_leaks();
+	own->wanted = order->wanted;
 	ret = berth_pool_set_evict_opts(tenant->pool, &evict);
 	return ret ? ret : grow(tenant, order);
 }
@@ -91,11 +133,24 @@ static int evict_last(struct tenant *tenant, int count)
 
 static int carry_out(struct tenant *tenant, const struct order *order)
 {
+	void *block;
+
 	switch (order->type) {
 	case ORDER_CREATE:
 		return create(tenant, order);
 	case ORDER_GROW:
 		return grow(tenant, order);
+	case ORDER_ALLOC:
+		return berth_alloc(tenant->pool, order->units * UNIT, 0, &block);
+	case ORDER_LOAD:
+		return load(tenant, order->units);
+	case ORDER_RESTORE:
+		return berth_pool_restore(tenant->pool);
+	case ORDER_PIN_WITH_ROOM:
+		return berth_pool_pin_with_room(tenant->pool, order->units * UNIT,
+						order->timeout_ms);
+	case ORDER_MAKE_ROOM:
+		return berth_node_make_room(order->node, order->units * UNIT, order->timeout_ms);
 	case ORDER_DESTROY:
 		return tenant_destroy(tenant);
 	case ORDER_PIN:
@@ -140,12 +195,12 @@ static int clean_up(struct tenant *tenant)
 
 int puppet_serve(int fd)
 {
-	struct tenant tenants[PUPPET_POOLS] = { 0 };
+	struct puppet_pool pools[PUPPET_POOLS] = { 0 };
 	struct order order;
 	int status = 0;
 
 	while (recv(fd, &order, sizeof(order), 0) == sizeof(order)) {
-		struct tenant *tenant = &tenants[order.pool];
+		struct tenant *tenant = &pools[order.pool].tenant;
 		struct reply reply = { .thread = gettid() };
 		double start = seconds();
 
@@ -155,11 +210,15 @@ int puppet_serve(int fd)
 			snprintf(reply.error, sizeof(reply.error), "%s", berth_last_error());
 		if (tenant->pool)
 			reply.info = evict_info(tenant->pool);
+		pthread_mutex_lock(&wants_lock);
+		reply.wants = pools[order.pool].wants;
+		reply.want = pools[order.pool].want;
+		pthread_mutex_unlock(&wants_lock);
 		send(fd, &reply, sizeof(reply), MSG_NOSIGNAL);
 	}
 	store_release(&unhung, true);
 	for (int i = 0; i < PUPPET_POOLS; i++)
-		status |= clean_up(&tenants[i]);
+		status |= clean_up(&pools[i].tenant);
 	return status;
 }
 
@@ -242,7 +301,7 @@ bool puppet_has_result(const struct puppet *puppet)
 }
 
 /* Waiters sleep on a futex that processes can share. Mutexes and the like use private ones. */
-static bool sleeps_for_news(pid_t thread)
+static bool sleeps_for_wakeup(pid_t thread)
 {
 	char path[64], line[256] = "", *rest;
 	FILE *file;
@@ -261,7 +320,7 @@ static bool sleeps_for_news(pid_t thread)
 bool puppet_await_queued(const struct puppet *puppet)
 {
 	while (!puppet_has_result(puppet)) {
-		if (sleeps_for_news(puppet->reply.thread))
+		if (sleeps_for_wakeup(puppet->reply.thread))
 			return true;
 		usleep(500);
 	}

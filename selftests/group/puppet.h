@@ -15,9 +15,14 @@
 enum order_type {
 	ORDER_CREATE, /* A pool with .units blocks of known contents. It stays, even if they fail. */
 	ORDER_GROW,   /* Adds .units more. */
+	ORDER_ALLOC,  /* Adds one block of .units, with no pin, and so with no contents. */
+	ORDER_LOAD,   /* Loads .units blocks of zeros from a file. */
 	ORDER_DESTROY,
+	ORDER_RESTORE,
 	ORDER_PIN,
 	ORDER_PIN_WAIT,
+	ORDER_PIN_WITH_ROOM, /* For .units more. */
+	ORDER_MAKE_ROOM,     /* For .units on .node. */
 	ORDER_UNPIN,
 	ORDER_CHECK,	 /* -EILSEQ if a block has lost its contents. */
 	ORDER_EVICT,	 /* The last .units blocks, or with 0 the whole pool. */
@@ -36,6 +41,13 @@ enum quiesce {
 	QUIESCE_WORKS, /* For six seconds it evicts and restores a pool of its own. */
 };
 
+/* What a pool does when it hears that it is wanted. */
+enum wanted {
+	WANTED_DEAF,
+	WANTED_COUNTS,
+	WANTED_UNPINS,
+};
+
 struct order {
 	enum order_type type;
 	int pool; /* An index below PUPPET_POOLS. */
@@ -45,10 +57,13 @@ struct order {
 	char name[16];
 	int node;
 	enum berth_memory memory;
-	size_t unit; /* Of its blocks, with the default chunks. 0: UNIT. */
-	bool manual; /* It lacks BERTH_EVICT_AUTO. */
-	int priority;
+	size_t unit;	/* Of its blocks, with the default chunks. 0: UNIT. */
+	bool manual;	/* It lacks BERTH_EVICT_AUTO. */
+	uint64_t flags; /* Further BERTH_EVICT_* */
+	int priority, wait_ms;
 	enum quiesce quiesce;
+	enum wanted wanted;
+	char spill_dir[16];
 };
 
 struct reply {
@@ -56,6 +71,8 @@ struct reply {
 	pid_t thread;
 	double seconds;		      /* How long the order took. */
 	struct berth_evict_info info; /* Of the pool, afterwards. */
+	unsigned int wants;	      /* How often the pool has been wanted, and the last reason. */
+	struct berth_want want;
 	char error[1024];
 };
 
@@ -78,7 +95,7 @@ void puppet_send(struct puppet *puppet, const struct order *order);
 /* Waits for the result of the oldest order. -EPIPE: the puppet has died. */
 int puppet_result(struct puppet *puppet);
 bool puppet_has_result(const struct puppet *puppet);
-/* Returns once its ORDER_PIN_WAIT sleeps in the queue. False if that has ended instead. */
+/* Returns once its order sleeps in the queue. False if that has ended instead. */
 bool puppet_await_queued(const struct puppet *puppet);
 
 /* The further arguments set fields of the order. */

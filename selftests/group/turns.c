@@ -169,4 +169,16 @@ TEST_F(group, a_visitor_sees_and_steers_the_pools)
 	ASSERT_FAILS(-ESRCH, berth_group_restore(NULL, getpid(), NULL), "is not in group");
 }
 
+TEST_F(group, a_sleep_asks_a_pinned_pool_and_may_be_denied_a_discard)
+{
+	ADD_POOL(A, .units = 1, .wanted = WANTED_UNPINS, .flags = BERTH_EVICT_NO_DISCARD);
+	ASSERT_DOES(A, PIN);
+	ASSERT_FAILS(-EPERM, berth_group_evict(NULL, A->pid, NULL, BERTH_TIER_DISCARD),
+		     "needs its contents");
+	ASSERT_OK(berth_group_evict(NULL, A->pid, NULL, BERTH_TIER_AUTO));
+	ASSERT_STATE(EVICTED, A, 0);
+	ASSERT_EQ(BERTH_WANT_SLEEP, A->reply.want.flags);
+	ASSERT_TAKES_TURN(A, 0);
+}
+
 TEST_HARNESS_MAIN

@@ -84,7 +84,20 @@ BERTH_API int berth_pool_pin_lazy(struct berth_pool *pool);
 BERTH_API int berth_pool_unpin(struct berth_pool *pool);
 
 #define BERTH_EVICT_KEEP_BACKUP (1ULL << 0) /* keep it, and next time save only what differs */
-#define BERTH_EVICT_AUTO (1ULL << 1) /* evict it when another needs room; use it only pinned */
+#define BERTH_EVICT_AUTO (1ULL << 1)	/* evict it when another needs room; use it only pinned */
+#define BERTH_EVICT_PARTIAL (1ULL << 2) /* then take only the chunks that the other lacks */
+#define BERTH_EVICT_NO_DISCARD (1ULL << 3) /* refuse berth_group_evict() to discard it */
+
+#define BERTH_WANT_SLEEP (1ULL << 0) /* berth_group_evict() asks; nobody waits for room */
+
+/* Why a pinned pool is wanted. */
+struct berth_want {
+	size_t sz;
+	uint64_t flags; /* BERTH_WANT_* */
+	uint64_t bytes; /* that the waiter is short of */
+	int priority;	/* of the waiter's pool; 0 if it has none */
+	uint32_t reserved;
+};
 
 /* Callbacks run with the pool resident and no lock held, on the thread that does the work. */
 struct berth_evict_opts {
@@ -105,6 +118,11 @@ struct berth_evict_opts {
 	 */
 	void (*after_remap)(struct berth_pool *pool, void *data);
 	void *data;
+	/*
+	 * Somebody waits for room that this pinned BERTH_EVICT_AUTO pool holds. It comes again about
+	 * every 100 ms while the wait lasts. It must return promptly, and may unpin the pool.
+	 */
+	void (*wanted)(struct berth_pool *pool, const struct berth_want *want, void *data);
 };
 
 /* Replaces all of them; NULL gives the defaults. Waits for an eviction or restore to end. */
@@ -174,6 +192,9 @@ struct berth_usage_info {
 	uint64_t peak_held;
 	uint64_t backup_bytes; /* the part of @held_bytes that is backups */
 	uint64_t buffer_bytes; /* of berth_buffer_create(); no limit or other field counts them */
+	/* Of the process's whole group, if it is in one. */
+	uint64_t evictable_bytes; /* held by pools with BERTH_EVICT_AUTO, pinned or not */
+	uint64_t group_limit;	  /* 0: none */
 };
 
 BERTH_API int berth_node_usage(int node, enum berth_memory memory, struct berth_usage_info *info);

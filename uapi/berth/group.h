@@ -12,9 +12,17 @@ extern "C" {
 /*
  * As berth_pool_pin(), but it waits for room, behind those who began to wait earlier.
  * @timeout_ms is -1 for no time limit. -ETIMEDOUT names who holds the room. -ENOMEM: the pool
- * could never fit. -EDEADLK: waiters with no time limit have pinned the room that they all need.
+ * could never fit. -EDEADLK: waiters with no time limit hold the room that they all need.
  */
 BERTH_API int berth_pool_pin_wait(struct berth_pool *pool, int timeout_ms);
+/* Likewise, as one request for the pool and for @bytes more, which the caller is about to allocate. */
+BERTH_API int berth_pool_pin_with_room(struct berth_pool *pool, size_t bytes, int timeout_ms);
+
+/*
+ * For memory that is not Berth's: evicts automatic pools, here and in the group, until the driver
+ * has @bytes free. Limits do not count. It waits and fails as berth_pool_pin_wait() does.
+ */
+BERTH_API int berth_node_make_room(int node, size_t bytes, int timeout_ms);
 
 /*
  * This process's pools, oldest first. It sets *@count to their number, and stores up to

@@ -44,7 +44,8 @@ FLAGS = {
     "POOL": {"strict": 1, "dedicated": 2, "exportable": 4, "executable": 8, "contiguous": 16, "uncached": 32, "rdma": 64},
     "CAP": {"cpu_access": 1, "cpu_resident": 2, "read_only": 4, "evict": 8, "migrate": 16, "migrate_host": 32, "export": 64, "streams": 128, "prefetch": 256, "vm": 512, "vm_partial": 1024, "sparse": 2048},
     "REQUEST": {"spare_files": 1},
-    "EVICT": {"keep_backup": 1, "auto": 2},
+    "EVICT": {"keep_backup": 1, "auto": 2, "partial": 4, "no_discard": 8},
+    "WANT": {"sleep": 1},
     "IO": {"uring": 1, "direct": 2, "tmpfile": 4, "registered": 8, "in_ram": 16},
     "MEMBER": {"silent": 1},
     "ISA": {"generic": 1},
@@ -191,6 +192,10 @@ class UsageInfo(Sized):
     """struct berth_usage_info"""
 
 
+class Want(Sized):
+    """struct berth_want"""
+
+
 PoolOpts._fields_ = [
     ("sz", c.c_size_t),
     ("name", c.c_char_p),
@@ -205,6 +210,8 @@ PoolOpts._fields_ = [
     ("chunk_size", c.c_size_t),
     ("grain", c.c_uint),
     ("reserved", c.c_uint32),
+    ("wait_ms", c.c_int),
+    ("reserved2", c.c_uint32),
 ]
 PoolInfo._fields_ = [
     ("sz", c.c_size_t),
@@ -257,6 +264,13 @@ Request._fields_ = [
     ("tier", c.c_uint),
     ("reserved", c.c_uint32),
 ]
+Want._fields_ = [
+    ("sz", c.c_size_t),
+    ("flags", c.c_uint64),
+    ("bytes", c.c_uint64),
+    ("priority", c.c_int),
+    ("reserved", c.c_uint32),
+]
 EvictOpts._fields_ = [
     ("sz", c.c_size_t),
     ("flags", c.c_uint64),
@@ -269,6 +283,7 @@ EvictOpts._fields_ = [
     ("before_remap", c.CFUNCTYPE(None, c.POINTER(Pool), c.c_void_p)),
     ("after_remap", c.CFUNCTYPE(None, c.POINTER(Pool), c.c_void_p)),
     ("data", c.c_void_p),
+    ("wanted", c.CFUNCTYPE(None, c.POINTER(Pool), c.POINTER(Want), c.c_void_p)),
 ]
 EvictInfo._fields_ = [
     ("sz", c.c_size_t),
@@ -301,6 +316,8 @@ UsageInfo._fields_ = [
     ("peak_held", c.c_uint64),
     ("backup_bytes", c.c_uint64),
     ("buffer_bytes", c.c_uint64),
+    ("evictable_bytes", c.c_uint64),
+    ("group_limit", c.c_uint64),
 ]
 GroupMemberInfo._fields_ = [
     ("sz", c.c_size_t),
@@ -548,6 +565,8 @@ CALLS: dict[str, list[Any]] = {
     "job_cancel": [c.c_int, c.POINTER(Job)],
     "job_wait": [c.c_int, c.POINTER(Job)],
     "pool_pin_wait": [c.c_int, c.POINTER(Pool), c.c_int],
+    "pool_pin_with_room": [c.c_int, c.POINTER(Pool), c.c_size_t, c.c_int],
+    "node_make_room": [c.c_int, c.c_int, c.c_size_t, c.c_int],
     "pool_list": [c.c_int, c.POINTER(c.POINTER(Pool)), c.c_size_t, c.POINTER(c.c_size_t)],
     "explain_faults": [c.c_int],
     "group_join": [c.c_int, c.c_char_p],

@@ -8,15 +8,14 @@
 #include <string.h>
 
 #include "lib/base/thread.h"
-#include "lib/group/answer.h"
-#include "lib/group/member.h"
+#include "lib/member/answer.h"
 #include "lib/store/pipeline.h"
 
 /* Connections that have not yet said anything. A new one displaces the oldest. */
 #define CALLERS_MAX 64
 #define WORKERS_MAX SEATS_MAX
 
-struct errand {
+struct group_worker {
 	int fd;
 	struct message request;
 };
@@ -34,48 +33,47 @@ static struct seat *own_seat(void)
 }
 
 /* Whatever another member concluded, one with no request left to answer is not hung. */
-static void beat(uint64_t now)
+static void beat(void)
 {
 	uint64_t progress = pipelines_progress();
 	struct seat *seat = own_seat();
 
-	store_relaxed(&seat->beat_ns, now);
-	if (progress != server.progress)
-		store_relaxed(&seat->progress_ns, now);
+	moment_set(&seat->beat);
+	store_relaxed(&seat->progress, progress);
 	if (progress != server.progress || !load_relaxed(&server.workers))
 		store_relaxed(&seat->hung, 0);
 	server.progress = progress;
 }
 
-static void *run_errand(void *data)
+static void *run_worker(void *data)
 {
-	struct errand *errand = data;
+	struct group_worker *worker = data;
 
-	answer_request(errand->fd, &errand->request);
-	group_fd_close(errand->fd);
-	free(errand);
+	answer_request(worker->fd, &worker->request);
+	group_fd_close(worker->fd);
+	free(worker);
 	if (!__atomic_sub_fetch(&server.workers, 1, __ATOMIC_RELAXED))
 		store_relaxed(&own_seat()->hung, 0);
 	return NULL;
 }
 
 /* Takes over @fd. A caller that cannot be served finds its connection closed. */
-static void start_errand(int fd, const struct message *request)
+static void start_worker(int fd, const struct message *request)
 {
-	struct errand *errand = malloc(sizeof(*errand));
+	struct group_worker *worker = malloc(sizeof(*worker));
 	pthread_t thread;
 
-	if (__atomic_add_fetch(&server.workers, 1, __ATOMIC_RELAXED) > WORKERS_MAX || !errand)
+	if (__atomic_add_fetch(&server.workers, 1, __ATOMIC_RELAXED) > WORKERS_MAX || !worker)
 		goto out_refuse;
-	*errand = (struct errand){ fd, *request };
-	if (thread_start(&thread, run_errand, errand))
+	*worker = (struct group_worker){ fd, *request };
+	if (thread_start(&thread, run_worker, worker))
 		goto out_refuse;
 	pthread_detach(thread);
 	return;
 
 out_refuse:
 	__atomic_sub_fetch(&server.workers, 1, __ATOMIC_RELAXED);
-	free(errand);
+	free(worker);
 	group_fd_close(fd);
 }
 
@@ -98,7 +96,7 @@ static void hear_caller(unsigned int i, uint64_t now)
 		return;
 	forget_caller(i);
 	if (!ret && request.type < MESSAGE_POOL)
-		start_errand(caller.fd, &request);
+		start_worker(caller.fd, &request);
 	else
 		group_fd_close(caller.fd);
 }
@@ -127,7 +125,7 @@ static void *serve(void *data __maybe_unused)
 
 		poll(server.polled, server.count, BEAT_MS);
 		now = clock_ns();
-		beat(now);
+		beat();
 		for (unsigned int i = server.count; --i;)
 			hear_caller(i, now);
 		accept_caller(now);

@@ -4,10 +4,8 @@
 #include <unistd.h>
 
 #include "lib/base/fork.h"
-#include "lib/group/member.h"
+#include "lib/member/answer.h"
 #include "lib/pool/events.h"
-
-struct board member_board;
 
 static bool seated, joined;
 /* It stays set in the child of a fork(), which joins that group when it makes a pool. */
@@ -86,7 +84,7 @@ static int join_if_named(void)
 	return ret;
 }
 
-/* The seat and its claims stay until the kernel has taken the process's memory back. */
+/* The seat and its stakes stay until the kernel has taken the process's memory back. */
 __attribute__((destructor)) static void leave(void)
 {
 	pthread_mutex_lock(&member_lock);

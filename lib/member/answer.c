@@ -2,40 +2,39 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "lib/group/answer.h"
-#include "lib/group/member.h"
+#include "lib/base/thread.h"
+#include "lib/member/answer.h"
+#include "lib/room/survey.h"
 
-bool offer_add(struct room_offer *sum, const struct room_offer *part)
+/* How long a sleep waits for a pool's pins to end. Its asker gives up after HUNG_MS. */
+#define UNPIN_WAIT_MS (HUNG_MS - 1000)
+#define TELL_MS 100
+
+static int give(struct room_provider *provider)
 {
-	bool better =
-		part->best.unpinned && (!sum->best.unpinned || ranks_before(part->best, sum->best));
-	bool first = !sum->leaving && (part->leaving || better);
+	struct handover handover = { provider, .overlaps = true };
+	int ret = pools_begin(provider, &handover);
 
-	sum->bytes += part->bytes;
-	sum->changed |= part->changed;
-	sum->leaving |= part->leaving;
-	if (better)
-		sum->best = part->best;
-	return first;
+	return ret == HANDOVER_RUNS ? pools_advance(&handover, true) : ret;
 }
 
 static int answer_for_room(const struct message *request, struct room_offer *sum)
 {
-	const struct room_request *room = &request->room;
-	struct room_query query = { .huge_size = room->huge_size, .after = room->after };
+	const struct room_message *room = &request->room;
+	struct room_provider provider = { .query = room->query, .offer = room->offer };
+	bool gives = request->type == MESSAGE_GIVE;
+	int ret = gives ? -EAGAIN : 0;
 	unsigned int at = 0;
-	int ret = 0;
 
-	while (!ret && ledger_next_key(room->device, &at, &query.key)) {
-		struct room_offer offer = { 0 };
-
-		if (query.key.node == room->except)
+	while (ledger_next_key(room->device, &at, &provider.key)) {
+		if (provider.key.node == room->except)
 			continue;
-		if (request->type == MESSAGE_GIVE)
-			ret = events_give_room(&query, &room->offer);
-		else
-			events_offer_room(&query, &offer);
-		offer_add(sum, &offer);
+		if (gives && ret == -EAGAIN) {
+			ret = give(&provider);
+		} else if (!gives) {
+			pools_offer(&provider);
+			offer_add(sum, &provider.offer);
+		}
 	}
 	return ret;
 }
@@ -103,6 +102,53 @@ static int evict_for_another(struct berth_pool *handle, enum berth_tier tier)
 	return berth_evict(handle, &request, NULL);
 }
 
+/* Locked. Asks the program to unpin the pool, and gives it some time to do so. */
+static void await_unpin(struct pool *pool)
+{
+	BERTH_OPTS(berth_want, want, .flags = BERTH_WANT_SLEEP, .bytes = pool->held);
+	uint64_t deadline = clock_ns() + UNPIN_WAIT_MS * NS_PER_MS;
+	struct berth_pool *handle = pool->handle;
+
+	while (pool->handle == handle && pool->pins && pool->evict_opts.wanted &&
+	       clock_ns() < deadline) {
+		uint32_t mark = wakeup_mark();
+		bool pinned;
+
+		pool_tell_wanted(pool, &want);
+		pinned = pool->pins;
+		pool_unlock(pool);
+		if (pinned)
+			wakeup_wait(mark, TELL_MS * NS_PER_MS);
+		pool_lock(pool);
+	}
+}
+
+/* Pins that wait stay back meanwhile, or a busy program would pin again before the eviction. */
+static int put_to_sleep(struct berth_pool *handle, enum berth_tier tier)
+{
+	struct pool *pool;
+	int ret = pool_enter(handle, &pool);
+
+	if (ret)
+		return ret;
+	if (tier == BERTH_TIER_DISCARD && pool->evict_opts.flags & BERTH_EVICT_NO_DISCARD) {
+		ret = fail(-EPERM,
+			   "the program of pool \"%s\" needs its contents; choose another tier",
+			   pool->name);
+		pool_unlock(pool);
+		return ret;
+	}
+	pool->sleeps_asked++;
+	await_unpin(pool);
+	pool_unlock(pool);
+	ret = evict_for_another(handle, tier);
+	pool_lock(pool);
+	pool->sleeps_asked -= pool->handle == handle;
+	pool_unlock(pool);
+	wakeup_post();
+	return ret;
+}
+
 /* A pool that refuses does not keep the others from their turn. The first error is the result. */
 static int steer_pools(const struct message *request)
 {
@@ -123,7 +169,7 @@ static int steer_pools(const struct message *request)
 		if (!(record.info.evict_flags & BERTH_EVICT_AUTO))
 			continue;
 		steered = true;
-		ret = request->type == MESSAGE_EVICT ? evict_for_another(handle, steer->tier) :
+		ret = request->type == MESSAGE_EVICT ? put_to_sleep(handle, steer->tier) :
 						       berth_pool_restore(handle);
 		if (ret && !error) {
 			error = ret;
@@ -150,12 +196,15 @@ void answer_request(int fd, const struct message *request)
 
 	message_init(&answer, MESSAGE_DONE);
 	call_enter(&call);
+	/* The asker waits for this thread, which so must not wait for room. */
+	callback_enter();
 	if (request->type == MESSAGE_SURVEY || request->type == MESSAGE_GIVE)
 		ret = answer_for_room(request, &answer.done.offer);
 	else if (request->type == MESSAGE_LIST)
 		ret = list_pools(fd);
 	else
 		ret = steer_pools(request);
+	callback_leave();
 	/* The frame's chores give memory back, so they come before the answer. */
 	answer.done.error = call_leave(&call, ret);
 	if (ret)
@@ -163,5 +212,5 @@ void answer_request(int fd, const struct message *request)
 	ledger_trim_idle();
 	wire_send(fd, &answer);
 	if (request->type == MESSAGE_GIVE)
-		news_announce();
+		wakeup_post();
 }

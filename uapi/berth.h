@@ -100,11 +100,12 @@ struct berth_placement;
 
 #define BERTH_POOL_STRICT (1ULL << 0)	  /* fail rather than use another NUMA node or page size */
 #define BERTH_POOL_DEDICATED (1ULL << 1)  /* each block is one whole driver buffer */
-#define BERTH_POOL_EXPORTABLE (1ULL << 2) /* blocks can be shared by file descriptor */
+#define BERTH_POOL_EXPORTABLE (1ULL << 2) /* blocks can be shared by fd; implies DEDICATED */
 #define BERTH_POOL_EXECUTABLE (1ULL << 3) /* a GPU may fetch instructions from it */
 #define BERTH_POOL_CONTIGUOUS (1ULL << 4) /* each block is one buffer, in one piece if it can be */
 #define BERTH_POOL_UNCACHED (1ULL << 5)	  /* GPUs bypass their caches */
 #define BERTH_POOL_RDMA (1ULL << 6)	  /* a network card may register it */
+#define BERTH_POOL_PACKED (1ULL << 7)	  /* exportable blocks share buffers, which importers see */
 
 struct berth_pool_opts {
 	size_t sz;

@@ -14,7 +14,7 @@
  *
  *	scan, near, available, move,	each by itself
  *	identify, drain, trim, import_fd,
- *	freeze
+ *	freeze, adopt
  *	reserve, unreserve		both or neither
  *	start_fingerprints, fingerprint	both or neither
  *	export_fd			if describe() never gives BERTH_CAP_EXPORT
@@ -172,6 +172,11 @@ struct backend {
 	int (*release)(struct buffer *buffer);
 	/* No node gets access, except that the CPU has it to a chunk with BERTH_CAP_CPU_ACCESS. */
 	int (*map)(struct mapping *mapping);
+	/*
+	 * As map(), for a BERTH_MEMORY_SHARED chunk of ordinary pages that lib/ has filled elsewhere
+	 * and moved into place. A failure drops the pages. NULL: such memory is filled in place.
+	 */
+	int (*adopt)(struct mapping *mapping);
 	/* Ends all access. The range stays reserved throughout, and faults. */
 	int (*unmap)(struct mapping *mapping);
 	/*

@@ -74,12 +74,20 @@ static bool is_drivers(const struct chunk *chunk)
 	return !backend_is_host(chunk->map.buffer->backend);
 }
 
-/* A driver's shared memory is left out: its pages go with their mapping, and cannot be moved. */
+/* Whether the buffer is ordinary pages, which go with their mapping and which mremap() moves. */
+static bool has_plain_pages(const struct chunk *chunk)
+{
+	const struct buffer *buffer = chunk->map.buffer;
+
+	return !is_drivers(chunk) ||
+	       (buffer->memory == BERTH_MEMORY_SHARED && buffer->backend->adopt);
+}
+
 static bool maps_aside(const struct chunk *chunk)
 {
 	if (chunk->state != CHUNK_LOADING)
 		return false;
-	if (is_drivers(chunk))
+	if (!has_plain_pages(chunk))
 		return chunk->map.buffer->memory == BERTH_MEMORY_HOST;
 	return !placement_huge_size(chunk->home.spec.placement) || addresses_move_huge_pages();
 }
@@ -132,7 +140,7 @@ static int reserve_aside(const struct chunk *chunk, void **addr)
 	const struct mapping *map = &chunk->map;
 	size_t align = chunk->pool->heap.step;
 
-	if (is_drivers(chunk))
+	if (!has_plain_pages(chunk))
 		return backend_reserve(map->buffer->backend, spec, map->size, align, NULL, addr);
 	/* Each page must land on the node that it would get at the chunk's own address. */
 	return addresses_reserve_in_phase(map->size, align, map->addr,
@@ -147,7 +155,10 @@ static int map_aside(struct chunk *chunk)
 
 	if (ret)
 		return ret;
-	ret = backend->map(&aside);
+	if (is_drivers(chunk) && has_plain_pages(chunk))
+		ret = host_pages_map(chunk->home.spec.placement, aside.addr, aside.size);
+	else
+		ret = backend->map(&aside);
 	if (ret) {
 		unreserve_aside(chunk, aside.addr);
 		return ret;
@@ -162,7 +173,7 @@ static int unmap_aside(struct chunk *chunk)
 	struct mapping aside = chunk->map;
 	int ret;
 
-	if (!is_drivers(chunk))
+	if (has_plain_pages(chunk))
 		return addresses_free(chunk->aside, aside.size);
 	aside.addr = chunk->aside;
 	ret = aside.buffer->backend->unmap(&aside);
@@ -202,6 +213,8 @@ static int move_into_place(struct chunk *chunk)
 	int ret = addresses_move(chunk->aside, chunk->map.addr, chunk->map.size,
 				 chunk->home.traits.granule);
 
+	if (!ret && is_drivers(chunk))
+		ret = chunk->map.buffer->backend->adopt(&chunk->map);
 	chunk->aside = NULL;
 	chunk->mapped = !ret;
 	return ret;
@@ -228,7 +241,7 @@ static int remap_into_place(struct chunk *chunk)
 int chunk_reveal(struct chunk *chunk)
 {
 	if (chunk->aside) {
-		int ret = is_drivers(chunk) ? remap_into_place(chunk) : move_into_place(chunk);
+		int ret = has_plain_pages(chunk) ? move_into_place(chunk) : remap_into_place(chunk);
 
 		if (ret)
 			return ret;

@@ -69,6 +69,33 @@ static void free_settings(struct pool *pool)
 	pool->peer_count = 0;
 }
 
+/*
+ * Drivers export whole buffers, and cannot take an import back. So an exportable block has a buffer
+ * that no other block ever uses, unless the program trusts its importers with all of the pool.
+ */
+static int settle_packing(uint64_t *flags)
+{
+	uint64_t sharing = *flags & (BERTH_POOL_EXPORTABLE | BERTH_POOL_DEDICATED);
+
+	if (*flags & BERTH_POOL_PACKED && sharing != BERTH_POOL_EXPORTABLE)
+		return fail(-EINVAL,
+			    "BERTH_POOL_PACKED is for an exportable pool that is not dedicated");
+	if (*flags & BERTH_POOL_PACKED)
+		*flags &= ~BERTH_POOL_PACKED;
+	else if (*flags & BERTH_POOL_EXPORTABLE)
+		*flags |= BERTH_POOL_DEDICATED;
+	return 0;
+}
+
+/* The flags that would create a pool like @pool. */
+static uint64_t public_flags(const struct pool *pool)
+{
+	uint64_t flags = pool->home.spec.flags;
+
+	return flags & BERTH_POOL_EXPORTABLE && !pool->dedicated ? flags | BERTH_POOL_PACKED :
+								   flags;
+}
+
 static int pool_init(struct pool *pool, const struct berth_pool_opts *opts, const struct home *home)
 {
 	uint64_t own_chunks = BERTH_POOL_DEDICATED | BERTH_POOL_EXPORTABLE | BERTH_POOL_CONTIGUOUS;
@@ -80,7 +107,7 @@ static int pool_init(struct pool *pool, const struct berth_pool_opts *opts, cons
 		 opts->name ? opts->name : node_text(home->spec.node).s);
 	list_init(&pool->chunks);
 	payer_init(&pool->payer, pool->name);
-	store_relaxed(&pool->dedicated, opts->flags & BERTH_POOL_DEDICATED);
+	store_relaxed(&pool->dedicated, home->spec.flags & BERTH_POOL_DEDICATED);
 	store_relaxed(&pool->has_sparse, false);
 	heap_init(&pool->heap, handle_index(pool->listed_as),
 		  max_size(CHUNK_STEP, home->traits.granule), pool->dedicated);
@@ -140,6 +167,9 @@ DEFINE_CALL(berth_pool_create, const struct berth_pool_opts *, asked, struct ber
 	if (ret)
 		return ret;
 	spec = (struct memory_spec){ opts.node, opts.memory, opts.grain, opts.flags };
+	ret = settle_packing(&spec.flags);
+	if (ret)
+		return ret;
 	ret = trace_start() ?: events_prepare_create() ?: home_open(&home, &spec, opts.placement);
 	if (ret)
 		return ret;
@@ -368,7 +398,7 @@ DEFINE_CALL(berth_pool_info, struct berth_pool *, handle, struct berth_pool_info
 		.name = pool->name,
 		.node = pool->home.spec.node,
 		.memory = pool->home.spec.memory,
-		.flags = pool->home.spec.flags,
+		.flags = public_flags(pool),
 		.caps = pool_caps(pool),
 		.limit = pool->limit,
 		.alignment = pool->align_mask + 1,

@@ -112,7 +112,8 @@ static int claim_ram(struct restore *restore)
 	pool_unlock(pool);
 	do
 		ret = store_claim_room(&restore->claim, bytes, locked ? SPARE_NO_SWAP : 0);
-	while (ret == -ENOMEM && reclaim_now(&restore->reclaim, key, bytes));
+	while (ret == -ENOMEM && ((!key.host && backups_drop_cached(0, bytes)) ||
+				  reclaim_now(&restore->reclaim, key, bytes)));
 	pool_lock(pool);
 	return ret;
 }

@@ -40,6 +40,9 @@ struct room_query {
 	uint64_t huge_size;	/* If only pages of this size will do. */
 	struct room_rank after; /* The victims up to here have refused. */
 	uint64_t shortfall;
+	uint64_t cached; /* How much RAM the kept backups of present bytes are to give up first. */
+	uint64_t
+		any_node; /* Not 0: the machine is short of RAM, and not just the node under a limit. */
 	uint64_t
 		wanted_from; /* Not 0: pinned pools of this size and more are to hear of the wait. */
 	int64_t priority;    /* Of the waiter's pool. */

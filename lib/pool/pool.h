@@ -87,12 +87,12 @@ struct pool {
 	bool starved;	    /* The last refusal was for addresses, mappings or descriptors. */
 	bool unmap_refused; /* An absent chunk may still have its buffer. */
 	bool unswept;	    /* A chunk may have become idle while the pool was not open. */
-	size_t lacking; /* The backing that the last allocation had to add. */
+	size_t lacking;	    /* The backing that the last allocation had to add. */
 	unsigned int sleeps_asked; /* By other processes, and not yet over. */
-	uint64_t seal_serial;  /* Counts the seals that were ever made. */
-	struct change *change; /* The one under way, or NULL. */
-	uint64_t pins;	       /* berth_pool_pin() */
-	uint64_t remaps;       /* Grows whenever blocks lose or change their pages. */
+	uint64_t seal_serial;	   /* Counts the seals that were ever made. */
+	struct change *change;	   /* The one under way, or NULL. */
+	uint64_t pins;		   /* berth_pool_pin() */
+	uint64_t remaps;	   /* Grows whenever blocks lose or change their pages. */
 
 	/* Figures. */
 	int64_t live, peak_live; /* Less what threads' caches have not yet added. */

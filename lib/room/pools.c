@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* This process's pools as a provider: first what they do not use, then those that opted in. */
+/* This process's pools as a provider: first what they do not use, then cached backups, then those that opted in. */
 #include "lib/pool/cache.h"
 #include "lib/room/queue.h"
 #include "lib/room/survey.h"
@@ -125,7 +125,12 @@ static struct finding look_at_pools(const struct room_provider *provider, bool p
 
 void pools_offer(struct room_provider *provider)
 {
+	const struct room_query *query = &provider->query;
+
 	provider->offer = look_at_pools(provider, true).offer;
+	if (query->cached && !provider->offer.changed)
+		provider->offer.changed = !!backups_drop_cached(
+			query->any_node ? 0 : provider->key.node, query->cached);
 }
 
 static void wait_until_left(struct berth_pool *handle)

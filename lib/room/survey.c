@@ -78,13 +78,31 @@ bool survey_is_local(const struct room_survey *survey, uint64_t needed)
 	       align_up(needed, CHUNK_STEP) > budget_own_room(survey->pools.key, 0);
 }
 
+/* Backups count against the limits of CPU nodes alone, but take the RAM of all host memory. */
+static void ask_for_caches(struct room_survey *survey, uint64_t needed)
+{
+	struct room_query *query = &survey->pools.query;
+	struct budget_key key = survey->pools.key;
+
+	if (!key.host || query->huge_size)
+		return;
+	query->any_node = survey->ignores_limits || needed <= budget_room(key, 0);
+	/* If the figures allow what was refused, nothing tells how much is lacking. */
+	query->cached = survey_fits_now(survey, needed) ? needed : survey_shortfall(survey, needed);
+	if (!query->any_node && !node_is_cpu(key.node))
+		query->cached = 0;
+	survey->members.query.any_node = query->any_node;
+}
+
 void survey_take(struct room_survey *survey, uint64_t needed)
 {
 	const struct room_offer *own = &survey->pools.offer;
 
 	survey->mark = wakeup_mark();
 	survey->pools.offer = survey->members.offer = (struct room_offer){ 0 };
+	ask_for_caches(survey, needed);
 	pools_offer(&survey->pools);
+	survey->members.query.cached = own->changed ? 0 : survey->pools.query.cached;
 	if (own->pools || !survey_is_local(survey, needed))
 		members_offer(&survey->members);
 	survey_measure(survey);

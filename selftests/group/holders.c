@@ -68,6 +68,18 @@ TEST_F(group, a_partial_eviction_takes_only_the_shortfall)
 	ASSERT_TAKES_TURN(A, 0);
 }
 
+TEST_F(group, a_kept_backup_goes_before_any_pool_does)
+{
+	ADD_POOL(A, .units = 2, .flags = BERTH_EVICT_KEEP_BACKUP);
+	ASSERT_DOES(A, EVICT, .tier = BERTH_TIER_HOST);
+	ASSERT_TAKES_TURN(A, 0);
+	ASSERT_EQ(2 * UNIT, A->reply.info.ram_bytes);
+	SET_LIMIT(4);
+	ADD_POOL(B, .units = 2);
+	ASSERT_STATE(RESIDENT, A, 0);
+	ASSERT_EQ(0, A->reply.info.ram_bytes);
+}
+
 TEST(a_partial_eviction_takes_the_cheapest_chunks_first)
 {
 	BERTH_OPTS(berth_pool_opts, opts, .node = BERTH_CPU(0), .chunk_size = UNIT);

@@ -121,14 +121,15 @@ static int create(struct tenant *tenant, const struct order *order)
 	return ret ? ret : grow(tenant, order);
 }
 
-static int evict_last(struct tenant *tenant, int count)
+static int evict_last(struct tenant *tenant, int count, enum berth_tier tier)
 {
 	struct berth_range ranges[TENANT_BLOCKS];
-	BERTH_OPTS(berth_request, request, .ranges = ranges, .range_count = count);
+	BERTH_OPTS(berth_request, request, .ranges = count ? ranges : NULL, .range_count = count,
+		   .tier = tier);
 
 	for (int i = 0; i < count; i++)
 		ranges[i] = (struct berth_range){ tenant->blocks[tenant->count - 1 - i], UNIT };
-	return berth_evict(tenant->pool, count ? &request : NULL, NULL);
+	return berth_evict(tenant->pool, &request, NULL);
 }
 
 static int carry_out(struct tenant *tenant, const struct order *order)
@@ -162,7 +163,7 @@ static int carry_out(struct tenant *tenant, const struct order *order)
 	case ORDER_CHECK:
 		return tenant_check(tenant);
 	case ORDER_EVICT:
-		return evict_last(tenant, order->units);
+		return evict_last(tenant, order->units, order->tier);
 	case ORDER_SET_LIMIT:
 		return berth_node_set_limit(order->node, order->memory, order->units * UNIT);
 	case ORDER_BECOME:

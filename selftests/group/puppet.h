@@ -52,6 +52,7 @@ struct order {
 	enum order_type type;
 	int pool; /* An index below PUPPET_POOLS. */
 	int units, timeout_ms;
+	enum berth_tier tier;
 	uid_t user;
 	/* For a new pool. */
 	char name[16];

@@ -69,6 +69,7 @@ int kfd_view_import(int node, int fd, size_t size, struct buffer **buffer);
 
 int kfd_svm_check(const struct kfd_gpu *gpu);
 int kfd_svm_create(const struct memory_spec *spec, size_t size, struct buffer **buffer);
+int kfd_svm_adopt(struct mapping *mapping);
 int kfd_svm_move(struct mapping *mapping, const struct memory_spec *spec);
 int kfd_svm_prefetch(struct mapping *mapping, void *addr, size_t size, int node);
 int kfd_svm_advise(struct mapping *mapping, void *addr, size_t size, enum berth_advice advice,

@@ -107,15 +107,14 @@ static int svm_unmap(struct mapping *mapping)
 	return 0;
 }
 
-static int svm_map(struct mapping *mapping)
+/* Gives the pages at the chunk's address their attributes, or drops them. */
+static int set_up_pages(struct mapping *mapping)
 {
 	struct svm_chunk *chunk = to_svm_chunk(mapping->buffer);
 	struct attrs attrs = { 0 };
 	struct saved_error cause;
-	int ret = host_pages_map(chunk->placement, mapping->addr, mapping->size);
+	int ret;
 
-	if (ret)
-		return ret;
 	if (chunk->set_flags)
 		add(&attrs, KFD_IOCTL_SVM_ATTR_SET_FLAGS, chunk->set_flags);
 	if (chunk->clear_flags)
@@ -130,6 +129,19 @@ static int svm_map(struct mapping *mapping)
 		error_restore(&cause);
 	}
 	return ret;
+}
+
+static int svm_map(struct mapping *mapping)
+{
+	struct svm_chunk *chunk = to_svm_chunk(mapping->buffer);
+
+	return host_pages_map(chunk->placement, mapping->addr, mapping->size) ?:
+										set_up_pages(mapping);
+}
+
+int kfd_svm_adopt(struct mapping *mapping)
+{
+	return kfd_check_process() ?: set_up_pages(mapping);
 }
 
 static int svm_set_access(struct mapping *mapping, const int *nodes, size_t count,

@@ -210,4 +210,28 @@ TEST_F(amd, all_gpus_are_acquired_only_with_xnack)
 	EXPECT_EQ(xnack ? self->gpu_count : 1, spy_count(AMDKFD_IOC_ACQUIRE_VM));
 }
 
+static char *watched;
+static unsigned int zeros_seen;
+
+/* The restore makes this call for each chunk, before or after it has filled it. */
+static int look_before_call(int fd, unsigned long request, void *args)
+{
+	zeros_seen += !cpu_faults(watched, false) && !*watched;
+	return spy_pass(fd, request, args);
+}
+
+TEST_F(amd, shared_memory_faults_until_its_bytes_are_back)
+{
+	watched = NEW_BLOCK(2 * MiB, .node = AMD0, .memory = BERTH_MEMORY_SHARED);
+	memset(watched, 7, 2 * MiB);
+	ASSERT_OK(berth_pool_evict(LAST_POOL, BERTH_TIER_DISK));
+	spy_reset();
+	spy_intercept(AMDKFD_IOC_SVM, 1, look_before_call);
+	ASSERT_OK(berth_pool_restore(LAST_POOL));
+	ASSERT_LE(1, spy_count(AMDKFD_IOC_SVM));
+	EXPECT_EQ(0, zeros_seen);
+	EXPECT_OK(bytes_check(watched, 2 * MiB, 7));
+	EXPECT_GPU(READ_WRITE, AMD0, watched);
+}
+
 TEST_HARNESS_MAIN

@@ -166,15 +166,33 @@ static struct host_lock *new_lock(void *ptr, size_t size)
 	return lock;
 }
 
-static int lock_range(void *ptr, size_t size, struct nodeset *nodes, void **device_ptr)
+/* A registration that is in use cannot change its grain. */
+static int check_fine(uintptr_t addr, size_t size, const struct nodeset *nodes)
+{
+	struct locked_part *part;
+
+	for (int kind = BERTH_KIND_CPU + 1; kind < NR_NODE_KINDS; kind++)
+		for_each_part(part, kind, addr, addr + size)
+			if (part->coarse && nodeset_of_kind(nodes, kind).count)
+				return fail(
+					-EBUSY,
+					"some of the %s at %#zx are locked coarse-grained; unlock them first, or use berth_host_lock_coarse()",
+					size_text(size).s, (size_t)addr);
+	return 0;
+}
+
+static int lock_range(void *ptr, size_t size, bool coarse, struct nodeset *nodes, void **device_ptr)
 {
 	struct host_lock *lock = find_lock(ptr, size);
-	int ret;
+	int ret = coarse ? 0 : check_fine((uintptr_t)ptr, size, nodes);
 
+	if (ret)
+		return ret;
 	if (!lock)
 		lock = new_lock(ptr, size);
 	if (!lock)
 		return fail_no_metadata();
+	lock->coarse = coarse && (lock->coarse || !lock->count);
 	ret = nodeset_add_all(nodes, lock->nodes.nodes, lock->nodes.count);
 	if (!ret)
 		ret = change_nodes(lock, nodes, device_ptr);
@@ -185,8 +203,8 @@ static int lock_range(void *ptr, size_t size, struct nodeset *nodes, void **devi
 	return ret;
 }
 
-DEFINE_CALL(berth_host_lock, void *, ptr, size_t, size, const int *, nodes, size_t, count, void **,
-	    device_ptr)
+static int lock_memory(void *ptr, size_t size, bool coarse, const int *nodes, size_t count,
+		       void **device_ptr)
 {
 	struct room_claim room = { 0 };
 	struct nodeset set = { 0 };
@@ -205,12 +223,24 @@ DEFINE_CALL(berth_host_lock, void *, ptr, size_t, size, const int *, nodes, size
 		ret = host_room_claim_pages(&room, ptr, size, PAGES_PINNED | PAGES_FOREIGN);
 	if (!ret) {
 		pthread_mutex_lock(&list_lock);
-		ret = lock_range(ptr, size, &set, device_ptr);
+		ret = lock_range(ptr, size, coarse, &set, device_ptr);
 		pthread_mutex_unlock(&list_lock);
 	}
 	host_room_release(&room);
 	nodeset_clear(&set);
 	return ret;
+}
+
+DEFINE_CALL(berth_host_lock, void *, ptr, size_t, size, const int *, nodes, size_t, count, void **,
+	    device_ptr)
+{
+	return lock_memory(ptr, size, false, nodes, count, device_ptr);
+}
+
+DEFINE_CALL(berth_host_lock_coarse, void *, ptr, size_t, size, const int *, nodes, size_t, count,
+	    void **, device_ptr)
+{
+	return lock_memory(ptr, size, true, nodes, count, device_ptr);
 }
 
 static int unlock_range(void *ptr, size_t size)

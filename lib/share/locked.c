@@ -98,8 +98,9 @@ static int remove_stale(int kind, const struct list *locks, uintptr_t *start, ui
 }
 
 /* Registers as much of the @size bytes at @start as the driver takes at once. */
-static int add_part(int node, uintptr_t start, size_t size)
+static int add_part(int node, uintptr_t start, size_t size, bool coarse)
 {
+	const struct memory_spec coarse_pages = { .grain = BERTH_GRAIN_COARSE };
 	struct areas *set = &locked_parts[BERTH_NODE_KIND(node)];
 	struct locked_part *part;
 	int ret = vm_areas_prepare(set);
@@ -109,19 +110,20 @@ static int add_part(int node, uintptr_t start, size_t size)
 	part = calloc(1, sizeof(*part));
 	if (!part)
 		return fail_no_metadata();
-	ret = registration_create(node, NULL, (void *)start, size, page_size(), 0,
-				  &part->registration);
+	ret = registration_create(node, coarse ? &coarse_pages : NULL, (void *)start, size,
+				  page_size(), 0, &part->registration);
 	if (ret) {
 		free(part);
 		return ret;
 	}
 	part->area = (struct area){ start, start + part->registration->size };
+	part->coarse = coarse;
 	vm_areas_add(set, &part->area);
 	return 0;
 }
 
 /* Registers what is not yet registered of a range. */
-static int fill_gaps(int node, uintptr_t start, uintptr_t end)
+static int fill_gaps(int node, uintptr_t start, uintptr_t end, bool coarse)
 {
 	while (start < end) {
 		struct locked_part *next = part_first(BERTH_NODE_KIND(node), start, end);
@@ -131,23 +133,25 @@ static int fill_gaps(int node, uintptr_t start, uintptr_t end)
 			start = next->area.end;
 			continue;
 		}
-		ret = add_part(node, start, (next ? next->area.start : end) - start);
+		ret = add_part(node, start, (next ? next->area.start : end) - start, coarse);
 		if (ret)
 			return ret;
 	}
 	return 0;
 }
 
+/* A page that other data shares is never coarse, so coarse grain needs the edges set apart. */
 static int cover_lock(int kind, const struct host_lock *lock)
 {
 	int node = nodeset_of_kind(&lock->nodes, kind).nodes[0];
 	int ret = 0;
 
 	if (!can_cut_parts(kind) && lock->addr != lock->start)
-		ret = fill_gaps(node, lock->start, lock->start + page_size());
+		ret = fill_gaps(node, lock->start, lock->start + page_size(), false);
 	if (!ret && !can_cut_parts(kind) && lock->addr + lock->size != lock->end)
-		ret = fill_gaps(node, lock->end - page_size(), lock->end);
-	return ret ? ret : fill_gaps(node, lock->start, lock->end);
+		ret = fill_gaps(node, lock->end - page_size(), lock->end, false);
+	return ret ? ret :
+		     fill_gaps(node, lock->start, lock->end, lock->coarse && !can_cut_parts(kind));
 }
 
 static int wanted_nodes(int kind, const struct list *locks, const struct locked_part *part,

@@ -17,6 +17,7 @@ struct host_lock {
 	size_t size;
 	uintptr_t start, end; /* That range, widened to whole pages. */
 	size_t count;	      /* How many unlocks it takes to end the lock. */
+	bool coarse;	      /* Every call for this range would accept coarse grain. */
 	struct nodeset nodes;
 };
 
@@ -24,6 +25,7 @@ struct locked_part {
 	struct area area;
 	struct registration *registration;
 	struct nodeset granted;
+	bool coarse;
 };
 
 /* The registered parts, for each enum berth_node_kind. */

@@ -142,4 +142,28 @@ TEST_F(amd, a_child_gets_locked_pages_but_not_a_pools)
 	EXPECT_FALSE(child_faults(block));
 }
 
+TEST_F(amd, a_coarse_lock_leaves_shared_pages_fine_grained)
+{
+	size_t page = getpagesize();
+	char *pages =
+		mmap(NULL, 5 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	spy_reset();
+	ASSERT_OK(berth_host_lock_coarse(pages + 100, 4 * page, self->gpus, 1, NULL));
+	ASSERT_EQ(3, spy_count(ALLOC));
+	for (size_t i = 0; i < 3; i++) {
+		struct kfd_ioctl_alloc_memory_of_gpu_args alloc = spy_call(ALLOC, i).alloc;
+
+		EXPECT_EQ(alloc.size == page, !!(alloc.flags & FLAG(COHERENT)));
+	}
+	EXPECT_GPU(READ_WRITE, AMD0, pages + 2 * page);
+	ASSERT_FAILS(-EBUSY, berth_host_lock(pages + page, 1, self->gpus, 1, NULL), "coarse");
+	ASSERT_OK(berth_host_lock(pages, 100, self->gpus, 1, NULL));
+	ASSERT_OK(berth_host_unlock(pages + 100, 4 * page));
+	ASSERT_OK(berth_host_lock(pages + page, 1, self->gpus, 1, NULL));
+	ASSERT_OK(berth_host_unlock(pages + page, 1));
+	ASSERT_OK(berth_host_unlock(pages, 100));
+	munmap(pages, 5 * page);
+}
+
 TEST_HARNESS_MAIN

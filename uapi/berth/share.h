@@ -24,8 +24,8 @@ struct berth_share {
 };
 
 /*
- * For a block of an exportable pool. The caller closes @share->fd. Unless the
- * pool is dedicated, an importer can reach the other blocks of the buffer.
+ * For a block of an exportable pool. The caller closes @share->fd. An importer
+ * reaches that block alone, unless the pool has BERTH_POOL_PACKED.
  * Until each export has its berth_unexport(), or the block is freed, the block
  * cannot migrate and its pool cannot be evicted.
  */
@@ -58,6 +58,13 @@ BERTH_API int berth_buffer_import(int node, int fd, size_t size, struct berth_bu
  */
 BERTH_API int berth_host_lock(void *ptr, size_t size, const int *nodes, size_t count,
 			      void **device_ptr);
+
+/*
+ * The same, but GPUs may cache the bytes, which are then coherent with the CPU only between
+ * kernels. Pages that the range fills partly, or that another lock has, stay fine-grained.
+ */
+BERTH_API int berth_host_lock_coarse(void *ptr, size_t size, const int *nodes, size_t count,
+				     void **device_ptr);
 
 /* Takes the range of a berth_host_lock(). Queued work on it must have finished. */
 BERTH_API int berth_host_unlock(void *ptr, size_t size);

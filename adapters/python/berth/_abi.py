@@ -41,7 +41,7 @@ ENUMS = {
     "LINK": {"none": 0, "local": 1, "cpu": 2, "pcie": 3, "xgmi": 4, "peer": 5},
 }
 FLAGS = {
-    "POOL": {"strict": 1, "dedicated": 2, "exportable": 4, "executable": 8, "contiguous": 16, "uncached": 32, "rdma": 64},
+    "POOL": {"strict": 1, "dedicated": 2, "exportable": 4, "executable": 8, "contiguous": 16, "uncached": 32, "rdma": 64, "packed": 128},
     "CAP": {"cpu_access": 1, "cpu_resident": 2, "read_only": 4, "evict": 8, "migrate": 16, "migrate_host": 32, "export": 64, "streams": 128, "prefetch": 256, "vm": 512, "vm_partial": 1024, "sparse": 2048},
     "REQUEST": {"spare_files": 1},
     "EVICT": {"keep_backup": 1, "auto": 2, "partial": 4, "no_discard": 8},
@@ -620,6 +620,7 @@ CALLS: dict[str, list[Any]] = {
     "buffer_export": [c.c_int, c.POINTER(Buffer), c.POINTER(c.c_int)],
     "buffer_import": [c.c_int, c.c_int, c.c_int, c.c_size_t, c.POINTER(c.POINTER(Buffer))],
     "host_lock": [c.c_int, c.c_void_p, c.c_size_t, c.POINTER(c.c_int), c.c_size_t, c.POINTER(c.c_void_p)],
+    "host_lock_coarse": [c.c_int, c.c_void_p, c.c_size_t, c.POINTER(c.c_int), c.c_size_t, c.POINTER(c.c_void_p)],
     "host_unlock": [c.c_int, c.c_void_p, c.c_size_t],
     "free_after": [c.c_int, c.c_void_p, c.POINTER(Fence)],
     "alloc_on": [c.c_int, c.POINTER(Pool), c.c_size_t, c.c_size_t, c.c_void_p, c.POINTER(c.c_void_p)],

@@ -20,7 +20,7 @@ TEST_F(amd, an_export_is_the_drivers_dma_buf)
 	void *block;
 
 	REQUIRE_MINOR(KFD_MINOR_EXPORT);
-	NEW_BLOCK(100000, .node = AMD0, .flags = BERTH_POOL_EXPORTABLE);
+	NEW_BLOCK(100000, .node = AMD0, .flags = BERTH_POOL_EXPORTABLE | BERTH_POOL_PACKED);
 	ASSERT_OK(berth_alloc(LAST_POOL, 100000, 0, &block));
 	ASSERT_OK(berth_export(block, &share));
 	EXPECT_EQ((uintptr_t)block - spy_call(ALLOC, 0).alloc.va_addr, share.offset);

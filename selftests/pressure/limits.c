@@ -91,7 +91,7 @@ TEST(the_program_keeps_some_mappings)
 
 TEST(the_program_keeps_some_descriptors_and_idle_ones_come_back)
 {
-	BERTH_OPTS(berth_pool_opts, opts, .flags = BERTH_POOL_EXPORTABLE);
+	BERTH_OPTS(berth_pool_opts, opts, .flags = BERTH_POOL_EXPORTABLE | BERTH_POOL_PACKED);
 	struct berth_pool *first, *second;
 	void *block, *other;
 	int ret, fd;

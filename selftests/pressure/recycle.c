@@ -77,7 +77,8 @@ TEST_F(recycle, growing_levels_stay_close_and_the_last_one_settles)
 
 TEST_F(recycle, islands_are_traded_for_larger_ones)
 {
-	static const uint64_t flags[] = { 0, BERTH_POOL_EXPORTABLE, BERTH_POOL_CONTIGUOUS };
+	static const uint64_t flags[] = { 0, BERTH_POOL_EXPORTABLE | BERTH_POOL_PACKED,
+					  BERTH_POOL_CONTIGUOUS };
 	void *block;
 
 	for (size_t i = 0; i < ARRAY_SIZE(flags); i++) {
@@ -96,7 +97,7 @@ TEST_F(recycle, islands_are_traded_for_larger_ones)
 
 TEST(a_small_block_pins_no_large_island)
 {
-	BERTH_OPTS(berth_pool_opts, opts, .flags = BERTH_POOL_EXPORTABLE);
+	BERTH_OPTS(berth_pool_opts, opts, .flags = BERTH_POOL_EXPORTABLE | BERTH_POOL_PACKED);
 	struct berth_pool *pool;
 	void *large, *small[2];
 

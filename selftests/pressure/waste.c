@@ -43,7 +43,7 @@ TEST(trim_gives_back_free_pages_of_extents_and_slabs)
 
 	ASSERT_OK(page_survives_trim(&opts, 40000, false));
 	ASSERT_OK(page_survives_trim(&opts, 3000, false));
-	opts.flags = BERTH_POOL_EXPORTABLE;
+	opts.flags = BERTH_POOL_EXPORTABLE | BERTH_POOL_PACKED;
 	ASSERT_OK(page_survives_trim(&opts, 40000, false));
 }
 

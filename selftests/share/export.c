@@ -54,10 +54,13 @@ TEST_F(share, both_processes_see_each_others_writes)
 	ASSERT_EQ(0, peer_check(&self->peer, 3));
 }
 
-TEST_F(share, a_fragment_leaves_its_neighbours_alone)
+TEST_F(share, a_fragment_of_a_packed_pool_leaves_its_neighbours_alone)
 {
 	void *blocks[3];
 
+	ASSERT_OK(berth_pool_destroy(self->pool));
+	ASSERT_OK(berth_pool_create(POOL_OPTS(.flags = BERTH_POOL_EXPORTABLE | BERTH_POOL_PACKED),
+				    &self->pool));
 	for (int i = 0; i < 3; i++) {
 		ASSERT_OK(berth_alloc(self->pool, 1000, 0, &blocks[i]));
 		ASSERT_OK(pattern_write(blocks[i], 1000, i));
@@ -70,6 +73,40 @@ TEST_F(share, a_fragment_leaves_its_neighbours_alone)
 	ASSERT_EQ(0, peer_write(&self->peer, 7));
 	for (int i = 0; i < 3; i++)
 		ASSERT_OK(pattern_check(blocks[i], 1000, i == 1 ? 7 : i));
+}
+
+TEST_F(share, an_importer_sees_no_neighbour_and_no_later_block)
+{
+	char *blocks[3], *ptr;
+
+	for (int i = 0; i < 3; i++) {
+		ASSERT_OK(berth_alloc(self->pool, 1000, 0, (void **)&blocks[i]));
+		ASSERT_OK(berth_fill(blocks[i], i + 1, 1000));
+	}
+	ASSERT_OK(berth_export(blocks[1], &self->share));
+	ASSERT_EQ(0, self->share.offset);
+	/* An importer may map all that the descriptor has. */
+	self->share.size = self->share.buffer_size;
+	ASSERT_OK(berth_import(&self->share, variant->node, (void **)&ptr));
+	close(self->share.fd);
+	ASSERT_OK(berth_free(blocks[1]));
+	ASSERT_OK(berth_alloc(self->pool, 1000, 0, (void **)&blocks[1]));
+	ASSERT_OK(berth_fill(blocks[1], 9, 1000));
+	ASSERT_OK(bytes_check(ptr, 1000, 2));
+	ASSERT_OK(bytes_check(ptr + 1000, self->share.size - 1000, 0));
+	ASSERT_OK(berth_unimport(ptr));
+}
+
+TEST_F(share, only_an_exportable_pool_of_shared_buffers_is_packed)
+{
+	const uint64_t both = BERTH_POOL_EXPORTABLE | BERTH_POOL_DEDICATED;
+	struct berth_pool *pool;
+
+	ASSERT_FAILS(-EINVAL, berth_pool_create(POOL_OPTS(.flags = BERTH_POOL_PACKED), &pool),
+		     "exportable");
+	ASSERT_FAILS(-EINVAL,
+		     berth_pool_create(POOL_OPTS(.flags = BERTH_POOL_PACKED | both), &pool),
+		     "not dedicated");
 }
 
 TEST_F(share, the_importer_may_exit_first)

@@ -65,13 +65,13 @@ DEFINE_CALL(berth_kfd_handle, const void *, ptr, uint64_t *, handle)
 		ptr);
 }
 
+/* gfx1151 has 384 KiB too, but every kernel that knows this also publishes the sizes. */
 static uint64_t vector_register_bytes(uint64_t target)
 {
 	if (target == GFX(9, 0, 8) || target == GFX(9, 0, 10) ||
 	    (target >= GFX(9, 4, 0) && target < GFX(10, 0, 0)))
 		return 512 * KiB;
-	if (target == GFX(11, 0, 0) || target == GFX(11, 0, 1) || target == GFX(11, 5, 1) ||
-	    target >= GFX(12, 0, 0))
+	if (target == GFX(11, 0, 0) || target == GFX(11, 0, 1) || target >= GFX(12, 0, 0))
 		return 384 * KiB;
 	return 256 * KiB;
 }
@@ -106,6 +106,25 @@ static void size_save_area(const struct kfd_node *node, struct berth_kfd_info *i
 		(info->ctx_save_restore_size + info->debug_size) * info->xcc_count, page_size());
 }
 
+/*
+ * From gfx10, only this call turns on unaligned accesses and places the LDS and scratch apertures.
+ * Those GPUs ignore its arguments, which are libhsakmt's, so it undoes nothing that ROCr has set.
+ */
+static int set_up_shader_memory(const struct kfd_gpu *gpu)
+{
+	struct kfd_ioctl_set_memory_policy_args args = {
+		.gpu_id = gpu->id,
+		.default_policy = KFD_IOC_CACHE_POLICY_NONCOHERENT,
+		.alternate_policy = KFD_IOC_CACHE_POLICY_COHERENT,
+	};
+	int ret;
+
+	if (gpu->node->target < GFX(10, 0, 0))
+		return 0;
+	ret = kfd_ioctl(kfd.fd, AMDKFD_IOC_SET_MEMORY_POLICY, &args);
+	return ret ? fail_driver(ret, "amd%u: cannot set its memory policy", gpu->index) : 0;
+}
+
 DEFINE_CALL(berth_kfd_info, int, node, struct berth_kfd_info *, info)
 {
 	const struct backend *backend;
@@ -121,6 +140,9 @@ DEFINE_CALL(berth_kfd_info, int, node, struct berth_kfd_info *, info)
 	if (ret)
 		return ret;
 	gpu = kfd_gpu(node);
+	ret = set_up_shader_memory(gpu);
+	if (ret)
+		return ret;
 	ours = (struct berth_kfd_info){
 		.kfd_fd = kfd.fd,
 		.render_fd = gpu->render_fd,

@@ -3,7 +3,9 @@
  * A runtime that owns its queues, and takes all of its memory from Berth: queues [NODE]
  *
  * It uploads through its own SDMA queue, frees the source behind a signal, and puts the data to
- * sleep and wakes it. runtime.c has the queues.
+ * sleep and wakes it. runtime.c has the queues. A copy of this folder builds with:
+ *
+ *	cc -D_GNU_SOURCE -idirafter compat -o queues *.c $(pkg-config --cflags --libs berth)
  */
 #include <stdio.h>
 #include <stdlib.h>

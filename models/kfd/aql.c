@@ -109,6 +109,16 @@ static int retire(struct queue *queue, uint64_t slot, const struct packet *packe
 	return err ?: 1;
 }
 
+/*
+ * In Linux 6.12 update_qpd_v10() and its successors are empty. Kernels would run with dword
+ * alignment and no apertures. The model runs none, so it holds any packet to the rule.
+ */
+static bool lacks_memory_policy(int gpu)
+{
+	return since(SINCE_LINUX_6_12) && machine.gpus[gpu].gfx >= 100000 &&
+	       !process->devices[gpu].has_policy;
+}
+
 int aql_step(struct queue *queue)
 {
 	uint64_t slot = queue->ring + queue->done * sizeof(struct packet) % queue->size;
@@ -128,6 +138,8 @@ int aql_step(struct queue *queue)
 	result = gpu_read(queue->gpu, &packet, slot, sizeof(packet));
 	if (result)
 		return result;
+	if (lacks_memory_policy(queue->gpu))
+		return queue_reject(queue, "a compute queue runs before SET_MEMORY_POLICY");
 	if (packet.type == BARRIER_AND || packet.type == BARRIER_OR)
 		result = check_dependencies(queue->gpu, &packet);
 	else if (packet.type == VENDOR && packet.vendor_format == VENDOR_BARRIER_VALUE)

@@ -88,6 +88,7 @@ struct file {
 
 struct device {
 	bool permitted;
+	bool has_policy; /* from SET_MEMORY_POLICY */
 	struct file *vm;
 	struct table handles;
 	struct model_buffer *doorbells, *mmio;

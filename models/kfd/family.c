@@ -160,7 +160,8 @@ static int prepare(const char *name)
 		return -1;
 	apply_options(&topology);
 	describe_gpus(&topology, &machine);
-	if (is_builtin(name) && machine.minor_version == NEWEST_MINOR)
+	if (is_builtin(name) && machine.minor_version == NEWEST_MINOR &&
+	    !model_number("old-save-area", 0))
 		show_save_areas(&topology, &machine);
 	machine.group = group ? group->gr_gid : 0;
 	machine.ram = ample_ram(&machine);

@@ -70,11 +70,15 @@ static int check_bound(uint32_t gpu_id, int unbound)
 static int ioctl_memory_policy(void *data)
 {
 	const struct kfd_ioctl_set_memory_policy_args *args = data;
+	int err;
 
 	if (args->default_policy > KFD_IOC_CACHE_POLICY_NONCOHERENT ||
 	    args->alternate_policy > KFD_IOC_CACHE_POLICY_NONCOHERENT)
 		return refuse(EINVAL, "kfd_ioctl_set_memory_policy", "no such policy");
-	return check_bound(args->gpu_id, ESRCH);
+	err = check_bound(args->gpu_id, ESRCH);
+	if (!err)
+		process->devices[gpu_by_id(args->gpu_id)].has_policy = true;
+	return err;
 }
 
 static int ioctl_trap_handler(void *data)

@@ -196,6 +196,8 @@ static int check_compute_buffers(int index, const struct kfd_ioctl_create_queue_
 	if (args->ctl_stack_size != gpu->save_area.stack ||
 	    args->ctx_save_restore_size < gpu->save_area.size)
 		return refuse(EINVAL, rule, "not this GPU's ctl_stack_size and cwsr_size");
+	if (args->ctx_save_restore_size != gpu->save_area.size && model_number("old-save-area", 0))
+		return refuse(EINVAL, rule, "not exactly this GPU's cwsr_size");
 	size = align_up(size * gpu->save_area.dies, GPU_PAGE);
 	if (!is_whole_mapping(index, area, size) && !svm_always_mapped(index, area, size))
 		return refuse(EINVAL, "kfd_queue_buffer_svm_get", "the save area is not mapped");

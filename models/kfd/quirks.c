@@ -20,6 +20,7 @@ const struct model_name kfd_quirks[] = {
 	{ "ram", "the SIZE that the quotas on host memory follow; default 512G or more" },
 	{ "gfx", "every GPU's gfx_target_version, such as 110000 (at the start only)" },
 	{ "numa", "the GPUs' NUMA nodes, a LIST that repeats; -1 is none (at the start only)" },
+	{ "old-save-area", "as in 2025, save areas have one unpublished size (at the start only)" },
 	{ "no-p2p", "no PCIe peer access (at the start only)" },
 	{ NULL },
 };

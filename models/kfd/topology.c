@@ -198,7 +198,8 @@ static uint32_t bytes_per_cu(uint32_t gfx)
 
 	if (gfx == 90008 || gfx == 90010 || gfx == 90402)
 		vectors = 512 * KiB;
-	else if (gfx == 110000 || gfx == 110001 || gfx == 110501 || gfx / 100 == 1200)
+	else if (gfx == 110000 || gfx == 110001 || gfx / 100 == 1200 ||
+		 (gfx == 110501 && !model_number("old-save-area", 0)))
 		vectors = 384 * KiB;
 	return vectors + 16 * KiB + 64 * KiB + 4 * KiB;
 }

@@ -19,6 +19,12 @@ amd_machines() {
 	"$model" --list | sed -n '/^Machines of KFD/,/^$/s/^  \([^ ]*\) .*/\1/p'
 }
 
+builds_elsewhere() {
+	cp -r "$BERTH_SRC/examples/queues" "$scratch"
+	cd "$scratch/queues"
+	cc -D_GNU_SOURCE -idirafter compat -I "$BERTH_SRC/uapi" -fsyntax-only -Wall -Werror ./*.c
+}
+
 refuses_a_cpu() {
 	"$example" cpu0 2>"$scratch/error" && return 1
 	grep "amd nodes" "$scratch/error"
@@ -31,6 +37,8 @@ done
 for node in amd1 amd2 amd3; do
 	check "radeon-mixed, $node" runs "$node" radeon-mixed
 done
+check "Strix Halo on a kernel that publishes no save area" runs amd0 --set old-save-area strix-halo
+check "it builds outside the tree" builds_elsewhere
 check "Linux 6.1" runs amd0 --driver 1.11 mi210x8
 check "a CPU node is refused" refuses_a_cpu
 finish

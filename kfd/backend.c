@@ -33,6 +33,14 @@ static int kfd_available(int node, uint64_t *free_bytes, uint64_t *total_bytes)
 	return ret;
 }
 
+/* Notes the buffer that a call has made, if its result @ret is 0. */
+static int count_new(int ret, struct buffer **buffer)
+{
+	if (!ret && (*buffer)->memory == BERTH_MEMORY_DEVICE)
+		kfd_engines_add_buffer(kfd_gpu((*buffer)->node));
+	return ret;
+}
+
 static int kfd_create(const struct memory_spec *spec, void *addr, size_t size,
 		      struct buffer **buffer)
 {
@@ -41,17 +49,20 @@ static int kfd_create(const struct memory_spec *spec, void *addr, size_t size,
 	if (ret)
 		return ret;
 	if (!addr)
-		return kfd_view_create(spec, size, buffer);
+		return count_new(kfd_view_create(spec, size, buffer), buffer);
 	if (spec->memory == BERTH_MEMORY_SHARED)
 		return kfd_svm_create(spec, size, buffer);
-	return kfd_chunk_create(spec, addr, size, buffer);
+	return count_new(kfd_chunk_create(spec, addr, size, buffer), buffer);
 }
 
 static int kfd_release(struct buffer *buffer)
 {
-	int ret = kfd_check_process();
+	struct buffer old = *buffer;
+	int ret = kfd_check_process() ?: to_kfd_buffer(buffer)->ops->release(buffer);
 
-	return ret ? ret : to_kfd_buffer(buffer)->ops->release(buffer);
+	if (!ret && old.memory == BERTH_MEMORY_DEVICE)
+		kfd_engines_drop_buffer(kfd_gpu(old.node));
+	return ret;
 }
 
 static int kfd_map(struct mapping *mapping)
@@ -108,7 +119,7 @@ static int kfd_import_fd(int node, int fd, size_t size, struct buffer **buffer)
 {
 	int ret = kfd_check_process();
 
-	return ret ? ret : kfd_view_import(node, fd, size, buffer);
+	return ret ? ret : count_new(kfd_view_import(node, fd, size, buffer), buffer);
 }
 
 const struct backend kfd_backend = {
@@ -123,6 +134,7 @@ const struct backend kfd_backend = {
 	.create = kfd_create,
 	.release = kfd_release,
 	.map = kfd_map,
+	.adopt = kfd_svm_adopt,
 	.unmap = kfd_unmap,
 	.set_access = kfd_set_access,
 	.freeze = kfd_freeze,

@@ -8,6 +8,7 @@ struct gpu_engines {
 	/* The queue that serves each role: its own, or another's if the driver had none left. */
 	struct sdma_queue *serving[NR_SDMA_ROLES];
 	struct kfd_bo *idle_staging; /* linked by next_idle */
+	size_t buffers;		     /* of device memory; atomic */
 };
 
 static struct gpu_engines all_engines[KFD_MAX_GPUS] = {
@@ -96,10 +97,8 @@ void kfd_staging_put(struct kfd_bo *staging)
 	pthread_mutex_unlock(&engines->lock);
 }
 
-static void trim_gpu(struct gpu_engines *engines)
+static void stop_idle_queues(struct gpu_engines *engines)
 {
-	struct kfd_bo *staging;
-
 	pthread_mutex_lock(&engines->lock);
 	for (size_t i = 0; i < NR_SDMA_ROLES; i++) {
 		if (!engines->users[i] && !load_relaxed(&engines->queues[i].timed_out))
@@ -108,6 +107,26 @@ static void trim_gpu(struct gpu_engines *engines)
 		engines->serving[i] = NULL;
 	}
 	pthread_mutex_unlock(&engines->lock);
+}
+
+void kfd_engines_add_buffer(const struct kfd_gpu *gpu)
+{
+	__atomic_add_fetch(&all_engines[gpu->index].buffers, 1, __ATOMIC_RELAXED);
+}
+
+void kfd_engines_drop_buffer(const struct kfd_gpu *gpu)
+{
+	struct gpu_engines *engines = &all_engines[gpu->index];
+
+	if (!__atomic_sub_fetch(&engines->buffers, 1, __ATOMIC_RELAXED))
+		stop_idle_queues(engines);
+}
+
+static void trim_gpu(struct gpu_engines *engines)
+{
+	struct kfd_bo *staging;
+
+	stop_idle_queues(engines);
 	while ((staging = take_idle_staging(engines)))
 		kfd_bo_discard(staging);
 }

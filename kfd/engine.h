@@ -2,6 +2,7 @@
 /*
  * What a GPU copies with: a queue for each role, which all threads share, and staging buffers,
  * which are lent to one thread at a time. Both are made at first need and kept until a trim.
+ * All processes share a GPU's few queues, so those also go with the last of its device memory.
  */
 #ifndef KFD_ENGINE_H
 #define KFD_ENGINE_H
@@ -18,6 +19,10 @@ void kfd_queue_put(struct sdma_queue *queue);
 /* Lends NR_SLOTS slots of uncached host memory near @gpu, which has them mapped. */
 int kfd_staging_get(struct kfd_gpu *gpu, struct kfd_bo **staging);
 void kfd_staging_put(struct kfd_bo *staging);
+
+/* Counts a buffer of @gpu's device memory that has come or gone. */
+void kfd_engines_add_buffer(const struct kfd_gpu *gpu);
+void kfd_engines_drop_buffer(const struct kfd_gpu *gpu);
 
 /* Gives back the queues and staging buffers that no thread is using. */
 void kfd_engines_trim(void);

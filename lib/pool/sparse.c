@@ -8,6 +8,7 @@
 #include "lib/pool/cache.h"
 #include "lib/pool/change.h"
 #include "lib/pool/events.h"
+#include "lib/pool/shortage.h"
 
 static int reserve_block(struct pool *pool, size_t size, size_t align, void **ptr)
 {
@@ -117,16 +118,46 @@ static int add_step(struct change *change, const struct block *block, uintptr_t 
 	return residency_claim(block, chunk) ?: chunk_back(chunk);
 }
 
-static int clear_step(struct chunk *chunk)
+/*
+ * Zeroes the change's new steps. A driver waits once for each fill, but once for many copies, so
+ * only the first step is filled and the others are copies of it. The pool's lock is not held: the
+ * change keeps others away from its chunks.
+ */
+static int write_zeros(struct change *change)
 {
-	struct endpoint whole = chunk_endpoint(chunk_start(chunk), chunk->map.size);
+	struct copy_batch batch = { 0 };
+	struct endpoint zeros = { 0 };
+	struct chunk *chunk;
+
+	for_each_changing(chunk, change) {
+		struct endpoint step = chunk_endpoint(chunk_start(chunk), chunk->map.size);
+		int ret;
+
+		if (chunk->state != CHUNK_LOADING)
+			continue;
+		ret = zeros.size ? copy_add(&batch, &step, &zeros) : endpoint_fill(&step, 0);
+		if (ret)
+			return ret;
+		if (!zeros.size)
+			zeros = step;
+	}
+	return copy_flush(&batch);
+}
+
+static int clear_steps(struct change *change)
+{
+	struct pool *pool = change->turn.pool;
+	struct chunk *chunk;
 	int ret;
 
-	pool_unlock(chunk->pool);
-	ret = endpoint_fill(&whole, 0);
-	pool_lock(chunk->pool);
+	pool_unlock(pool);
+	ret = write_zeros(change);
+	pool_lock(pool);
 	if (ret == -EIO)
-		pool_lose(chunk->pool);
+		pool_lose(pool);
+	for_each_changing(chunk, change)
+		if (!ret && chunk->state == CHUNK_LOADING)
+			ret = chunk_reveal(chunk);
 	return ret;
 }
 
@@ -169,9 +200,8 @@ static int add_steps(struct change *change, struct interval part)
 	for (uintptr_t at = part.start; !ret && at < part.end; at += step)
 		ret = add_step(change, &block, at);
 	count_committed(&block, (pool->nr_chunks - chunks) * step);
-	for_each_changing(chunk, change)
-		if (!ret && chunk->state == CHUNK_LOADING)
-			ret = clear_step(chunk) ?: chunk_reveal(chunk);
+	if (!ret && !pool->home.traits.zeroed)
+		ret = clear_steps(change);
 	if (ret)
 		goto out_undo;
 	for_each_changing(chunk, change) {
@@ -201,6 +231,7 @@ static int commit(struct change *change, struct interval part)
 		if (ret)
 			return ret;
 		pool->limit_hit = false;
+		pool->lacking = 0;
 		ret = add_steps(change, part);
 		change_end(change);
 	} while (ret == -ENOMEM && pool_find_room(pool, missing, &tries));
@@ -221,11 +252,29 @@ static int decommit(struct change *change, struct interval part)
 	return ret;
 }
 
+struct part_change {
+	struct interval part;
+	int (*work)(struct change *change, struct interval part);
+};
+
+static int change_in_turn(struct pool *pool, void *data)
+{
+	struct change change = { .kind = CHANGE_COMMIT };
+	const struct part_change *asked = data;
+	struct block block;
+	int ret = find_sparse(pool, asked->part, &block) ?: turn_take(pool, &change.turn);
+
+	if (ret)
+		return ret;
+	ret = asked->work(&change, asked->part);
+	turn_end(&change.turn);
+	return ret;
+}
+
 static int change_part(void *addr, size_t size, const char *verb,
 		       int (*work)(struct change *change, struct interval part))
 {
-	struct interval part = { (uintptr_t)addr, (uintptr_t)addr + size };
-	struct change change = { .kind = CHANGE_COMMIT };
+	struct part_change asked = { { (uintptr_t)addr, (uintptr_t)addr + size }, work };
 	struct block block;
 	struct pool *pool;
 	int ret;
@@ -236,11 +285,9 @@ static int change_part(void *addr, size_t size, const char *verb,
 	if (ret)
 		goto out;
 	pool = block.pool;
-	ret = find_sparse(pool, part, &block) ?: turn_take(pool, &change.turn);
-	if (!ret) {
-		ret = work(&change, part);
-		turn_end(&change.turn);
-	}
+	ret = change_in_turn(pool, &asked);
+	if (work == commit)
+		ret = pool_wait_for_room(pool, ret, size, change_in_turn, &asked);
 	pool_unlock(pool);
 out:
 	return ret ? fail_in(ret, "cannot %s %s at %p", verb, size_text(size).s, addr) : 0;

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* Which engine a copy runs on, what it costs beside its bytes, and how copies overlap. */
 #include <pthread.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "models/kfd/hazards.h"
@@ -204,6 +205,56 @@ TEST_F(amd, copies_of_several_threads_are_in_flight_together)
 		EXPECT_EQ(0, copiers[i].result);
 		EXPECT_OK(pattern_check(copiers[i].dst, SIZE, i));
 	}
+}
+
+static int load_and_sleep(void)
+{
+	struct berth_pool *pool;
+	void *block;
+
+	return berth_pool_create(OPTS(.node = AMD0), &pool) ?:
+		       berth_alloc(pool, MiB, 0, &block)    ?:
+		       pattern_write(block, MiB, 1)	    ?:
+							      berth_pool_evict(pool, BERTH_TIER_HOST);
+}
+
+/* With one queue on each engine, the queues of a few sleepers would be all that the GPU has. */
+TEST_F(amd, sleeping_processes_leave_the_queues_to_others)
+{
+	int asleep[2], stay[2], status;
+	char failed;
+
+	REQUIRE_MODEL();
+	ASSERT_EQ(0, self->model->set("sdma-queues", "1"));
+	ASSERT_EQ(0, pipe(asleep) || pipe(stay));
+	for (int i = 0; i < 10; i++) {
+		if (!fork()) {
+			self->model->allow_leaks();
+			close(stay[1]);
+			failed = !!load_and_sleep();
+			_exit(write(asleep[1], &failed, 1) != 1 || read(stay[0], &failed, 1));
+		}
+		ASSERT_EQ(1, read(asleep[0], &failed, 1));
+		ASSERT_EQ(0, failed);
+	}
+	close(stay[1]);
+	while (wait(&status) > 0)
+		EXPECT_EQ(0, status);
+}
+
+TEST_F(amd, a_sparse_commit_waits_once_for_many_steps)
+{
+	struct berth_pool *pool;
+	void *block;
+
+	REQUIRE_MODEL();
+	ASSERT_OK(berth_pool_create(OPTS(.node = AMD0), &pool));
+	ASSERT_OK(berth_alloc_sparse(pool, 128 * MiB, 0, &block));
+	log_start();
+	ASSERT_OK(berth_commit(block, 128 * MiB));
+	EXPECT_EQ(3, count_lines("sdma gpu=0 fence"));
+	EXPECT_OK(bytes_check((char *)block + 127 * MiB, MiB, 0));
+	ASSERT_OK(berth_pool_destroy(pool));
 }
 
 TEST_HARNESS_MAIN

@@ -26,7 +26,7 @@ static bool read_line(const char *path, char *line, int size)
 static void check_pool(struct doctor *doctor)
 {
 	struct trial trial;
-	const char *cause = try_pool(&(struct berth_pool_opts){ 0 }, false, &trial);
+	const char *cause = try_pool(&(struct berth_pool_opts){ 0 }, NO_SLEEP, &trial);
 
 	if (cause)
 		finding(doctor, "host", VERDICT_PROBLEM,

@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: MIT
 #include <errno.h>
 #include <linux/io_uring.h>
-#include <linux/magic.h>
 #include <string.h>
 #include <sys/syscall.h>
 #include <sys/vfs.h>
@@ -37,13 +36,12 @@ static void check_folder(struct doctor *doctor)
 			strerror(errno));
 		return;
 	}
-	cause = try_pool(&(struct berth_pool_opts){ .spill_dir = dir }, true, &trial);
+	cause = try_pool(&(struct berth_pool_opts){ .spill_dir = dir }, BERTH_TIER_DISK, &trial);
 	if (cause)
 		finding(doctor, "spill", VERDICT_PROBLEM, CHOOSE_ANOTHER, "%s", cause);
-	else if (info.f_type == TMPFS_MAGIC || info.f_type == RAMFS_MAGIC)
+	else if (trial.io & BERTH_IO_IN_RAM)
 		finding(doctor, "spill", VERDICT_WARNING, CHOOSE_ANOTHER,
-			"%s is on %s, so a spill there frees no RAM", dir,
-			info.f_type == TMPFS_MAGIC ? "tmpfs" : "ramfs");
+			"%s is held in RAM, so a spill there frees no RAM", dir);
 	else if (!(trial.io & BERTH_IO_DIRECT))
 		finding(doctor, "spill", VERDICT_WARNING, CHOOSE_ANOTHER,
 			"%s refuses O_DIRECT, so spills pass through the page cache", dir);

@@ -8,9 +8,10 @@
 
 static const char help[] =
 	"Usage: berth doctor [OPTION]...\n"
-	"Try what Berth needs of this machine: GPU drivers and permissions, NUMA policy\n"
-	"calls, huge pages, locked memory, io_uring and the spill folder. Each warning\n"
-	"and problem comes with its remedy. It changes no setting.\n"
+	"Try what Berth needs of this machine: GPU drivers and permissions, a sleep and\n"
+	"a wake on each GPU, NUMA policy calls, huge pages, locked memory, io_uring and\n"
+	"the spill folder. Each warning and problem comes with its remedy. It changes\n"
+	"no setting.\n"
 	"\n"
 	"  --spill-dir DIR  the folder to try (default: $BERTH_SPILL_DIR, else /var/tmp)\n"
 	"  --json           answer in JSON\n"
@@ -61,7 +62,7 @@ void finding(struct doctor *doctor, const char *check, enum verdict verdict, con
 	free(shown);
 }
 
-static const char *try_block(struct berth_pool *pool, bool spill, struct trial *trial)
+static const char *try_block(struct berth_pool *pool, int tier, struct trial *trial)
 {
 	struct berth_pool_info info = { .sz = sizeof(info) };
 	struct berth_evict_info evict = { .sz = sizeof(evict) };
@@ -72,15 +73,15 @@ static const char *try_block(struct berth_pool *pool, bool spill, struct trial *
 		return berth_last_error();
 	trial->caps = info.caps;
 	cause = verify_write(&block, false);
-	if (!cause && spill &&
-	    (berth_pool_evict(pool, BERTH_TIER_DISK) || berth_pool_restore(pool) ||
+	if (!cause && tier != NO_SLEEP && info.caps & BERTH_CAP_EVICT &&
+	    (berth_pool_evict(pool, tier) || berth_pool_restore(pool) ||
 	     berth_pool_evict_info(pool, &evict)))
 		cause = berth_last_error();
 	trial->io = evict.io;
 	return cause ?: verify_pattern(&block, false);
 }
 
-const char *try_pool(struct berth_pool_opts *opts, bool spill, struct trial *trial)
+const char *try_pool(struct berth_pool_opts *opts, int tier, struct trial *trial)
 {
 	struct berth_pool *pool = NULL;
 	static char kept[KiB];
@@ -88,7 +89,7 @@ const char *try_pool(struct berth_pool_opts *opts, bool spill, struct trial *tri
 
 	opts->sz = sizeof(*opts);
 	opts->name = "doctor";
-	cause = berth_pool_create(opts, &pool) ? berth_last_error() : try_block(pool, spill, trial);
+	cause = berth_pool_create(opts, &pool) ? berth_last_error() : try_block(pool, tier, trial);
 	if (cause)
 		snprintf(kept, sizeof(kept), "%s", cause);
 	if (berth_pool_destroy(pool) && !cause)

@@ -24,16 +24,18 @@ struct doctor {
 __printf(5, 6) void finding(struct doctor *doctor, const char *check, enum verdict verdict,
 			    const char *remedy, const char *fmt, ...);
 
+#define NO_SLEEP (-1)
+
 struct trial {
 	uint64_t caps; /* BERTH_CAP_* */
 	uint64_t io;   /* BERTH_IO_*, of its spill */
 };
 
 /*
- * Makes a pool of @opts, writes a block and reads it back; with @spill, after
- * a trip to disk. NULL, or the cause of the failure, good until the next call.
+ * Makes a pool of @opts, writes a block and reads it back. Unless @tier is NO_SLEEP,
+ * the pool sleeps there in between, if it can. NULL, or the cause of the failure, good until the next call.
  */
-const char *try_pool(struct berth_pool_opts *opts, bool spill, struct trial *trial);
+const char *try_pool(struct berth_pool_opts *opts, int tier, struct trial *trial);
 
 void check_host(struct doctor *doctor);
 void check_gpus(struct doctor *doctor);

@@ -31,12 +31,27 @@ healthy() {
 }
 check "AMD GPUs that work get no warning" healthy amd amd0-7
 check "nor do NVIDIA GPUs" healthy cuda cuda0-1
+check "each GPU sleeps and wakes" finds 0 cuda ok "put to sleep, woken" on cuda berth doctor
+
+# remedied WORDS MODEL-ARGUMENT...: there is one problem, and its remedy has the words.
+remedied() {
+	if berth-model "${@:2}" -- berth doctor --json >doctor.json; then return 1; fi
+	holds "[.checks[] | select(.status == \"problem\")] | length == 1 and
+		(.[0].remedy | contains(\"$1\")) and (.[0].detail | test(\"(amd0: ){2}\") | not)" doctor.json
+}
+check "a fabric manager that is not ready" remedied fabricmanager --set init-error=802 h100x2
+check "a library of another version" remedied "differ in version" --set init-error=803 h100x2
+check "a driver that fails for no stated reason" remedied dmesg --set init-error=999 h100x2
+check "a driver that cannot reach its GPUs is not absent" remedied "try again" --set init-error=304 h100x2
+check_if "this machine has GPUs" "$no_gpus" "a driver's library without a GPU is no problem" \
+	finds 0 cuda absent "no GPU" berth-model --set init-error=100 h100x2 -- berth doctor
+BERTH_KFD_TIMEOUT_MS=300 check "a copy engine that hangs" remedied "reset the GPU" --set sdma-hang mi300x
 check "an old KFD" finds 0 amd warning "cannot share" berth-model --driver 1.11 mi210x8 -- berth doctor
 check "a driver that fails" finds 1 amd problem "" berth-model --fail 1+ mi210x8 -- berth doctor
 
 no_permission() {
 	finds 1 amd problem "amd0-7: no permission" berth-model --set "$1=1" mi210x8 -- berth doctor
-	holds '.problems == 1' doctor.json
+	holds '.problems == 1 and any(.checks[].remedy; . and contains("join the group"))' doctor.json
 }
 check "no permission for /dev/kfd" no_permission no_kfd_access
 check "eight closed render nodes are one problem" no_permission no_render_access

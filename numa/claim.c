@@ -205,11 +205,13 @@ static bool fits(const struct claim_request *request, uint64_t room)
 
 static int fail_no_room(const struct claim_request *request, const struct room_left *left)
 {
+	bool margin = request->spare > SPARE_NO_SWAP;
+
 	return fail(-ENOMEM,
 		    "cannot take %s of host memory%s%s: the machine, cpuset and cgroup leave %s%s; "
 		    "free some, or raise the cgroup's limit",
-		    size_text(request->bytes).s, request->spare ? " and keep free " : "",
-		    request->spare ? size_text(request->spare).s : "", size_text(left->unclaimed).s,
+		    size_text(request->bytes).s, margin ? " and keep free " : "",
+		    margin ? size_text(request->spare).s : "", size_text(left->unclaimed).s,
 		    left->unclaimed < left->at_best ?
 			    " that no other thread or process has claimed" :
 			    "");

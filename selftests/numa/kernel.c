@@ -88,9 +88,9 @@ size_t mapping_bytes(const void *ptr, const char *key)
 	return sum_smaps((uintptr_t)ptr, (uintptr_t)ptr + 1, key);
 }
 
-size_t locked_bytes(void)
+size_t bytes_in_smaps(const char *key)
 {
-	return sum_smaps(0, UINTPTR_MAX, "Locked:");
+	return sum_smaps(0, UINTPTR_MAX, key);
 }
 
 size_t mappings_in(const void *ptr, size_t size)

@@ -21,7 +21,9 @@ int policy_at(const void *ptr, int id, bool *named);
 
 /* A figure, in bytes, that smaps gives for the mapping at @ptr: "Locked:". */
 size_t mapping_bytes(const void *ptr, const char *key);
-size_t locked_bytes(void);
+/* The same for all mappings together. */
+size_t bytes_in_smaps(const char *key);
+#define locked_bytes() bytes_in_smaps("Locked:")
 size_t mappings_in(const void *ptr, size_t size);
 
 /* The number in a file, or -1. */

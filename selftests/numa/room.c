@@ -79,6 +79,7 @@ FIXTURE_SETUP(room)
 	ASSERT_EQ(0, replace_file("/proc/self/mountinfo", variant->mountinfo));
 	ASSERT_EQ(0, replace_file("/proc/meminfo", "MemAvailable: 9000000 kB\nSwapFree: 0 kB\n"));
 	ASSERT_EQ(0, replace_file("/proc/sys/vm/swappiness", "60\n"));
+	ASSERT_EQ(0, replace_file("/proc/swaps", "Filename Type Size Used Priority\n"));
 	ASSERT_EQ(0, chdir(BASE));
 	for (const char *name; (name = strsep(&path, "/"));)
 		ASSERT_EQ(0, mkdir(name, 0700) || chdir(name));
@@ -180,6 +181,36 @@ TEST_F(room, free_swap_counts_as_far_as_the_cgroup_may_use_it)
 
 	SET(variant->v1 ? "memory.swappiness" : BASE "/swappiness", 0);
 	ASSERT_EQ(-ENOMEM, host_room_claim(&self->claim, ROOM + MiB, 0));
+}
+
+TEST_F(room, a_large_room_keeps_some_for_page_tables)
+{
+	SET(variant->limit, 8 * GiB);
+	ASSERT_LT(host_room(), 8 * GiB - 8 * GiB / (getpagesize() / 8));
+	ASSERT_GT(host_room(), 8 * GiB - 8 * GiB / 100);
+}
+
+TEST_F(room, zram_is_no_room_for_the_machine)
+{
+	SET(variant->limit, GiB);
+	ASSERT_EQ(0, write_file(BASE "/meminfo", "MemAvailable: 102400 kB\nSwapFree: 61440 kB\n"));
+	ASSERT_EQ(0, write_file(BASE "/swaps", "Filename Type Size Used Priority\n"
+					       "/dev/zram0    partition\t61440\t\t10240\t\t100\n"
+					       "/zram.img     file\t\t10240\t\t0\t\t-2\n"));
+	ASSERT_EQ(-ENOMEM, host_room_claim(&self->claim, ROOM + 11 * MiB, 0));
+	ASSERT_OK(host_room_claim(&self->claim, ROOM + 10 * MiB, 0));
+}
+
+TEST_F(room, the_machine_spares_protected_cache_too)
+{
+	ASSERT_EQ(0,
+		  write_file(BASE "/meminfo", "MemAvailable: 92160 kB\nActive(file): 81920 kB\n"));
+	ASSERT_EQ(0, mkdir("../database", 0700) || chdir("../database"));
+	SET("memory.min", 50 * MiB);
+	SET("memory.current", 70 * MiB);
+	ASSERT_EQ(0, write_file("memory.stat", "active_file %d\n", 60 << 20));
+	/* Reclaim can take 20 of its 60 MiB. Version 1 protects nothing. */
+	ASSERT_EQ(variant->v1 ? 90 * MiB : 50 * MiB, host_room());
 }
 
 TEST_F(room, the_claim_of_a_stopped_process_holds_and_that_of_a_killed_one_ends)

@@ -50,20 +50,24 @@ TEST_F(where, counts_to_the_byte_and_faults_nothing_in)
 
 TEST_F(where, tells_huge_pages_from_base_pages_in_one_mapping)
 {
-	char *start = self->block.ptr;
+	long huge = read_number("/sys/kernel/mm/transparent_hugepage/hpage_pmd_size");
+	char *start;
 
-	ASSERT_EQ(0, madvise(start, SIZE, MADV_HUGEPAGE) && errno != EINVAL);
-	start[4 * MiB] = 1;
-	/* In this order khugepaged never has the chance to collapse the base page. */
-	ASSERT_EQ(0, madvise(start, SIZE, MADV_NOHUGEPAGE) && errno != EINVAL);
-	start[0] = 1;
-	if (mapping_bytes(start, "AnonHugePages:") != 2 * MiB)
+	if (huge < 0)
 		SKIP(return, "the kernel gave no transparent huge page");
-	ASSERT_OK(berth_where(start, 5 * MiB, self->entries, &self->count));
+	ASSERT_OK(berth_alloc(self->block.pool, 4 * huge, huge, (void **)&start));
+	ASSERT_EQ(0, madvise(start, 4 * huge, MADV_HUGEPAGE));
+	start[2 * huge] = 1;
+	/* In this order khugepaged never has the chance to collapse the base page. */
+	ASSERT_EQ(0, madvise(start, 4 * huge, MADV_NOHUGEPAGE));
+	start[0] = 1;
+	if (mapping_bytes(start, "AnonHugePages:") != huge)
+		SKIP(return, "the kernel gave no transparent huge page");
+	ASSERT_OK(berth_where(start, 2 * huge + MiB, self->entries, &self->count));
 	ASSERT_EQ(3, self->count);
-	ASSERT_ENTRY(0, self->node, 2 * MiB, MiB);
+	ASSERT_ENTRY(0, self->node, huge, MiB);
 	ASSERT_ENTRY(1, self->node, getpagesize(), getpagesize());
-	ASSERT_ENTRY(2, 0, 0, 4 * MiB - getpagesize());
+	ASSERT_ENTRY(2, 0, 0, 2 * huge - getpagesize());
 }
 
 TEST_F(where, a_pool_is_the_sum_of_its_chunks)

@@ -14,7 +14,7 @@ FIXTURE_VARIANT(huge)
 };
 
 FIXTURE_VARIANT_ADD(huge, private){ 0 };
-FIXTURE_VARIANT_ADD(huge, exportable){ BERTH_POOL_EXPORTABLE };
+FIXTURE_VARIANT_ADD(huge, exportable){ BERTH_POOL_EXPORTABLE | BERTH_POOL_PACKED };
 
 #define HUGE_COUNT ((int)(SIZE / (2 * MiB)))
 #define STRICT (variant->flags | BERTH_POOL_STRICT)

@@ -11,7 +11,7 @@
 
 #define SIZE (4 * MiB)
 #define STRICT BERTH_POOL_STRICT
-#define EXPORTABLE BERTH_POOL_EXPORTABLE
+#define EXPORTABLE (BERTH_POOL_EXPORTABLE | BERTH_POOL_PACKED)
 
 static int lowest_free_fd(void)
 {

@@ -278,11 +278,12 @@ static int add_blocks(struct change *change, struct operation *op)
 	struct pool *pool = change->turn.pool;
 	int ret = evict_check_home(&pool->home) ?: evict_state_get(pool);
 
-	ret = ret ?: pool_check_awake(pool);
+	if (!ret && !pool_wakes_itself(pool))
+		ret = pool_check_awake(pool);
 	if (ret)
 		return ret;
 	fingerprints_prepare(pool);
-	if (pool->dedicated || total_size(op) >= SMALL_LOAD_MAX)
+	if (pool->asleep || pool->dedicated || total_size(op) >= SMALL_LOAD_MAX)
 		return add_evicted(change, op);
 	op->ranges = calloc(1, sizeof(*op->ranges));
 	if (op->ranges && !load_among_others(&change->turn, op))

@@ -117,6 +117,8 @@ const struct backend cuda_backend = {
 
 const struct backend hip_backend = {
 	COMMON_OPERATIONS(hip),
+	/* ROCr registers through KFD's shared virtual memory, which locks no page. */
+	.registrations_stall = true,
 };
 
 REGISTER_BACKEND(BERTH_KIND_CUDA, cuda_backend);

@@ -238,7 +238,7 @@ TEST_F(evict, a_kept_backup_is_pinned_once)
 		ASSERT_OK(berth_pool_restore(self->pool));
 		if (self->on_device) {
 			/* KFD would stop the process's queues whenever the kernel moved a page of it. */
-			bool pinned = !self->model || self->model != model_kfd();
+			bool pinned = !self->model || self->model == model_cuda();
 
 			ASSERT_EQ(calls, pinning_calls(self->model));
 			if (self->model)

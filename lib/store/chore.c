@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-#include <stdlib.h>
+#include <time.h>
 
 #include "lib/base/call.h"
 #include "lib/base/fork.h"
@@ -8,19 +8,32 @@
 
 /* Less than this takes about a millisecond, and is not worth a thread. */
 #define BACKGROUND_MIN (64 * MiB)
+/* The thread rests so many times as long as an optional chore took. */
+#define REST_FACTOR 3
+#define NS_PER_SECOND 1000000000
 
 /* The chores of the calling thread's current call. The list is set up on first use. */
 static __thread struct list own_chores;
 static __thread size_t own_bytes;
 
+/* queue_lock guards these, and each chore's @cancellable. */
 static DEFINE_LIST(queue);
-static pthread_cond_t idle = PTHREAD_COND_INITIALIZER;
-static bool working;
+static DEFINE_LIST(optional_queue);
+static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
+static bool has_worker;
+/* What the worker has in hand. */
+static enum {
+	DOING_NOTHING,
+	DOING_NEEDED,
+	DOING_OPTIONAL
+} doing;
 
+/* The child of a fork() has its parent's queues, but not its thread. */
 static void in_child(void)
 {
-	pthread_cond_init(&idle, NULL);
-	working = false;
+	pthread_cond_init(&changed, NULL);
+	has_worker = false;
+	doing = DOING_NOTHING;
 }
 
 DEFINE_GLOBAL_LOCK(queue_lock, RANK_LEAF, .child = in_child);
@@ -45,23 +58,68 @@ static void run_own(void)
 	own_bytes = 0;
 }
 
-/* The caller has set @working. */
+/* Runs @taken, and the chores that they give rise to. It needs queue_lock, and drops it meanwhile. */
+static void run_unlocked(struct list *taken)
+{
+	pthread_mutex_unlock(&queue_lock);
+	run_all(taken);
+	run_own();
+	pthread_mutex_lock(&queue_lock);
+}
+
+/* These three are the worker's steps, and need queue_lock. */
+
+static void do_needed(void)
+{
+	DEFINE_LIST(taken);
+
+	doing = DOING_NEEDED;
+	list_splice_tail(&queue, &taken);
+	run_unlocked(&taken);
+}
+
+/* Returns the time until which the worker is to rest. */
+static uint64_t do_one_optional(void)
+{
+	struct chore *chore = list_first_entry(&optional_queue, struct chore, link);
+	uint64_t start = clock_ns(), end;
+	DEFINE_LIST(taken);
+
+	doing = DOING_OPTIONAL;
+	chore->cancellable = false;
+	list_del(&chore->link);
+	list_add(&chore->link, &taken);
+	run_unlocked(&taken);
+	end = clock_ns();
+	return end + REST_FACTOR * (end - start);
+}
+
+static void rest(uint64_t until)
+{
+	struct timespec time = { until / NS_PER_SECOND, until % NS_PER_SECOND };
+
+	pthread_cond_clockwait(&changed, &queue_lock, CLOCK_MONOTONIC, &time);
+}
+
+/* The caller has set @has_worker. */
 static void *work(void *unused __maybe_unused)
 {
+	uint64_t rests_until = 0;
 	struct call call;
-	DEFINE_LIST(taken);
 
 	call_enter(&call);
 	pthread_mutex_lock(&queue_lock);
-	while (!list_empty(&queue)) {
-		list_splice_tail(&queue, &taken);
-		pthread_mutex_unlock(&queue_lock);
-		run_all(&taken);
-		run_own();
-		pthread_mutex_lock(&queue_lock);
+	while (!list_empty(&queue) || !list_empty(&optional_queue)) {
+		if (!list_empty(&queue))
+			do_needed();
+		else if (clock_ns() >= rests_until)
+			rests_until = do_one_optional();
+		else
+			rest(rests_until);
+		doing = DOING_NOTHING;
+		pthread_cond_broadcast(&changed);
 	}
-	working = false;
-	pthread_cond_broadcast(&idle);
+	has_worker = false;
 	pthread_mutex_unlock(&queue_lock);
 	call_leave(&call, 0);
 	return NULL;
@@ -69,35 +127,37 @@ static void *work(void *unused __maybe_unused)
 
 bool chores_finish(void)
 {
-	bool any = own_chores.next && !list_empty(&own_chores), inherited;
+	bool any = own_chores.next && !list_empty(&own_chores);
+	DEFINE_LIST(inherited);
 
 	run_own();
 	pthread_mutex_lock(&queue_lock);
-	any |= working;
-	while (working)
-		pthread_cond_wait(&idle, &queue_lock);
-	/* The child of a fork() has its parent's queue, but not its thread. */
-	inherited = working = !list_empty(&queue);
+	any |= doing == DOING_NEEDED || !list_empty(&queue);
+	/* An optional chore that is running may hold the last reference to something. */
+	while (has_worker && (doing != DOING_NOTHING || !list_empty(&queue)))
+		pthread_cond_wait(&changed, &queue_lock);
+	list_splice_tail(&queue, &inherited);
+	run_unlocked(&inherited);
 	pthread_mutex_unlock(&queue_lock);
-	if (inherited)
-		work(NULL);
-	return any || inherited;
+	return any;
 }
 
-static void finish_at_exit(void)
+/* Moves the calling thread's chores to the worker's queues. Needs queue_lock. */
+static void hand_over(void)
 {
-	chores_finish();
-}
+	struct chore *chore, *next;
 
-/* This comes after the drivers have started, so it runs before their own handlers. */
-static void watch_exit(void)
-{
-	atexit(finish_at_exit);
+	list_for_each_entry_safe(chore, next, &own_chores, link) {
+		list_del(&chore->link);
+		list_add_tail(&chore->link, chore->optional ? &optional_queue : &queue);
+		chore->cancellable = chore->optional;
+	}
+	own_bytes = 0;
+	pthread_cond_broadcast(&changed);
 }
 
 static void dispatch(void)
 {
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	pthread_t thread;
 	bool start;
 
@@ -105,12 +165,10 @@ static void dispatch(void)
 		run_own();
 		return;
 	}
-	pthread_once(&once, watch_exit);
-	own_bytes = 0;
 	pthread_mutex_lock(&queue_lock);
-	list_splice_tail(&own_chores, &queue);
-	start = !working;
-	working = true;
+	hand_over();
+	start = !has_worker;
+	has_worker = true;
 	pthread_mutex_unlock(&queue_lock);
 	if (!start)
 		return;
@@ -120,12 +178,38 @@ static void dispatch(void)
 		pthread_detach(thread);
 }
 
-void chore_add(struct chore *chore, void (*run)(struct chore *chore), size_t bytes)
+static void add(struct chore *chore, void (*run)(struct chore *chore), size_t bytes, bool optional)
 {
 	if (!own_chores.next)
 		list_init(&own_chores);
 	chore->run = run;
+	chore->optional = optional;
 	list_add_tail(&chore->link, &own_chores);
 	own_bytes += bytes;
 	call_defer(dispatch);
+}
+
+void chore_add(struct chore *chore, void (*run)(struct chore *chore), size_t bytes)
+{
+	add(chore, run, bytes, false);
+}
+
+void chore_add_optional(struct chore *chore, void (*run)(struct chore *chore), size_t bytes)
+{
+	add(chore, run, bytes, true);
+}
+
+bool chore_cancel(struct chore *chore)
+{
+	bool cancelled;
+
+	pthread_mutex_lock(&queue_lock);
+	cancelled = chore->cancellable;
+	if (cancelled)
+		list_del(&chore->link);
+	chore->cancellable = false;
+	if (cancelled && list_empty(&optional_queue))
+		pthread_cond_broadcast(&changed);
+	pthread_mutex_unlock(&queue_lock);
+	return cancelled;
 }

@@ -190,6 +190,8 @@ void ram_drop(struct ram *ram)
 			budget_uncharge(store->payer, budget_of(ram->node), BUDGET_BACKUP,
 					ram->size);
 	}
+	if (chore_cancel(&ram->register_chore))
+		ram_put(ram);
 	ram_put(ram);
 }
 
@@ -255,7 +257,8 @@ void ram_register(struct ram *ram)
 
 /*
  * A driver's other calls queue behind a registration, which would slow a wake to a third. So
- * this gives way, and the RAM is offered again after its pool's next sleep or wake.
+ * this gives way, and the RAM is offered again after its pool's next sleep or wake. The
+ * program's launches queue behind it too, and get their turn in the rests between optional chores.
  */
 static void register_now(struct chore *chore)
 {
@@ -278,7 +281,7 @@ void ram_register_later(struct ram *ram)
 	pthread_mutex_lock(&ram_lock);
 	ram->refs++;
 	pthread_mutex_unlock(&ram_lock);
-	chore_add(&ram->register_chore, register_now, ram->size);
+	chore_add_optional(&ram->register_chore, register_now, ram->size);
 }
 
 struct endpoint ram_endpoint(const struct ram *ram)

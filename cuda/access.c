@@ -1,24 +1,33 @@
 // SPDX-License-Identifier: MIT
 /*
- * Who may use a mapping. A copy needs access too, whatever the nodes were
- * given, so it borrows: while any loan is out, the agent reads and writes.
+ * Who may use a mapping. A copy needs access too, whatever the nodes were given, so it borrows.
  *
- * The static functions run in a scope and under the range's lock.
+ * NVIDIA's driver changes a GPU's access by unmapping and mapping again, and a kernel that uses the
+ * memory in between kills the process. So a loan never changes access that a GPU already has: a
+ * copy to read-only memory goes through a second mapping. When the program itself asks for such a
+ * change, Berth first waits for the GPU. Granting one GPU access leaves the others' mappings alone.
+ *
+ * The static functions run in a scope and under the range's lock, unless they say otherwise.
  */
 #include <stdlib.h>
+#include <unistd.h>
 
-#include "cuda/memory.h"
+#include "cuda/stream.h"
 
+#define NO_ACCESS CU_MEM_ACCESS_FLAGS_PROT_NONE
+#define READ_ONLY CU_MEM_ACCESS_FLAGS_PROT_READ
 #define READ_WRITE CU_MEM_ACCESS_FLAGS_PROT_READWRITE
+#define LOAN_POLL_US 100
 
 static const struct driver *driver_of(const struct gpu_mapping *mapping)
 {
 	return mapping->buffer->gpu->driver;
 }
 
+/* While loans are out, access is never lowered. The flags rise with what they allow. */
 static uint8_t due(const struct agent_access *access)
 {
-	return access->loans ? READ_WRITE : access->wanted;
+	return access->loans && access->actual > access->wanted ? access->actual : access->wanted;
 }
 
 static CUresult ask_driver(const struct driver *driver, const char *addr, size_t size, int agent,
@@ -75,13 +84,11 @@ static int grant_whole_range(struct gpu_mapping *mapping, int agent, uint8_t fla
 	return 0;
 }
 
-/* Brings the driver up to date. */
-static int settle(struct gpu_mapping *mapping, int agent)
+static int grant(struct gpu_mapping *mapping, int agent, uint8_t flags)
 {
 	struct agent_access *access = &mapping->agents[agent];
 	const struct driver *driver = driver_of(mapping);
 	const struct list *all = &mapping->range->mappings;
-	uint8_t flags = due(access);
 	CUresult result;
 
 	if (flags == access->actual)
@@ -99,6 +106,12 @@ static int settle(struct gpu_mapping *mapping, int agent)
 	return 0;
 }
 
+/* Brings the driver up to date. */
+static int settle(struct gpu_mapping *mapping, int agent)
+{
+	return grant(mapping, agent, due(&mapping->agents[agent]));
+}
+
 /* The caller has the range's lock. */
 int access_open_to_cpu(struct gpu_mapping *mapping)
 {
@@ -112,20 +125,33 @@ int access_open_to_cpu(struct gpu_mapping *mapping)
 void access_grant_again(struct gpu_mapping *mapping)
 {
 	for (int agent = 0; agent <= cpu_agent(driver_of(mapping)); agent++) {
-		mapping->agents[agent].actual = CU_MEM_ACCESS_FLAGS_PROT_NONE;
+		mapping->agents[agent].actual = NO_ACCESS;
 		settle(mapping, agent);
 	}
 }
 
-int access_borrow(struct gpu_mapping *mapping, int agent)
+static int lend(struct gpu_mapping *mapping, int agent, bool write)
+{
+	const struct agent_access *access = &mapping->agents[agent];
+	bool is_gpu = agent != cpu_agent(driver_of(mapping));
+
+	if (access->actual == READ_WRITE || (access->actual == READ_ONLY && !write))
+		return 0;
+	if (access->wanted == READ_ONLY && !write)
+		return grant(mapping, agent, READ_ONLY);
+	if (is_gpu && (access->actual == READ_ONLY || access->wanted == READ_ONLY))
+		return ACCESS_IS_READ_ONLY;
+	return grant(mapping, agent, READ_WRITE);
+}
+
+int access_lend(struct gpu_mapping *mapping, int agent, bool write)
 {
 	int ret;
 
 	pthread_mutex_lock(&mapping->range->lock);
-	mapping->agents[agent].loans++;
-	ret = settle(mapping, agent);
-	if (ret)
-		mapping->agents[agent].loans--;
+	ret = lend(mapping, agent, write);
+	if (!ret)
+		mapping->agents[agent].loans++;
 	pthread_mutex_unlock(&mapping->range->lock);
 	return ret;
 }
@@ -140,6 +166,35 @@ int access_return(struct gpu_mapping *mapping, int agent)
 	ret = settle(mapping, agent);
 	pthread_mutex_unlock(&mapping->range->lock);
 	return ret;
+}
+
+int alias_open(const struct scope *scope, const struct gpu_mapping *mapping, char **alias)
+{
+	size_t size = mapping->size;
+	CUdeviceptr ptr;
+	CUresult result = scope->calls->MemAddressReserve(&ptr, size, CHUNK_STEP, 0, 0);
+
+	if (result)
+		goto out_fail;
+	result = scope->calls->MemMap(ptr, size, 0, mapping->buffer->handle, 0);
+	if (result)
+		goto out_unreserve;
+	*alias = (char *)(uintptr_t)ptr;
+	result = ask_driver(driver_of(mapping), *alias, size, gpu_index(scope->gpu), READ_WRITE);
+	if (!result)
+		return 0;
+	leftover_undo(scope, LEFTOVER_MAPPING, ptr, size);
+out_unreserve:
+	leftover_undo(scope, LEFTOVER_RESERVATION, ptr, size);
+out_fail:
+	return gpu_fail(scope->gpu, result, "map the read-only %s at %p a second time",
+			size_text(size).s, (void *)mapping->addr);
+}
+
+void alias_close(const struct scope *scope, const struct gpu_mapping *mapping, char *alias)
+{
+	leftover_undo(scope, LEFTOVER_MAPPING, device_ptr(alias), mapping->size);
+	leftover_undo(scope, LEFTOVER_RESERVATION, device_ptr(alias), mapping->size);
 }
 
 /* Returns -1 for the CPU on a chunk, where its access is fixed when the chunk is mapped. */
@@ -214,12 +269,71 @@ static int change(struct gpu_mapping *mapping, const int *nodes, size_t count, u
 	return ret;
 }
 
+/* Whether @node is a GPU whose access, which is @now, would be replaced by other access. */
+static bool is_remapped(int node, uint8_t now, uint8_t flags)
+{
+	return !node_is_cpu(node) && now != NO_ACCESS && flags != NO_ACCESS && now != flags;
+}
+
+/* Waits for the kernels that may be using the access that is about to be replaced. Unlocked. */
+static int drain_remapped(struct gpu_mapping *mapping, const int *nodes, size_t count,
+			  uint8_t flags)
+{
+	int ret = 0;
+
+	for (size_t i = 0; i < count && !ret; i++) {
+		uint8_t wanted;
+
+		if (node_is_cpu(nodes[i]))
+			continue;
+		pthread_mutex_lock(&mapping->range->lock);
+		wanted = mapping->agents[BERTH_NODE_INDEX(nodes[i])].wanted;
+		pthread_mutex_unlock(&mapping->range->lock);
+		if (is_remapped(nodes[i], wanted, flags))
+			ret = gpu_drain(nodes[i]);
+	}
+	return ret;
+}
+
+/* Whether a copy of Berth's is using access that would be replaced. */
+static bool is_lent(const struct gpu_mapping *mapping, const int *nodes, size_t count,
+		    uint8_t flags)
+{
+	for (size_t i = 0; i < count; i++) {
+		int agent = agent_of(mapping, nodes[i]);
+
+		if (agent >= 0 && mapping->agents[agent].loans &&
+		    is_remapped(nodes[i], mapping->agents[agent].actual, flags))
+			return true;
+	}
+	return false;
+}
+
+/* Unlocked. A change that meets a copy is rare, so it polls. */
+static int change_when_idle(struct gpu_mapping *mapping, const int *nodes, size_t count,
+			    uint8_t flags)
+{
+	int ret = drain_remapped(mapping, nodes, count, flags);
+
+	if (ret)
+		return ret;
+	pthread_mutex_lock(&mapping->range->lock);
+	while (is_lent(mapping, nodes, count, flags)) {
+		pthread_mutex_unlock(&mapping->range->lock);
+		usleep(LOAN_POLL_US);
+		pthread_mutex_lock(&mapping->range->lock);
+	}
+	ret = change(mapping, nodes, count, flags);
+	pthread_mutex_unlock(&mapping->range->lock);
+	return ret;
+}
+
 int gpu_set_access(struct mapping *mapping, const int *nodes, size_t count,
 		   enum berth_access access)
 {
 	static const uint8_t flags[] = {
-		[BERTH_ACCESS_NONE] = CU_MEM_ACCESS_FLAGS_PROT_NONE,
-		[BERTH_ACCESS_READ] = CU_MEM_ACCESS_FLAGS_PROT_READ,
+		[BERTH_ACCESS_NONE] = NO_ACCESS,
+		[BERTH_ACCESS_READ] = READ_ONLY,
 		[BERTH_ACCESS_READ_WRITE] = READ_WRITE,
 	};
 	const struct gpu_buffer *buffer = to_gpu_buffer(mapping->buffer);
@@ -239,11 +353,8 @@ int gpu_set_access(struct mapping *mapping, const int *nodes, size_t count,
 	for (size_t i = 0; i < count && access != BERTH_ACCESS_NONE && !ret; i++)
 		ret = check_reach(buffer, nodes[i]);
 	/* Every node can always use managed memory. */
-	if (!ret && ours) {
-		pthread_mutex_lock(&ours->range->lock);
-		ret = change(ours, nodes, count, flags[access]);
-		pthread_mutex_unlock(&ours->range->lock);
-	}
+	if (!ret && ours)
+		ret = change_when_idle(ours, nodes, count, flags[access]);
 	scope_leave(&scope);
 	return ret;
 }

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* The two tables. Most operations tell the vendor by their GPU, and so serve both. */
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "cuda/memory.h"
 
@@ -48,10 +49,33 @@ static int gpu_available(int node, uint64_t *free_bytes, uint64_t *total_bytes)
 	return 0;
 }
 
+/*
+ * NCCL and RCCL register the buffers of a captured collective until its graph is destroyed. A
+ * restore brings new pages, so a replay would use stale ones. They read this variable at their
+ * first capture, which is why it is set as soon as a pool is made. The program's own value stays.
+ */
+static int stop_nccl_registering_graphs(void)
+{
+	static bool stopped;
+
+	if (!load_relaxed(&stopped) && setenv("NCCL_GRAPH_REGISTER", "0", false))
+		return fail_no_metadata();
+	store_relaxed(&stopped, true);
+	return 0;
+}
+
+static int describe(struct gpu_vendor *vendor, const struct memory_spec *spec,
+		    struct memory_traits *traits)
+{
+	int ret = gpu_describe(vendor, spec, traits);
+
+	return ret ? ret : stop_nccl_registering_graphs();
+}
+
 #define DEFINE_VENDOR_OPERATIONS(v)                                                           \
 	static int v##_describe(const struct memory_spec *spec, struct memory_traits *traits) \
 	{                                                                                     \
-		return gpu_describe(&v##_vendor, spec, traits);                               \
+		return describe(&v##_vendor, spec, traits);                                   \
 	}                                                                                     \
 	static int v##_reserve(const struct memory_spec *spec, size_t size, size_t align,     \
 			       void *hint, void **addr)                                       \

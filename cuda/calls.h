@@ -55,6 +55,9 @@
 	X(MemFree, 3020, _v2, "Free", CUdeviceptr) \
 	X(MemPrefetchAsync, 8000, , "MemPrefetchAsync", CUdeviceptr, size_t, CUdevice, CUstream) \
 	X(MemAdvise, 8000, , "MemAdvise", CUdeviceptr, size_t, CUmem_advise, CUdevice) \
+	X(MemHostAlloc, 2020, , "", void **, size_t, unsigned int) \
+	X(MemFreeHost, 2000, , "", void *) \
+	X(PointerGetAttribute, 4000, , "", void *, CUpointer_attribute, CUdeviceptr) \
 	X(MemHostRegister, 6050, _v2, "HostRegister", void *, size_t, unsigned int) \
 	X(MemHostUnregister, 4000, , "HostUnregister", void *) \
 	X(MemHostGetDevicePointer, 3020, _v2, "HostGetDevicePointer", \
@@ -68,6 +71,7 @@
 	X(StreamSynchronize, 2000, , "StreamSynchronize", CUstream) \
 	X(StreamWaitEvent, 3020, , "StreamWaitEvent", CUstream, CUevent, unsigned int) \
 	X(StreamGetCtx, 9020, , "", CUstream, CUcontext *) \
+	X(StreamGetGreenCtx, 12040, , "", CUstream, CUgreenCtx *) \
 	X(StreamGetId, 12000, , "", CUstream, unsigned long long *) \
 	X(StreamGetCaptureInfo, 10010, , "StreamGetCaptureInfo", \
 	  CUstream, CUstreamCaptureStatus *, cuuint64_t *) \
@@ -84,10 +88,15 @@
 	X(ModuleGetGlobal, 3020, _v2, "", CUdeviceptr *, size_t *, CUmodule, const char *) \
 	X(LaunchKernel, 4000, , "", CUfunction, unsigned int, unsigned int, unsigned int, \
 	  unsigned int, unsigned int, unsigned int, unsigned int, CUstream, void **, void **)
+
+/* Signatures that took over the name of one above. The name of their member has the suffix too. */
+#define LATER_DRIVER_CALLS(X) \
+	X(StreamGetCtx, 12050, _v2, "", CUstream, CUcontext *, CUgreenCtx *)
 /* clang-format on */
 
 /* Makes a struct of function pointers from such a list. */
 #define CALL_MEMBER(name, version, suffix, hip, ...) CUresult (*name)(__VA_ARGS__);
+#define LATER_CALL_MEMBER(name, version, suffix, hip, ...) CUresult (*name##suffix)(__VA_ARGS__);
 
 /* cuGetProcAddress as drivers from 11.3 on export it. The one with five parameters is _v2. */
 #define GET_PROC_ADDRESS(X) X(GetProcAddress, 11030, , "", const char *, void **, int, cuuint64_t)

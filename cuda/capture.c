@@ -107,6 +107,7 @@ static int add_witness(const struct scope *scope, CUstream stream, cuuint64_t ca
 	ret = own_stream_get(scope, &own);
 	if (ret)
 		goto out_put;
+	own_stream_drop_event(scope, own);
 	*witness = (struct witness){ .stream = own->stream,
 				     .source = stream_is_special(stream) ? NULL : stream,
 				     .capture = capture };

@@ -53,9 +53,11 @@ static int agent_of(struct route route)
 	return route.by_cpu ? cpu_agent(route.gpu->driver) : gpu_index(route.gpu);
 }
 
-int span_borrow(const struct span *span, int agent)
+int span_borrow(const struct span *span, int agent, bool write)
 {
-	return span->mapping && span->mapping->priv ? access_borrow(span->mapping->priv, agent) : 0;
+	if (!span->mapping || !span->mapping->priv)
+		return 0;
+	return access_lend(span->mapping->priv, agent, write);
 }
 
 int span_give_back(const struct span *span, int agent, int ret)
@@ -74,11 +76,11 @@ int span_give_back(const struct span *span, int agent, int ret)
 
 static int borrow_ends(const struct transfer *transfer, int agent)
 {
-	int ret = span_borrow(&transfer->dst, agent);
+	int ret = span_borrow(&transfer->dst, agent, true);
 
 	if (ret)
 		return ret;
-	ret = span_borrow(&transfer->src, agent);
+	ret = span_borrow(&transfer->src, agent, false);
 	return ret ? span_give_back(&transfer->dst, agent, ret) : 0;
 }
 
@@ -140,13 +142,41 @@ int copy_by_gpu(const struct scope *scope, const struct transfer *transfers, siz
 
 	if (ret)
 		return ret;
-	for (size_t i = 0; i < count && !ret; i++)
+	for (size_t i = 0; i < count && !ret; i++) {
 		ret = queue_copy(scope, own->stream, &transfers[i], &queued);
+		own->bytes += transfers[i].size;
+	}
 	return own_stream_finish(scope, own, queued, ret);
 }
 
-/* Queues all the transfers, and then waits once. */
-static int copy_batch(struct route route, const struct transfer *transfers, size_t count)
+static void *in_alias(const struct span *span, char *alias)
+{
+	return alias + ((char *)span->addr - (char *)span->mapping->addr);
+}
+
+static int copy_through_alias(const struct scope *scope, const struct transfer *transfer)
+{
+	const struct gpu_mapping *target = transfer->dst.mapping->priv;
+	struct transfer aliased = *transfer;
+	int agent = gpu_index(scope->gpu);
+	char *alias;
+	int ret = alias_open(scope, target, &alias);
+
+	if (ret)
+		return ret;
+	aliased.dst.addr = in_alias(&transfer->dst, alias);
+	ret = span_borrow(&transfer->src, agent, false);
+	if (!ret)
+		ret = span_give_back(&transfer->src, agent, copy_by_gpu(scope, &aliased, 1));
+	alias_close(scope, target, alias);
+	return ret;
+}
+
+/*
+ * Queues up to *@count transfers, waits once, and sets *@count to how many that were. A transfer to
+ * read-only memory ends a batch, and is one by itself.
+ */
+static int copy_batch(struct route route, const struct transfer *transfers, size_t *count)
 {
 	int agent = agent_of(route);
 	struct scope scope;
@@ -155,11 +185,15 @@ static int copy_batch(struct route route, const struct transfer *transfers, size
 
 	if (ret)
 		return ret;
-	while (lent < count && !(ret = borrow_ends(&transfers[lent], agent)))
+	while (lent < *count && !(ret = borrow_ends(&transfers[lent], agent)))
 		lent++;
-	if (!ret && !route.by_cpu)
-		ret = copy_by_gpu(&scope, transfers, count);
-	for (size_t i = 0; i < count && !ret && route.by_cpu; i++)
+	if (ret == ACCESS_IS_READ_ONLY) {
+		ret = lent ? 0 : copy_through_alias(&scope, transfers);
+		*count = max_size(lent, 1);
+	}
+	if (!ret && lent && !route.by_cpu)
+		ret = copy_by_gpu(&scope, transfers, lent);
+	for (size_t i = 0; i < lent && !ret && route.by_cpu; i++)
 		memmove(transfers[i].dst.addr, transfers[i].src.addr, transfers[i].size);
 	while (lent--) {
 		ret = span_give_back(&transfers[lent].dst, agent, ret);
@@ -207,7 +241,7 @@ static int needs_bounce(const struct transfer *transfer, bool *bounce)
 static int copy_leg(const struct transfer *leg)
 {
 	if (leg->dst.mapping || leg->src.mapping)
-		return copy_batch(route_of(leg), leg, 1);
+		return copy_batch(route_of(leg), leg, &(size_t){ 1 });
 	memcpy(leg->dst.addr, leg->src.addr, leg->size);
 	return 0;
 }
@@ -263,7 +297,7 @@ int gpu_copy(const struct transfer *transfers, size_t count)
 		while (!bounce && batch < count && go_together(transfers, &transfers[batch]))
 			batch++;
 		ret = bounce ? copy_bounced(transfers) :
-			       copy_batch(route_of(transfers), transfers, batch);
+			       copy_batch(route_of(transfers), transfers, &batch);
 		if (ret)
 			return ret;
 		transfers += batch;
@@ -282,7 +316,21 @@ static int fill_by_gpu(const struct scope *scope, void *addr, uint8_t byte, size
 	ret = gpu_try(scope->gpu,
 		      scope->calls->MemsetD8Async(device_ptr(addr), byte, size, own->stream),
 		      "fill %s at %p", size_text(size).s, addr);
+	own->bytes = size;
 	return own_stream_finish(scope, own, !ret, ret);
+}
+
+static int fill_through_alias(const struct scope *scope, const struct span *dst, uint8_t byte,
+			      size_t size)
+{
+	char *alias;
+	int ret = alias_open(scope, dst->mapping->priv, &alias);
+
+	if (ret)
+		return ret;
+	ret = fill_by_gpu(scope, in_alias(dst, alias), byte, size);
+	alias_close(scope, dst->mapping->priv, alias);
+	return ret;
 }
 
 int gpu_fill(const struct span *dst, uint8_t byte, size_t size)
@@ -293,8 +341,10 @@ int gpu_fill(const struct span *dst, uint8_t byte, size_t size)
 
 	if (ret)
 		return ret;
-	ret = span_borrow(dst, agent_of(route));
-	if (!ret) {
+	ret = span_borrow(dst, agent_of(route), true);
+	if (ret == ACCESS_IS_READ_ONLY) {
+		ret = fill_through_alias(&scope, dst, byte, size);
+	} else if (!ret) {
 		if (route.by_cpu)
 			memset(dst->addr, byte, size);
 		else

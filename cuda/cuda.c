@@ -9,12 +9,14 @@
 #define HOST_NUMA_VERSION 12020
 
 #define CUDA_SYMBOL(name, version, ...) { "cu" #name, version, offsetof(struct calls, name) },
+#define LATER_SYMBOL(name, version, suffix, ...) \
+	{ "cu" #name, version, offsetof(struct calls, name##suffix) },
 
 static const struct {
 	const char *name;
 	int version;
 	size_t offset;
-} symbols[] = { DRIVER_CALLS(CUDA_SYMBOL) };
+} symbols[] = { DRIVER_CALLS(CUDA_SYMBOL) LATER_DRIVER_CALLS(LATER_SYMBOL) };
 
 static int check_version(struct driver *driver, void *library)
 {
@@ -101,6 +103,18 @@ static int cuda_inspect(struct gpu_device *gpu)
 	return ret;
 }
 
+/* Call it before the push. A context stays current after another thread has destroyed it. */
+static CUcontext callers_context(const struct scope *scope, CUcontext primary)
+{
+	CUcontext context;
+	CUdevice device;
+
+	if (scope->calls->CtxGetCurrent(&context) || !context || context == primary ||
+	    scope->calls->CtxGetDevice(&device))
+		return NULL;
+	return device == scope->gpu->device ? context : NULL;
+}
+
 static int cuda_push(struct scope *scope)
 {
 	struct gpu_device *gpu = scope->gpu;
@@ -115,6 +129,7 @@ static int cuda_push(struct scope *scope)
 			return ret;
 		store_release(&gpu->context, context);
 	}
+	scope->callers = callers_context(scope, context);
 	return gpu_try(gpu, scope->calls->CtxPushCurrent(context), "make its context current");
 }
 
@@ -128,7 +143,7 @@ static void cuda_pop(struct scope *scope)
 static int cuda_stream_device(const struct scope *scope, CUstream stream, CUdevice *device,
 			      CUcontext *context)
 {
-	CUresult result = scope->calls->StreamGetCtx(stream, context);
+	CUresult result = stream_context(scope->calls, stream, context);
 
 	if (!result)
 		result = context_device(scope, *context, device);

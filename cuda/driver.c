@@ -174,6 +174,8 @@ static int gpu_init(struct gpu_device *gpu, struct driver *driver, int index)
 	list_init(&gpu->idle_streams);
 	list_init(&gpu->idle_events);
 	list_init(&gpu->witnesses);
+	list_init(&gpu->contexts);
+	pthread_mutex_init(&gpu->contexts_lock, NULL);
 	fingerprinter_init(&gpu->fingerprinter);
 
 	ret = gpu_try(gpu, calls->DeviceGet(&gpu->device, index), "find the device");
@@ -303,7 +305,19 @@ int gpu_check_process(const struct gpu_device *gpu)
 {
 	const struct gpu_vendor *vendor = gpu->driver->vendor;
 
-	return is_inherited(vendor) ? fail_inherited(vendor) : 0;
+	return is_inherited(vendor) ? fail_inherited(vendor) : exit_check(gpu->driver);
+}
+
+/* No call fails for this alone, since it may be one that frees memory. The next tries again. */
+static void notice_caller(const struct scope *scope)
+{
+	struct saved_error cause;
+
+	if (!scope->callers || !load_relaxed(&scope->gpu->driver->memory_count))
+		return;
+	error_save(&cause);
+	context_remember(scope, scope->callers);
+	error_restore(&cause);
 }
 
 int scope_enter(struct scope *scope, struct gpu_device *gpu)
@@ -314,12 +328,12 @@ int scope_enter(struct scope *scope, struct gpu_device *gpu)
 	*scope = (struct scope){ .gpu = gpu,
 				 .calls = &gpu->driver->calls,
 				 .capture_mode = CU_STREAM_CAPTURE_MODE_RELAXED };
-	ret = gpu_check_process(gpu);
+	ret = is_inherited(vendor) ? fail_inherited(vendor) : exit_gate_enter(gpu->driver);
 	if (ret)
 		return ret;
 	ret = vendor->push(scope);
 	if (ret)
-		return ret;
+		goto out_leave;
 	/*
 	 * A capture in global mode is lost if any thread allocates or waits. That
 	 * guards against work that a replay would miss, and ours is not to be replayed.
@@ -327,7 +341,15 @@ int scope_enter(struct scope *scope, struct gpu_device *gpu)
 	ret = gpu_try(gpu, scope->calls->ThreadExchangeStreamCaptureMode(&scope->capture_mode),
 		      "relax this thread's capture mode");
 	if (ret)
-		vendor->pop(scope);
+		goto out_pop;
+	exit_watch(gpu->driver);
+	notice_caller(scope);
+	return 0;
+
+out_pop:
+	vendor->pop(scope);
+out_leave:
+	exit_gate_leave(gpu->driver);
 	return ret;
 }
 
@@ -335,4 +357,5 @@ void scope_leave(struct scope *scope)
 {
 	scope->calls->ThreadExchangeStreamCaptureMode(&scope->capture_mode);
 	scope->gpu->driver->vendor->pop(scope);
+	exit_gate_leave(scope->gpu->driver);
 }

@@ -14,6 +14,7 @@ extern const struct backend cuda_backend, hip_backend;
 
 struct calls {
 	DRIVER_CALLS(CALL_MEMBER)
+	LATER_DRIVER_CALLS(LATER_CALL_MEMBER)
 };
 
 struct driver;
@@ -55,6 +56,10 @@ struct gpu_device {
 	struct relay relays[RELAYS_MAX];       /* under fence.c's relay_lock */
 	unsigned int next_relay;	       /* likewise */
 	struct fingerprinter fingerprinter;    /* under its own locks */
+
+	/* Guards what context.c knows of the program's contexts, and is held across driver calls. */
+	pthread_mutex_t contexts_lock;
+	struct list contexts;
 };
 
 struct driver {
@@ -63,6 +68,12 @@ struct driver {
 	int version;
 	int gpu_count;
 	struct gpu_device *gpus;
+
+	/* These four are atomic. */
+	unsigned int memory_count; /* of Berth's ranges and registrations */
+	unsigned int open_scopes;
+	bool closed; /* by the exit handler, to all threads but the one that exits */
+	bool exit_is_watched;
 
 	/* The rest tells the releases of HIP apart. */
 
@@ -84,6 +95,8 @@ struct scope {
 	struct gpu_device *gpu;
 	const struct calls *calls;
 	CUstreamCaptureMode capture_mode;
+	/* The context that was current, if it is one that the program created on this GPU. */
+	CUcontext callers;
 	/* The context of the stream at hand, if the program created it with cuCtxCreate. */
 	CUcontext foreign;
 	/* What vendor->push() saves for vendor->pop(). */
@@ -146,7 +159,7 @@ struct driver *driver_running(const struct gpu_vendor *vendor);
 int gpu_find(struct gpu_vendor *vendor, int node, struct gpu_device **gpu);
 /* The same for a node that is a GPU. */
 int gpu_of(int node, struct gpu_device **gpu);
-/* -ENODEV in the child of a fork(). */
+/* -ENODEV in the child of a fork(), and while another thread is in exit(). */
 int gpu_check_process(const struct gpu_device *gpu);
 /* For vendor->attribute(): asks for an attribute by the vendor's own number. */
 int gpu_ask(const struct gpu_device *gpu, unsigned int number, int *value);
@@ -159,18 +172,40 @@ CUresult context_device(const struct scope *scope, CUcontext context, CUdevice *
 int scope_enter(struct scope *scope, struct gpu_device *gpu);
 void scope_leave(struct scope *scope);
 
-/* Yields the result of the driver call @call, made with scope->foreign current if there is one. */
-#define in_stream_context(scope, call)                                                       \
-	({                                                                                   \
-		CUcontext foreign_ = (scope)->foreign;                                       \
-		CUresult outcome_ = foreign_ ? (scope)->calls->CtxPushCurrent(foreign_) : 0; \
-		if (!outcome_) {                                                             \
-			outcome_ = (call);                                                   \
-			if (foreign_)                                                        \
-				(scope)->calls->CtxPopCurrent(&foreign_);                    \
-		}                                                                            \
-		outcome_;                                                                    \
+/* Yields the result of the driver call @call, made with @context current unless that is NULL. */
+#define in_context(calls, context, call)                                              \
+	({                                                                            \
+		CUcontext context_ = (context);                                       \
+		CUresult outcome_ = context_ ? (calls)->CtxPushCurrent(context_) : 0; \
+		if (!outcome_) {                                                      \
+			outcome_ = (call);                                            \
+			if (context_)                                                 \
+				(calls)->CtxPopCurrent(&context_);                    \
+		}                                                                     \
+		outcome_;                                                             \
 	})
+
+#define in_stream_context(scope, call) in_context((scope)->calls, (scope)->foreign, call)
+
+/* context.c */
+
+/* From now on gpu_drain() waits for @context, which is live and on the scope's GPU. */
+int context_remember(const struct scope *scope, CUcontext context);
+/* Goes through the remembered contexts that are still live, from NULL until it gives NULL. */
+CUcontext context_next(const struct scope *scope, CUcontext previous);
+/* Whether any are remembered, although Berth has no memory left that they could use. */
+bool contexts_are_stale(struct gpu_device *gpu);
+void contexts_forget(const struct scope *scope);
+
+/* exit.c */
+
+/* -ENODEV if another thread is in exit(). */
+int exit_check(const struct driver *driver);
+/* The same, but after success exit() waits for exit_gate_leave(). */
+int exit_gate_enter(struct driver *driver);
+void exit_gate_leave(struct driver *driver);
+/* Registers Berth's exit handler if need be. The driver has a context, and so has done its own. */
+void exit_watch(struct driver *driver);
 
 /* Sets the last error to "NODE: cannot WHAT: the driver's word; advice" and returns an errno. */
 __cold __printf(3, 4) int gpu_explain(const struct gpu_device *gpu, CUresult result,
@@ -190,6 +225,25 @@ static inline int negative(int err)
 		CUresult result_ = (call);                         \
 		result_ ? gpu_fail(gpu, result_, __VA_ARGS__) : 0; \
 	})
+
+static inline void count_memory(struct driver *driver, int change)
+{
+	__atomic_add_fetch(&driver->memory_count, change, __ATOMIC_RELAXED);
+}
+
+/*
+ * For a stream of a green context this gives the primary one. The call's first version refuses
+ * such a stream before CUDA 13.
+ */
+static inline CUresult stream_context(const struct calls *calls, CUstream stream,
+				      CUcontext *context)
+{
+	CUgreenCtx green;
+
+	if (calls->StreamGetCtx_v2)
+		return calls->StreamGetCtx_v2(stream, context, &green);
+	return calls->StreamGetCtx(stream, context);
+}
 
 static inline int gpu_index(const struct gpu_device *gpu)
 {

@@ -258,7 +258,7 @@ int gpu_fingerprint(struct mapping *mapping, struct fingerprint *cells)
 	ret = scope_enter(&scope, gpu);
 	if (ret)
 		return ret;
-	ret = span_borrow(&chunk, gpu_index(gpu));
+	ret = span_borrow(&chunk, gpu_index(gpu), false);
 	if (!ret) {
 		ret = hash_on_gpu(&scope, device_ptr(chunk.addr), mapping->size / FINGERPRINT_CELL,
 				  cells);

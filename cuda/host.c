@@ -80,12 +80,15 @@ int gpu_register(const struct memory_spec *spec, void *addr, size_t size, unsign
 		return fail_no_metadata();
 	*new = (struct gpu_registration){ { gpu->driver->vendor->backend, addr, size }, gpu };
 	leftovers_retry();
+	count_memory(gpu->driver, 1);
 	ret = register_pages(new, flags);
-	if (ret)
+	if (ret) {
+		count_memory(gpu->driver, -1);
 		free(new);
-	else
-		*registration = &new->base;
-	return ret;
+		return ret;
+	}
+	*registration = &new->base;
+	return 0;
 }
 
 /* The driver has opened the pages to all its GPUs, and cannot close them to one. */
@@ -111,9 +114,11 @@ int gpu_unregister(struct registration *registration)
 	ret = gpu_try(scope.gpu, scope.calls->MemHostUnregister(registration->addr),
 		      "unregister the host memory at %p", registration->addr);
 	scope_leave(&scope);
-	if (!ret)
-		free(container_of(registration, struct gpu_registration, base));
-	return ret;
+	if (ret)
+		return ret;
+	count_memory(scope.gpu->driver, -1);
+	free(container_of(registration, struct gpu_registration, base));
+	return 0;
 }
 
 /* Enters the GPU that @mapping's managed memory came from, and names @node as its driver does. */
@@ -150,6 +155,7 @@ int gpu_prefetch(struct mapping *mapping, void *addr, size_t size, int node)
 			scope.gpu,
 			scope.calls->MemPrefetchAsync(device_ptr(addr), size, device, own->stream),
 			"move %s at %p to %s", size_text(size).s, addr, node_text(node).s);
+		own->bytes = size;
 		ret = own_stream_finish(&scope, own, !ret, ret);
 	}
 	scope_leave(&scope);

@@ -138,11 +138,13 @@ int gpu_reserve(struct gpu_vendor *vendor, const struct memory_spec *spec, size_
 		ret = range_open(&scope, range, align, hint);
 		scope_leave(&scope);
 	}
-	if (ret)
+	if (ret) {
 		free(range);
-	else
-		*addr = range->addr;
-	return ret;
+		return ret;
+	}
+	count_memory(gpu->driver, 1);
+	*addr = range->addr;
+	return 0;
 }
 
 /*
@@ -189,6 +191,7 @@ int gpu_unreserve(const struct memory_spec *spec __maybe_unused, void *addr, siz
 		return ret;
 	if (range->had_chunk && range->gpu->driver->vendor->confuses_reservations)
 		quarantine(range);
+	count_memory(range->gpu->driver, -1);
 	range_unlist(range);
 	pthread_mutex_destroy(&range->lock);
 	free(range);

@@ -8,6 +8,9 @@
 /* Combined with a GPU's node, this is the id of its legacy stream, which is never destroyed. */
 #define LEGACY_ID (UINT64_C(1) << 63)
 
+/* A wait for less than this is over sooner than a sleeping thread could be woken. */
+#define SLEEP_MIN MiB
+
 /* Guards each GPU's lists of idle streams and events. */
 DEFINE_GLOBAL_LOCK(idle_lock, RANK_LEAF);
 
@@ -40,7 +43,7 @@ int own_stream_get(const struct scope *scope, struct own_stream **own)
 		*own = container_of(link, struct own_stream, link);
 		return 0;
 	}
-	*own = malloc(sizeof(**own));
+	*own = calloc(1, sizeof(**own));
 	if (!*own)
 		return fail_no_metadata();
 	ret = gpu_try(scope->gpu,
@@ -62,10 +65,40 @@ void own_stream_stock(const struct scope *scope)
 	error_restore(&cause);
 }
 
+/* A wait for a stream spins, which would take CPUs from the program for as long as a wake lasts. */
+static CUresult sleep_until_done(const struct calls *calls, struct own_stream *own)
+{
+	CUevent event;
+	CUresult result;
+
+	if (!own->done) {
+		result = calls->EventCreate(&event,
+					    CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING);
+		if (result)
+			return result;
+		own->done = event;
+	}
+	result = calls->EventRecord(own->done, own->stream);
+	return result ? result : calls->EventSynchronize(own->done);
+}
+
+CUresult own_stream_drop_event(const struct scope *scope, struct own_stream *own)
+{
+	CUresult result = own->done ? scope->calls->EventDestroy(own->done) : CUDA_SUCCESS;
+
+	if (!result)
+		own->done = NULL;
+	return result;
+}
+
 int own_stream_finish(const struct scope *scope, struct own_stream *own, bool queued, int ret)
 {
-	CUresult result = queued ? scope->calls->StreamSynchronize(own->stream) : CUDA_SUCCESS;
+	CUresult result = CUDA_SUCCESS;
 
+	if (queued)
+		result = own->bytes < SLEEP_MIN ? scope->calls->StreamSynchronize(own->stream) :
+						  sleep_until_done(scope->calls, own);
+	own->bytes = 0;
 	/* Try twice, since memory that a transfer may still use is lost to its pool for good. */
 	if (result)
 		result = scope->calls->StreamSynchronize(own->stream);
@@ -102,46 +135,6 @@ int own_event_get(const struct scope *scope, struct own_event **event)
 	return ret;
 }
 
-/* The CUDA context that is current on this thread, or NULL. Call it outside a scope. */
-static CUcontext callers_context(const struct gpu_device *gpu)
-{
-	const struct calls *calls = &gpu->driver->calls;
-	CUcontext context;
-
-	return calls->CtxGetCurrent && !calls->CtxGetCurrent(&context) ? context : NULL;
-}
-
-/* Sets scope->foreign to the caller's @context, if the program created that on the scope's GPU. */
-static int adopt_callers_context(struct scope *scope, CUcontext context)
-{
-	CUresult result;
-	CUdevice device;
-
-	if (!context || context == load_acquire(&scope->gpu->context))
-		return 0;
-	result = context_device(scope, context, &device);
-	/* A context stays current after another thread has destroyed it, but has no work. */
-	if (result == CUDA_ERROR_CONTEXT_IS_DESTROYED)
-		return 0;
-	if (!result && device == scope->gpu->device)
-		scope->foreign = context;
-	return gpu_try(scope->gpu, result, "find the GPU of this thread's context");
-}
-
-/* Enters @gpu, with the caller's own context on it as scope->foreign. */
-static int enter_as_caller(struct scope *scope, struct gpu_device *gpu)
-{
-	CUcontext context = callers_context(gpu);
-	int ret = scope_enter(scope, gpu);
-
-	if (ret)
-		return ret;
-	ret = adopt_callers_context(scope, context);
-	if (ret)
-		scope_leave(scope);
-	return ret;
-}
-
 static int enter_device(struct scope *scope, const struct driver *driver, CUdevice device)
 {
 	for (int i = 0; i < driver->gpu_count; i++) {
@@ -151,7 +144,7 @@ static int enter_device(struct scope *scope, const struct driver *driver, CUdevi
 	return fail(-EINVAL, "the stream is on an unknown GPU; give a live stream");
 }
 
-int stream_enter(struct scope *scope, int node, CUstream stream)
+static int enter_streams_gpu(struct scope *scope, int node, CUstream stream)
 {
 	struct gpu_device *gpu;
 	CUcontext context;
@@ -160,11 +153,13 @@ int stream_enter(struct scope *scope, int node, CUstream stream)
 
 	if (ret)
 		return ret;
-	if (stream_is_special(stream))
-		return enter_as_caller(scope, gpu);
 	ret = scope_enter(scope, gpu);
 	if (ret)
 		return ret;
+	if (stream_is_special(stream)) {
+		scope->foreign = scope->callers;
+		return 0;
+	}
 	ret = gpu->driver->vendor->stream_device(scope, stream, &device, &context);
 	if (ret) {
 		scope_leave(scope);
@@ -179,6 +174,18 @@ int stream_enter(struct scope *scope, int node, CUstream stream)
 	if (context != load_acquire(&scope->gpu->context))
 		scope->foreign = context;
 	return 0;
+}
+
+int stream_enter(struct scope *scope, int node, CUstream stream)
+{
+	int ret = enter_streams_gpu(scope, node, stream);
+
+	if (ret || !scope->foreign)
+		return ret;
+	ret = context_remember(scope, scope->foreign);
+	if (ret)
+		scope_leave(scope);
+	return ret;
 }
 
 static CUresult follow_by(const struct calls *calls, CUstream stream, CUstream follower,
@@ -215,8 +222,8 @@ static int inspect_stream(const struct scope *scope, CUstream stream, uint64_t *
 
 	/*
 	 * Asking a capturing stream for its id would invalidate the capture. A stream of a foreign
-	 * context gets no id, so that lib/ fences each free on it: gpu_drain() on another thread
-	 * would not wait for that stream.
+	 * context gets no id, so that lib/ fences each free on it: the less often gpu_drain() needs
+	 * such a context, the less it can meet the program's destroying it.
 	 */
 	*id = 0;
 	if (ret || *capturing || scope->foreign)
@@ -239,9 +246,9 @@ static bool identify_quickly(const struct gpu_device *gpu, CUstream stream, uint
 	CUcontext context;
 
 	if (!calls->StreamGetId || stream_is_special(stream) ||
-	    calls->StreamIsCapturing(stream, &status) || status != CU_STREAM_CAPTURE_STATUS_NONE ||
-	    calls->StreamGetCtx(stream, &context) || context != load_acquire(&gpu->context) ||
-	    calls->StreamGetId(stream, &number))
+	    load_relaxed(&gpu->driver->closed) || calls->StreamIsCapturing(stream, &status) ||
+	    status != CU_STREAM_CAPTURE_STATUS_NONE || stream_context(calls, stream, &context) ||
+	    context != load_acquire(&gpu->context) || calls->StreamGetId(stream, &number))
 		return false;
 	*id = cuda_id_of(number);
 	return true;
@@ -266,36 +273,43 @@ int gpu_stream_info(int node, void *stream, uint64_t *id, bool *capturing)
 	return ret;
 }
 
-static int drain_context(const struct scope *scope)
+/* Waits for @context, or for the primary one if that is NULL. */
+static int drain_context(struct scope *scope, CUcontext context)
 {
-	int ret = capture_refuse(scope);
+	CUresult result;
+	int ret;
 
+	scope->foreign = context;
+	ret = capture_refuse(scope);
 	if (ret)
 		return ret;
-	return gpu_try(scope->gpu, in_stream_context(scope, scope->calls->CtxSynchronize()),
-		       "wait for its queued work");
+	result = in_stream_context(scope, scope->calls->CtxSynchronize());
+	if (result == CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED)
+		return fail(
+			-EBUSY,
+			"%s: waiting for its work has invalidated a graph capture that Berth could not see; pin pools while capturing, or allocate with berth_alloc_on() on the capturing stream",
+			node_text(scope->gpu->node).s);
+	return gpu_try(scope->gpu, result, "wait for its queued work");
 }
 
-/*
- * Access to mapped memory is granted to a GPU, so every context on it may have work queued there.
- * The driver cannot list contexts, and one that Berth remembered might have been destroyed since.
- * That leaves the primary context and the caller's.
- */
+/* A wait for the primary context covers its green contexts too. */
 int gpu_drain(int node)
 {
+	CUcontext context = NULL;
 	struct gpu_device *gpu;
 	struct scope scope;
 	int ret = gpu_of(node, &gpu);
 
 	if (!ret)
-		ret = enter_as_caller(&scope, gpu);
+		ret = scope_enter(&scope, gpu);
 	if (ret)
 		return ret;
-	ret = drain_context(&scope);
-	if (!ret && scope.foreign) {
-		scope.foreign = NULL;
-		ret = drain_context(&scope);
-	}
+	if (scope.callers)
+		ret = context_remember(&scope, scope.callers);
+	while (!ret && (context = context_next(&scope, context)))
+		ret = drain_context(&scope, context);
+	if (!ret)
+		ret = drain_context(&scope, NULL);
 	scope_leave(&scope);
 	return ret;
 }
@@ -319,7 +333,8 @@ static void trim_idle(const struct scope *scope)
 
 	idle_take_all(&streams, &gpu->idle_streams);
 	list_for_each_entry_safe(own, next_own, &streams, link) {
-		if (!next_own || scope->calls->StreamDestroy(own->stream))
+		if (!next_own || own_stream_drop_event(scope, own) ||
+		    scope->calls->StreamDestroy(own->stream))
 			idle_put(&own->link, &gpu->idle_streams);
 		else
 			free(own);
@@ -352,9 +367,13 @@ void gpu_trim(struct gpu_vendor *vendor)
 		return;
 	leftovers_retry();
 	for (int i = 0; i < driver->gpu_count; i++) {
-		if (!has_idle(&driver->gpus[i]) || scope_enter(&scope, &driver->gpus[i]))
+		struct gpu_device *gpu = &driver->gpus[i];
+
+		if ((!has_idle(gpu) && !contexts_are_stale(gpu)) || scope_enter(&scope, gpu))
 			continue;
 		trim_idle(&scope);
+		if (contexts_are_stale(gpu))
+			contexts_forget(&scope);
 		scope_leave(&scope);
 	}
 }

@@ -25,6 +25,8 @@ static inline bool stream_is_special(CUstream stream)
 
 /* stream.c */
 
+/* Destroys the event on which waits for @own sleep. That must go before the stream does. */
+CUresult own_stream_drop_event(const struct scope *scope, struct own_stream *own);
 /* Takes an idle event, or creates one. own_event_put() makes it idle again. */
 int own_event_get(const struct scope *scope, struct own_event **event);
 void own_event_put(struct own_event *event);
@@ -34,10 +36,21 @@ int stream_enter(struct scope *scope, int node, CUstream stream);
 CUresult stream_follow(const struct scope *scope, CUstream stream, CUstream follower,
 		       CUevent spare);
 
+/* access.c */
+
+/* A GPU may only read the mapping. Its kernels may be doing so, so that access cannot change. */
+#define ACCESS_IS_READ_ONLY 1
+
+/* Lets @agent read, or @write too, until access_return(). It may return the value above. */
+int access_lend(struct gpu_mapping *mapping, int agent, bool write);
+/* Maps the buffer once more, at *@alias, where the scope's GPU may write. */
+int alias_open(const struct scope *scope, const struct gpu_mapping *mapping, char **alias);
+void alias_close(const struct scope *scope, const struct gpu_mapping *mapping, char *alias);
+
 /* copy.c */
 
-/* Gives @agent access to the mapping of @span, if it has one, until span_give_back(). */
-int span_borrow(const struct span *span, int agent);
+/* As access_lend() for the mapping of @span, if it has one, until span_give_back(). */
+int span_borrow(const struct span *span, int agent, bool write);
 /* Returns the first of @ret and its own error, with the message to match. */
 int span_give_back(const struct span *span, int agent, int ret);
 /* Sets *@queued if @stream got any work, which it may have even after a failure. */

@@ -17,6 +17,7 @@ typedef unsigned long long CUmemGenericAllocationHandle;
 typedef struct CUctx_st *CUcontext;
 typedef struct CUevent_st *CUevent;
 typedef struct CUfunc_st *CUfunction;
+typedef struct CUgreenCtx_st *CUgreenCtx;
 typedef struct CUmod_st *CUmodule;
 typedef struct CUstream_st *CUstream;
 
@@ -24,6 +25,7 @@ typedef unsigned int CUdevice_attribute;
 typedef unsigned int CUmem_advise;
 typedef unsigned int CUmemAllocationGranularity_flags;
 typedef unsigned int CUmemAllocationHandleType;
+typedef unsigned int CUpointer_attribute;
 typedef unsigned int CUresult;
 typedef unsigned int CUstreamCaptureMode;
 typedef unsigned int CUstreamCaptureStatus;
@@ -79,6 +81,7 @@ typedef unsigned int CUstreamCaptureStatus;
 #define CU_DEVICE_ATTRIBUTE_HOST_NUMA_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED 141
 
 #define CU_DEVICE_CPU (-1)
+#define CU_EVENT_BLOCKING_SYNC 1
 #define CU_EVENT_DISABLE_TIMING 2
 #define CU_GET_PROC_ADDRESS_LEGACY_STREAM 1
 #define CU_MEMHOSTREGISTER_PORTABLE 1
@@ -101,6 +104,7 @@ typedef unsigned int CUstreamCaptureStatus;
 #define CU_MEM_LOCATION_TYPE_DEVICE 1
 #define CU_MEM_LOCATION_TYPE_HOST 2
 #define CU_MEM_LOCATION_TYPE_HOST_NUMA 3
+#define CU_POINTER_ATTRIBUTE_BUFFER_ID 7
 #define CU_STREAM_CAPTURE_MODE_RELAXED 2
 #define CU_STREAM_CAPTURE_STATUS_NONE 0
 #define CU_STREAM_CAPTURE_STATUS_ACTIVE 1

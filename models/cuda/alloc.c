@@ -12,6 +12,10 @@
 #define MADV_POPULATE_WRITE 23
 #endif
 
+uint64_t pinning_ends;
+static DEFINE_LIST(allocated);
+static uint64_t last_id;
+
 static struct region *region_add(enum region_kind kind, CUdeviceptr start, size_t size, void *host)
 {
 	struct region *region = must_calloc(sizeof(*region));
@@ -20,13 +24,16 @@ static struct region *region_add(enum region_kind kind, CUdeviceptr start, size_
 	region->context = current_context();
 	region->preferred = CU_DEVICE_INVALID;
 	region->prefetched = CU_DEVICE_INVALID;
+	region->id = ++last_id;
 	extent_add(&regions, &region->extent);
+	list_add_tail(&region->link, &allocated);
 	return region;
 }
 
 static void region_remove(struct region *region)
 {
 	extent_remove(&regions, &region->extent);
+	list_del(&region->link);
 	free(region);
 }
 
@@ -213,6 +220,7 @@ CUresult cuMemHostRegister_v2(void *host, size_t size, unsigned int flags)
 			return CUDA_ERROR_OUT_OF_MEMORY;
 	}
 	call_costs(COST_REGISTER, size);
+	pinning_ends = call_end_time();
 	region = region_add(REGISTERED, (uintptr_t)host, size, host);
 	region->read_only = read_only;
 	if (alias) {
@@ -221,6 +229,17 @@ CUresult cuMemHostRegister_v2(void *host, size_t size, unsigned int flags)
 	}
 	model_count(registrations, +1);
 	return CUDA_SUCCESS;
+}
+
+static void unregister(struct region *region)
+{
+	call_costs(COST_UNREGISTER, region->extent.size);
+	if (region->alias) {
+		munmap((void *)region->alias->extent.start, align_up(region->extent.size, GRANULE));
+		region_remove(region->alias);
+	}
+	region_remove(region);
+	model_count(registrations, -1);
 }
 
 CUresult cuMemHostUnregister(void *host)
@@ -232,14 +251,32 @@ CUresult cuMemHostUnregister(void *host)
 		return CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED;
 	if (region->host != host)
 		return CUDA_ERROR_INVALID_VALUE;
-	call_costs(COST_UNREGISTER, region->extent.size);
-	if (region->alias) {
-		munmap((void *)region->alias->extent.start, align_up(region->extent.size, GRANULE));
-		region_remove(region->alias);
-	}
-	region_remove(region);
-	model_count(registrations, -1);
+	unregister(region);
 	return CUDA_SUCCESS;
+}
+
+/* A registration comes before its alias, which goes with it. */
+static struct region *first_region_of(CUcontext context)
+{
+	struct region *region;
+
+	list_for_each_entry(region, &allocated, link)
+		if (region->context == context && region->kind != MODULE_GLOBAL &&
+		    !region->outlives_context)
+			return region;
+	return NULL;
+}
+
+void regions_free_all(CUcontext context)
+{
+	struct region *region;
+
+	while ((region = first_region_of(context))) {
+		if (region->kind == REGISTERED)
+			unregister(region);
+		else
+			deallocate(region->extent.start, 1U << region->kind);
+	}
 }
 
 CUresult cuMemHostGetDevicePointer_v2(CUdeviceptr *ptr, void *host, unsigned int flags)

@@ -14,6 +14,8 @@
 #undef cuStreamGetCaptureInfo
 #else
 #include "models/cuda/types.h"
+/* Only its size matters here, which is 144 bytes. */
+typedef struct CUdevResource_st CUdevResource;
 #endif
 
 #if __has_include("models/cuda/more.h")
@@ -26,19 +28,23 @@
 /* As DRIVER_CALLS. */
 #define MORE_CALLS(X) \
 	X(GetErrorString, 6000, , "", CUresult, const char **) \
-	X(PointerGetAttribute, 4000, , "", void *, CUpointer_attribute, CUdeviceptr) \
 	X(PointerGetAttributes, 7000, , "", \
 	  unsigned int, CUpointer_attribute *, void **, CUdeviceptr) \
 	X(DevicePrimaryCtxRelease, 11000, _v2, "", CUdevice) \
 	X(DevicePrimaryCtxGetState, 7000, , "", CUdevice, unsigned int *, int *) \
+	X(DevicePrimaryCtxReset, 11000, _v2, "", CUdevice) \
+	X(DeviceGetDevResource, 12040, , "", CUdevice, CUdevResource *, CUdevResourceType) \
+	X(DevResourceGenerateDesc, 12040, , "", CUdevResourceDesc *, CUdevResource *, unsigned int) \
+	X(GreenCtxCreate, 12040, , "", CUgreenCtx *, CUdevResourceDesc, CUdevice, unsigned int) \
+	X(GreenCtxDestroy, 12040, , "", CUgreenCtx) \
+	X(GreenCtxStreamCreate, 12050, , "", CUstream *, CUgreenCtx, unsigned int, int) \
+	X(CtxFromGreenCtx, 12040, , "", CUcontext *, CUgreenCtx) \
 	X(CtxCreate, 3020, _v2, "", CUcontext *, unsigned int, CUdevice) \
 	X(CtxDestroy, 4000, _v2, "", CUcontext) \
 	X(CtxSetCurrent, 4000, , "", CUcontext) \
 	X(MemAlloc, 3020, _v2, "Malloc", CUdeviceptr *, size_t) \
 	X(MemAllocAsync, 11020, , "", CUdeviceptr *, size_t, CUstream) \
 	X(MemFreeAsync, 11020, , "", CUdeviceptr, CUstream) \
-	X(MemHostAlloc, 2020, , "HostMalloc", void **, size_t, unsigned int) \
-	X(MemFreeHost, 2000, , "HostFree", void *) \
 	X(MemGetAddressRange, 3020, _v2, "", CUdeviceptr *, size_t *, CUdeviceptr) \
 	X(MemRetainAllocationHandle, 11000, , "", CUmemGenericAllocationHandle *, void *) \
 	X(MemRangeGetAttribute, 8000, , "", \
@@ -51,6 +57,7 @@
 	X(StreamEndCapture, 10000, , "StreamEndCapture", CUstream, CUgraph *) \
 	X(GraphInstantiateWithFlags, 11040, , "GraphInstantiateWithFlags", \
 	  CUgraphExec *, CUgraph, unsigned long long) \
+	X(GraphExecUpdate, 12000, _v2, "", CUgraphExec, CUgraph, CUgraphExecUpdateResultInfo *) \
 	X(GraphGetNodes, 10000, , "", CUgraph, CUgraphNode *, size_t *) \
 	X(GraphLaunch, 10000, , "GraphLaunch", CUgraphExec, CUstream) \
 	X(GraphExecDestroy, 10000, , "GraphExecDestroy", CUgraphExec) \
@@ -60,6 +67,7 @@
 
 /* Signatures that took over the name of one above. */
 #define LATER_CALLS(X) \
+	LATER_DRIVER_CALLS(X) \
 	X(GetProcAddress, 12000, _v2, "", \
 	  const char *, void **, int, cuuint64_t, CUdriverProcAddressQueryResult *) \
 	X(StreamGetCaptureInfo, 11030, _v2, "", CUstream, CUstreamCaptureStatus *, cuuint64_t *, \

@@ -40,14 +40,20 @@ static CUgraph graph_new(enum object_kind kind)
 	return graph;
 }
 
-static CUresult graph_free(CUgraph graph, enum object_kind kind)
+static void graph_clear(CUgraph graph)
 {
 	struct work *work, *next;
 
-	if (!object_check(graph, kind))
-		return CUDA_ERROR_INVALID_VALUE;
 	list_for_each_entry_safe(work, next, &graph->work, link)
 		free(work);
+	list_init(&graph->work);
+}
+
+static CUresult graph_free(CUgraph graph, enum object_kind kind)
+{
+	if (!object_check(graph, kind))
+		return CUDA_ERROR_INVALID_VALUE;
+	graph_clear(graph);
 	object_forget(graph);
 	free(graph);
 	return CUDA_SUCCESS;
@@ -323,6 +329,31 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec *exec, CUgraph graph,
 	return CUDA_SUCCESS;
 }
 
+/* Each node takes the parameters of its counterpart, which must be of the same kind. */
+CUresult cuGraphExecUpdate_v2(CUgraphExec exec, CUgraph graph, CUgraphExecUpdateResultInfo *info)
+{
+	CALL(0);
+	struct list *old, *new;
+	struct work *work;
+
+	if (!info || !object_check(exec, OBJECT_EXEC) || !object_check(graph, OBJECT_GRAPH))
+		return CUDA_ERROR_INVALID_VALUE;
+	*info = (CUgraphExecUpdateResultInfo){ CU_GRAPH_EXEC_UPDATE_SUCCESS };
+	for (old = exec->graph.work.next, new = graph->work.next;
+	     old != &exec->graph.work && new != &graph->work; old = old->next, new = new->next)
+		if (container_of(old, struct work, link)->kind !=
+		    container_of(new, struct work, link)->kind)
+			info->result = CU_GRAPH_EXEC_UPDATE_ERROR_NODE_TYPE_CHANGED;
+	if (old != &exec->graph.work || new != &graph->work)
+		info->result = CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED;
+	if (info->result)
+		return CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE;
+	graph_clear(&exec->graph);
+	list_for_each_entry(work, &graph->work, link)
+		graph_add(&exec->graph, work);
+	return CUDA_SUCCESS;
+}
+
 CUresult cuGraphGetNodes(CUgraph graph, CUgraphNode *nodes, size_t *count)
 {
 	CALL(0);
@@ -353,6 +384,7 @@ CUresult cuGraphLaunch(CUgraphExec exec, CUstream stream)
 
 	if (result || !object_check(exec, OBJECT_EXEC))
 		return result ?: CUDA_ERROR_INVALID_VALUE;
+	launch_waits();
 	list_for_each_entry(work, &exec->graph.work, link)
 		result = result ?: queue_add(queue, work);
 	return result;

@@ -1,16 +1,11 @@
 // SPDX-License-Identifier: MIT
-/* Devices, their contexts, and each thread's stack of those. */
+/* Devices, and what they say of themselves. */
 #include <stdio.h>
 #include <string.h>
 
 #include "models/cuda/driver.h"
 
-struct CUctx_st contexts[MAX_CONTEXTS];
 int device_count;
-
-static int created_count;
-static __thread CUcontext stack[16];
-static __thread size_t depth;
 
 static int pci_bus(int gpu)
 {
@@ -77,10 +72,6 @@ CUresult cuDeviceGetCount(int *count)
 	*count = device_count;
 	return CUDA_SUCCESS;
 }
-
-#define CHECK_DEVICE(device)       \
-	if (!device_valid(device)) \
-	return CUDA_ERROR_INVALID_DEVICE
 
 CUresult cuDeviceGet(CUdevice *device, int ordinal)
 {
@@ -213,162 +204,6 @@ CUresult cuDeviceCanAccessPeer(int *can, CUdevice device, CUdevice peer)
 	CHECK_DEVICE(peer);
 	*can = devices_are_peers(contexts[device].gpu, contexts[peer].gpu);
 	return CUDA_SUCCESS;
-}
-
-CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device)
-{
-	CALL(ALLOCATES);
-	CHECK_DEVICE(device);
-	contexts[device].refs++;
-	*context = &contexts[device];
-	return CUDA_SUCCESS;
-}
-
-CUresult cuDevicePrimaryCtxRelease_v2(CUdevice device)
-{
-	CALL(LOCAL);
-	CHECK_DEVICE(device);
-	if (!contexts[device].refs)
-		return CUDA_ERROR_INVALID_CONTEXT;
-	contexts[device].refs--;
-	return CUDA_SUCCESS;
-}
-
-CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned int *flags, int *active)
-{
-	CALL(LOCAL);
-	CHECK_DEVICE(device);
-	*flags = 0;
-	*active = !!contexts[device].refs;
-	return CUDA_SUCCESS;
-}
-
-CUcontext current_context(void)
-{
-	return depth ? stack[depth - 1] : NULL;
-}
-
-static bool context_is_created(CUcontext context)
-{
-	return context >= contexts + MAX_DEVICES &&
-	       context < contexts + MAX_DEVICES + created_count;
-}
-
-static bool context_valid(CUcontext context)
-{
-	return (context >= contexts && context < contexts + device_count) ||
-	       context_is_created(context);
-}
-
-CUresult cuCtxCreate_v2(CUcontext *context, unsigned int flags __maybe_unused, CUdevice device)
-{
-	CALL(UNSAFE | ALLOCATES);
-	CHECK_DEVICE(device);
-	if (MAX_DEVICES + created_count == MAX_CONTEXTS || depth == ARRAY_SIZE(stack))
-		return CUDA_ERROR_OUT_OF_MEMORY;
-	*context = &contexts[MAX_DEVICES + created_count++];
-	**context = (struct CUctx_st){ device, contexts[device].gpu, .refs = 1 };
-	stack[depth++] = *context;
-	return CUDA_SUCCESS;
-}
-
-/* The context's streams and events die with it: see context_check(). */
-CUresult cuCtxDestroy_v2(CUcontext context)
-{
-	CALL(UNSAFE);
-	if (!context_is_created(context) || !context->refs)
-		return CUDA_ERROR_INVALID_CONTEXT;
-	context_run(context);
-	context->refs = 0;
-	if (current_context() == context)
-		depth--;
-	return CUDA_SUCCESS;
-}
-
-bool context_check(CUcontext context)
-{
-	if (!context_is_created(context) || context->refs)
-		return true;
-	model_fault("a stream or event of the destroyed context %p was used", (void *)context);
-	return false;
-}
-
-CUresult cuCtxPushCurrent_v2(CUcontext context)
-{
-	CALL(LOCAL);
-	if (!context_valid(context) || depth == ARRAY_SIZE(stack))
-		return CUDA_ERROR_INVALID_VALUE;
-	stack[depth++] = context;
-	return CUDA_SUCCESS;
-}
-
-CUresult cuCtxPopCurrent_v2(CUcontext *context)
-{
-	CALL(LOCAL);
-	if (!depth)
-		return CUDA_ERROR_INVALID_CONTEXT;
-	depth--;
-	if (context)
-		*context = stack[depth];
-	return CUDA_SUCCESS;
-}
-
-CUresult cuCtxGetCurrent(CUcontext *context)
-{
-	CALL(LOCAL);
-	*context = current_context();
-	return CUDA_SUCCESS;
-}
-
-CUresult cuCtxSetCurrent(CUcontext context)
-{
-	CALL(LOCAL);
-	if (context && !context_valid(context))
-		return CUDA_ERROR_INVALID_CONTEXT;
-	if (depth)
-		depth--;
-	if (context)
-		stack[depth++] = context;
-	return CUDA_SUCCESS;
-}
-
-CUresult cuCtxGetDevice_v2(CUdevice *device, CUcontext context)
-{
-	CALL(LOCAL);
-	context = context ?: current_context();
-	if (!context_valid(context))
-		return CUDA_ERROR_INVALID_CONTEXT;
-	if (context_is_created(context) && !context->refs)
-		return CUDA_ERROR_CONTEXT_IS_DESTROYED;
-	*device = context->device;
-	return CUDA_SUCCESS;
-}
-
-CUresult cuCtxGetDevice(CUdevice *device)
-{
-	return cuCtxGetDevice_v2(device, NULL);
-}
-
-static CUresult synchronize(CUcontext context, CUresult outcome)
-{
-	if (!context_valid(context))
-		return CUDA_ERROR_INVALID_CONTEXT;
-	if (capture_check_context(context))
-		return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
-	context_run(context);
-	return sticky_error ?: outcome;
-}
-
-CUresult cuCtxSynchronize(void)
-{
-	CALL(NEEDS_CONTEXT | UNSAFE | WAITS);
-	return synchronize(current_context(), call.outcome);
-}
-
-CUresult cuCtxSynchronize_v2(CUcontext context)
-{
-	CALL(UNSAFE | WAITS);
-	return synchronize(context ?: current_context(), call.outcome);
 }
 
 CUresult cuMemGetInfo_v2(size_t *free_bytes, size_t *total)

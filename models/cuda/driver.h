@@ -17,9 +17,11 @@
 #include "models/common/timing.h"
 #include "models/cuda/api.h"
 #include "models/cuda/family.h"
+#include "models/cuda/per-thread.h"
 #include "models/cuda/unsupported.h"
 
 ALL_CALLS(CALL_PROTOTYPE)
+PER_THREAD_CALLS(PER_THREAD_PROTOTYPE)
 UNSUPPORTED_CALLS(UNSUPPORTED_PROTOTYPE)
 
 #define MAX_DEVICES 8
@@ -46,9 +48,13 @@ struct call call_begin(const char *name, unsigned int flags);
 void call_end(struct call *call);
 /* Lets other threads have the lock for a moment. */
 void call_pause(void);
+/* Under "--set spin", the call that has the lock keeps its CPU busy until it returns. */
+void call_spins(void);
 /* In the timed mode, these two put off the return of the call that has the lock. */
 void call_costs(enum cost_kind kind, uint64_t bytes);
 void call_lasts_until(uint64_t time);
+/* When this call returns, by its costs so far. 0 unless the mode is timed. */
+uint64_t call_end_time(void);
 /* When work that this call queues can start. 0 unless the mode is timed. */
 uint64_t call_work_ready(void);
 
@@ -83,31 +89,45 @@ bool object_check(const void *object, enum object_kind kind);
 /* The model has no way to go on without memory of its own. */
 void *must_calloc(size_t size);
 
-/* device.c */
+/* device.c and context.c */
 
 struct CUctx_st {
 	CUdevice device;
 	int gpu; /* in the machine; CUDA_VISIBLE_DEVICES makes it differ */
 	unsigned int refs;
 	struct queue *legacy;
+	unsigned int resets;	     /* how often all that belonged to it has died */
+	struct model_buffer *memory; /* what it takes of the GPU, under "--set context-size" */
+	bool is_green;		     /* what is made in it belongs to its device's primary context */
 };
 
-/* The primary contexts by device, and from MAX_DEVICES on those of cuCtxCreate, never reused. */
+/* The primary contexts by device, and from MAX_DEVICES on the others, which are never reused. */
 #define MAX_CONTEXTS (MAX_DEVICES + 64)
 
 extern struct CUctx_st contexts[MAX_CONTEXTS];
 extern int device_count;
 
 void devices_init(void);
+/* For a green context, this gives the primary one. */
 CUcontext current_context(void);
-/* Using what belonged to a destroyed context is undefined, so this counts a fault. */
-bool context_check(CUcontext context);
+CUgreenCtx current_green_context(void);
+CUcontext green_primary(CUgreenCtx green);
+bool green_is_live(CUgreenCtx green);
+/*
+ * Whether what was made in @context after so many @resets still exists. Using it otherwise is
+ * undefined, so this counts a fault.
+ */
+bool context_check(CUcontext context, unsigned int resets);
 bool devices_are_peers(int gpu, int other);
 
 static inline bool device_valid(CUdevice device)
 {
 	return device >= 0 && device < device_count;
 }
+
+#define CHECK_DEVICE(device)       \
+	if (!device_valid(device)) \
+	return CUDA_ERROR_INVALID_DEVICE
 
 /* space.c: what lies at which address */
 
@@ -128,6 +148,9 @@ enum region_kind {
 struct region {
 	struct extent extent;
 	enum region_kind kind;
+	struct list link; /* among those that alloc.c made */
+	uint64_t id;
+	bool outlives_context; /* as memory from a pool does */
 	CUcontext context;	     /* that was current when it was made, unless RESERVED */
 	struct model_buffer *buffer; /* DEVICE_ALLOC and MODULE_GLOBAL */
 	char *host;		     /* where the bytes are, if with the CPU */
@@ -223,6 +246,8 @@ struct queue {
 struct CUevent_st {
 	enum object_kind kind;
 	CUcontext context;
+	unsigned int resets; /* of its context, when it was made */
+	bool sleeps; /* a thread that waits for it does not spin */
 	struct queue *queue; /* NULL: never recorded */
 	uint64_t until, ends;
 	uint64_t capture;    /* its id, if recorded in one */
@@ -250,6 +275,8 @@ uint64_t transfer_book(int gpu, const struct work *work, uint64_t ready);
 
 /* kernel.c */
 
+/* In the timed mode, has a launch wait until the host memory that is being pinned is. */
+void launch_waits(void);
 /* Books the time of a kernel that is being added to @queue, and can start at @ready. */
 void kernel_book(struct queue *queue, struct work *work, uint64_t ready);
 /* Returns false while the kernel has yet to end. */
@@ -277,12 +304,19 @@ void hazard_declare(CUdeviceptr start, size_t size);
 void hazard_check_queued(int gpu, struct work *work);
 /* Marks the unfinished kernels that use @mapping. */
 void hazard_unmapping(const struct extent *mapping);
+/* Marks the unfinished work of @gpu that uses @mapping, to which it is getting other access. */
+void hazard_remapping(int gpu, const struct extent *mapping);
 
 /* alloc.c */
+
+/* Timed: when the last registration of host memory ends. */
+extern uint64_t pinning_ends;
 
 CUresult allocate_device(CUdeviceptr *ptr, size_t size, CUcontext context);
 /* @kinds has a bit for each enum region_kind that may be at @ptr. */
 CUresult deallocate(CUdeviceptr ptr, unsigned int kinds);
+/* Frees what was allocated or registered in @context. */
+void regions_free_all(CUcontext context);
 /* A module's variable. It is not charged to the GPU, as a context's own memory is not. */
 CUresult global_create(CUdeviceptr *ptr, size_t size);
 void global_destroy(CUdeviceptr ptr);

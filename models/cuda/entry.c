@@ -19,6 +19,10 @@ static bool attached, initialized, inherited;
 static void *objects;
 /* Timed: when the call that has the lock returns, by its costs so far. */
 static uint64_t call_ends;
+static __thread bool spinning;
+/* The driver's exit handler has begun, on that thread. */
+static bool torn_down;
+static pthread_t exiting_thread;
 
 static void in_child(void)
 {
@@ -43,6 +47,25 @@ bool berth_model_hip_large_bar(void)
 	return berth_model_hip_version() >= 7020 && model_option("large-bar");
 }
 
+/* The real driver takes itself apart in an exit handler, without a thought for other threads. */
+static void tear_down(void)
+{
+	if (inherited || in_host_function)
+		return;
+	pthread_mutex_lock(&lock);
+	torn_down = true;
+	exiting_thread = pthread_self();
+	pthread_mutex_unlock(&lock);
+}
+
+/* Such calls have crashed inside the driver (rapidsai/rmm#2366). */
+static CUresult refuse_after_exit(const char *name)
+{
+	if (!pthread_equal(exiting_thread, pthread_self()))
+		model_fault("another thread called %s after the driver's exit handler", name);
+	return CUDA_ERROR_DEINITIALIZED;
+}
+
 static CUresult check_call(struct call *call, const char *name, unsigned int flags)
 {
 	bool fails = !(flags & LOCAL) && model_call(name);
@@ -51,6 +74,8 @@ static CUresult check_call(struct call *call, const char *name, unsigned int fla
 	model_log("%s%s", name, fails ? " fails" : "");
 	if (!initialized)
 		return CUDA_ERROR_NOT_INITIALIZED;
+	if (torn_down)
+		return refuse_after_exit(name);
 	if (sticky_error && !(flags & LOCAL))
 		return sticky_error;
 	if (flags & NEEDS_CONTEXT && (!context || !context->refs))
@@ -89,7 +114,21 @@ void call_end(struct call *call)
 		return;
 	end = call_ends;
 	pthread_mutex_unlock(&lock);
+	while (spinning && timing_is_ahead(end))
+		;
+	spinning = false;
 	timing_sleep_until(end);
+}
+
+/* That is what CU_CTX_SCHED_AUTO does, unless contexts outnumber processors. */
+void call_spins(void)
+{
+	spinning = model_option("spin");
+}
+
+uint64_t call_end_time(void)
+{
+	return call_ends;
 }
 
 void call_pause(void)
@@ -177,8 +216,10 @@ CUresult cuInit(unsigned int flags)
 	if (result || flags)
 		return result ?: CUDA_ERROR_INVALID_VALUE;
 	pthread_mutex_lock(&lock);
-	if (!initialized)
+	if (!initialized) {
 		devices_init();
+		atexit(tear_down);
+	}
 	initialized = device_count;
 	result = initialized ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
 	pthread_mutex_unlock(&lock);
@@ -210,6 +251,7 @@ CUresult cuGetErrorName(CUresult error, const char **name)
 		NAME(INVALID_VALUE),
 		NAME(OUT_OF_MEMORY),
 		NAME(NOT_INITIALIZED),
+		NAME(DEINITIALIZED),
 		NAME(NO_DEVICE),
 		NAME(INVALID_DEVICE),
 		NAME(INVALID_CONTEXT),
@@ -262,21 +304,23 @@ CUresult cuGetErrorString(CUresult error, const char **text)
 UNSUPPORTED_CALLS(UNSUPPORTED)
 
 #define SYMBOL(name, version, suffix, ...) { "cu" #name, version, (void *)cu##name##suffix },
+#define PER_THREAD_SYMBOL(name, version, suffix, ...) { "cu" #name, version, (void *)cu##name##suffix, true },
 #define UNSUPPORTED_SYMBOL(name, version, suffix) \
 	{ "cu" #name, version, (void *)unsupported_##name##suffix },
 
-/* A name's later signatures come later. */
+/* A name's later signatures come later, and so do its variants for a per-thread stream. */
 static const struct {
 	const char *name;
 	int version;
 	void *function;
+	bool per_thread;
 } symbols[] = {
 	/* clang-format off */
 	ALL_CALLS(SYMBOL)
+	PER_THREAD_CALLS(PER_THREAD_SYMBOL)
 	UNSUPPORTED_CALLS(UNSUPPORTED_SYMBOL)
 	/* Later signatures that the model lacks must not yield the earlier one. */
 	{ "cuStreamGetCaptureInfo", 12030, NULL },
-	{ "cuStreamGetCtx", 12050, NULL },
 	{ "cuCtxCreate", 11040, NULL },
 	/* clang-format on */
 };
@@ -291,13 +335,13 @@ CUresult cuGetProcAddress_v2(const char *name, void **function, int version, cuu
 		return CUDA_ERROR_STUB_LIBRARY;
 	if (!name || !function || version > driver_version)
 		return CUDA_ERROR_INVALID_VALUE;
-	/* The model has none of the variants for a per-thread default stream. */
-	if (flags > CU_GET_PROC_ADDRESS_LEGACY_STREAM)
-		return CUDA_ERROR_NOT_SUPPORTED;
+	if (flags > CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM)
+		return CUDA_ERROR_INVALID_VALUE;
 	model_log("cuGetProcAddress %s %d", name, version);
 	*function = NULL;
 	for (size_t i = 0; i < ARRAY_SIZE(symbols) && (!missing || strcmp(missing, name)); i++) {
-		if (strcmp(symbols[i].name, name) || symbols[i].version > driver_version)
+		if (strcmp(symbols[i].name, name) || symbols[i].version > driver_version ||
+		    (symbols[i].per_thread && flags != CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM))
 			continue;
 		if (symbols[i].version <= version)
 			*function = symbols[i].function;

@@ -33,6 +33,9 @@ static const struct model_name options[] = {
 	{ "keep-released", "the memory of a released buffer never returns" },
 	{ "skip-kernels", "no kernel runs any code, not even one that the model has a twin of" },
 	{ "no-jit", "the driver cannot compile PTX" },
+	{ "context-size", "how much of its GPU each context takes" },
+	{ "module-size", "how much of its GPU each module takes" },
+	{ "spin", "in the timed mode, waits keep a CPU busy where the driver's do" },
 	{ "timed", "calls and copies take this NUMBER of times what they cost on an H100" },
 	{ "rival-on-query", "a rival takes all free memory after each cuMemGetInfo" },
 	{ NULL }

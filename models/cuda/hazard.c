@@ -77,3 +77,18 @@ void hazard_unmapping(const struct extent *mapping)
 			    loses_memory(queue->context->gpu, work, mapping))
 				work->hazard = "was unmapped before the work had finished";
 }
+
+/*
+ * NVIDIA's kernel module cannot change the rights of a mapping in place. It clears the page table
+ * entries and then writes new ones (uvm_map_external.c), and a fault in between is fatal.
+ */
+void hazard_remapping(int gpu, const struct extent *mapping)
+{
+	struct queue *queue;
+	struct work *work;
+
+	list_for_each_entry(queue, &queues, link)
+		list_for_each_entry(work, &queue->work, link)
+			if (queue->context->gpu == gpu && loses_memory(gpu, work, mapping))
+				work->hazard = "got other access before the work had finished";
+}

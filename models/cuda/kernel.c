@@ -26,6 +26,7 @@ struct module_global {
 struct CUmod_st {
 	enum object_kind kind;
 	struct list functions, globals;
+	struct model_buffer *memory; /* what it takes of the GPU, under "--set module-size" */
 };
 
 static void module_free(CUmodule module)
@@ -41,6 +42,8 @@ static void module_free(CUmodule module)
 		object_forget(function);
 		free(function);
 	}
+	if (module->memory)
+		model_buffer_put(module->memory);
 	object_forget(module);
 	free(module);
 }
@@ -70,6 +73,7 @@ static CUresult create_globals(CUmodule module, const char *text)
 CUresult cuModuleLoadData(CUmodule *module, const void *image)
 {
 	CALL(NEEDS_CONTEXT | ALLOCATES);
+	uint64_t size = model_number("module-size", 0);
 	CUresult result;
 
 	if (!module || !image)
@@ -79,7 +83,10 @@ CUresult cuModuleLoadData(CUmodule *module, const void *image)
 	*module = object_new(OBJECT_MODULE, sizeof(**module));
 	list_init(&(*module)->functions);
 	list_init(&(*module)->globals);
-	result = create_globals(*module, image);
+	if (size && model_buffer_create(current_context()->gpu, size, size, &(*module)->memory))
+		result = CUDA_ERROR_OUT_OF_MEMORY;
+	else
+		result = create_globals(*module, image);
 	if (result)
 		module_free(*module);
 	return result;
@@ -133,6 +140,13 @@ CUresult cuModuleGetGlobal_v2(CUdeviceptr *ptr, size_t *size, CUmodule module, c
 	return CUDA_ERROR_NOT_FOUND;
 }
 
+/* Pinning on one thread has stopped another's launches for seconds (vllm#51414). */
+void launch_waits(void)
+{
+	if (call_end_time())
+		call_lasts_until(pinning_ends);
+}
+
 CUresult cuLaunchKernel(CUfunction function, unsigned int grid_x, unsigned int grid_y,
 			unsigned int grid_z, unsigned int block_x, unsigned int block_y,
 			unsigned int block_z, unsigned int shared_bytes __maybe_unused,
@@ -151,6 +165,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned int grid_x, unsigned int g
 		work.twin = function->twin;
 	if (work.twin && !work.twin->prepare(&work, parameters, grid_x, block_x))
 		return CUDA_ERROR_INVALID_VALUE;
+	launch_waits();
 	return queue_find(stream, &queue) ?: queue_add(queue, &work);
 }
 

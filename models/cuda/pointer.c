@@ -5,6 +5,7 @@
 /* All zeros for an address that the driver does not know, but for @device. */
 struct pointer_facts {
 	CUcontext context;
+	uint64_t id;
 	unsigned int memory_type;
 	CUdeviceptr device_pointer, host_pointer;
 	CUdevice device;
@@ -33,6 +34,7 @@ static void describe_region(const struct region *region, CUdeviceptr ptr,
 	size_t offset = ptr - region->extent.start;
 
 	facts->context = region->context;
+	facts->id = region->id;
 	facts->device = region->context->device;
 	facts->managed = region->kind == MANAGED;
 	facts->legacy_ipc = region->kind == DEVICE_ALLOC;
@@ -75,6 +77,7 @@ static CUresult answer(const struct pointer_facts *facts, CUpointer_attribute at
 		ANSWER(MEMORY_TYPE, unsigned int, facts->memory_type);
 		ANSWER(DEVICE_POINTER, CUdeviceptr, facts->device_pointer);
 		ANSWER(HOST_POINTER, void *, (void *)facts->host_pointer);
+		ANSWER(BUFFER_ID, unsigned long long, facts->id);
 		ANSWER(IS_MANAGED, bool, facts->managed);
 		ANSWER(DEVICE_ORDINAL, int, facts->device);
 		ANSWER(IS_LEGACY_CUDA_IPC_CAPABLE, bool, facts->legacy_ipc);

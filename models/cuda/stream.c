@@ -6,6 +6,9 @@
 struct CUstream_st {
 	enum object_kind kind;
 	struct queue *queue;
+	unsigned int resets; /* of its context, when it was made */
+	CUgreenCtx green;
+	bool by_green_call; /* cuGreenCtxStreamCreate made it */
 };
 
 DEFINE_LIST(queues);
@@ -37,14 +40,19 @@ static void sweep(void)
 	}
 }
 
+static bool is_created(CUstream stream)
+{
+	return stream && stream != CU_STREAM_LEGACY && stream != CU_STREAM_PER_THREAD;
+}
+
 CUresult queue_find(CUstream stream, struct queue **queue)
 {
 	static __thread struct queue *per_thread[MAX_CONTEXTS];
 	CUcontext context = current_context();
 	struct queue **special;
 
-	if (stream && stream != CU_STREAM_LEGACY && stream != CU_STREAM_PER_THREAD) {
-		if (!object_check(stream, OBJECT_STREAM) || !context_check(stream->queue->context))
+	if (is_created(stream)) {
+		if (!object_check(stream, OBJECT_STREAM) || !context_check(stream->queue->context, stream->resets))
 			return CUDA_ERROR_INVALID_HANDLE;
 		*queue = stream->queue;
 		return CUDA_SUCCESS;
@@ -232,14 +240,34 @@ void context_run(CUcontext context)
 	sweep();
 }
 
+static CUstream stream_new(CUcontext context, CUgreenCtx green, bool blocking)
+{
+	CUstream stream = object_new(OBJECT_STREAM, sizeof(*stream));
+
+	call_costs(COST_QUEUE, 0);
+	stream->queue = queue_new(context, blocking);
+	stream->resets = context->resets;
+	stream->green = green;
+	return stream;
+}
+
 CUresult cuStreamCreate(CUstream *stream, unsigned int flags)
 {
 	CALL(NEEDS_CONTEXT | ALLOCATES);
 	if (!stream || flags > CU_STREAM_NON_BLOCKING)
 		return CUDA_ERROR_INVALID_VALUE;
-	call_costs(COST_QUEUE, 0);
-	*stream = object_new(OBJECT_STREAM, sizeof(**stream));
-	(*stream)->queue = queue_new(current_context(), !flags);
+	*stream = stream_new(current_context(), current_green_context(), !flags);
+	return CUDA_SUCCESS;
+}
+
+CUresult cuGreenCtxStreamCreate(CUstream *stream, CUgreenCtx green, unsigned int flags,
+				int priority __maybe_unused)
+{
+	CALL(ALLOCATES);
+	if (!stream || flags != CU_STREAM_NON_BLOCKING || !green_is_live(green))
+		return CUDA_ERROR_INVALID_VALUE;
+	*stream = stream_new(green_primary(green), green, false);
+	(*stream)->by_green_call = true;
 	return CUDA_SUCCESS;
 }
 
@@ -275,6 +303,7 @@ CUresult cuStreamSynchronize(CUstream stream)
 		return result;
 	if (queue_is_legacy(queue))
 		order_implicitly(queue);
+	call_spins();
 	queue_finish(queue);
 	return sticky_error ?: call.outcome;
 }
@@ -290,15 +319,45 @@ CUresult cuStreamQuery(CUstream stream)
 	return result;
 }
 
-CUresult cuStreamGetCtx(CUstream stream, CUcontext *context)
+static CUresult find_contexts(CUstream stream, CUcontext *context, CUgreenCtx *green)
 {
-	CALL(LOCAL);
 	struct queue *queue;
 	CUresult result = queue_find(stream, &queue);
 
-	if (!result)
+	if (result)
+		return result;
+	if (context)
 		*context = queue->context;
-	return result;
+	if (green)
+		*green = is_created(stream) ? stream->green : current_green_context();
+	return CUDA_SUCCESS;
+}
+
+/* The header of 12.9 announces the refusal, and that of 13 has dropped it. */
+CUresult cuStreamGetCtx(CUstream stream, CUcontext *context)
+{
+	CALL(LOCAL);
+	CUgreenCtx green;
+	CUresult result = find_contexts(stream, context, &green);
+
+	if (result || !green)
+		return result;
+	if (is_created(stream) && stream->by_green_call && driver_version < 13000)
+		return CUDA_ERROR_NOT_SUPPORTED;
+	*context = (CUcontext)green;
+	return CUDA_SUCCESS;
+}
+
+CUresult cuStreamGetCtx_v2(CUstream stream, CUcontext *context, CUgreenCtx *green)
+{
+	CALL(LOCAL);
+	return find_contexts(stream, context, green);
+}
+
+CUresult cuStreamGetGreenCtx(CUstream stream, CUgreenCtx *green)
+{
+	CALL(LOCAL);
+	return find_contexts(stream, NULL, green);
 }
 
 /* NVIDIA's CCCL reports that this invalidates the stream's capture. */
@@ -329,11 +388,13 @@ CUresult cuEventCreate(CUevent *event, unsigned int flags)
 		return CUDA_ERROR_INVALID_VALUE;
 	*event = object_new(OBJECT_EVENT, sizeof(**event));
 	(*event)->context = current_context();
+	(*event)->resets = current_context()->resets;
+	(*event)->sleeps = flags & CU_EVENT_BLOCKING_SYNC;
 	return CUDA_SUCCESS;
 }
 
 #define CHECK_EVENT(event)                                                          \
-	if (!object_check(event, OBJECT_EVENT) || !context_check((event)->context)) \
+	if (!object_check(event, OBJECT_EVENT) || !context_check((event)->context, (event)->resets)) \
 	return CUDA_ERROR_INVALID_HANDLE
 
 CUresult cuEventDestroy_v2(CUevent event)
@@ -427,6 +488,8 @@ CUresult cuEventSynchronize(CUevent event)
 
 	if (result)
 		return result;
+	if (!event->sleeps)
+		call_spins();
 	call_lasts_until(event->ends);
 	if (event->queue)
 		queue_run(event->queue, event->until);

@@ -5,12 +5,14 @@
 
 #include "cuda/types.h"
 
+typedef struct CUdevResourceDesc_st *CUdevResourceDesc;
 typedef struct CUgraph_st *CUgraph;
 typedef struct CUgraphExec_st *CUgraphExec;
 typedef struct CUgraphNode_st *CUgraphNode;
+typedef unsigned int CUdevResourceType;
+typedef unsigned int CUgraphExecUpdateResult;
 typedef unsigned int CUdriverProcAddressQueryResult;
 typedef unsigned int CUmem_range_attribute;
-typedef unsigned int CUpointer_attribute;
 typedef void (*CUhostFn)(void *);
 
 #define CUDA_ERROR_INVALID_CONTEXT 201
@@ -23,6 +25,7 @@ typedef void (*CUhostFn)(void *);
 #define CUDA_ERROR_STREAM_CAPTURE_ISOLATION 905
 #define CUDA_ERROR_CAPTURED_EVENT 907
 #define CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD 908
+#define CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE 910
 #define CUDA_ERROR_UNKNOWN 999
 
 #define CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK 1
@@ -81,9 +84,15 @@ typedef void (*CUhostFn)(void *);
 #define CU_POINTER_ATTRIBUTE_IS_GPU_DIRECT_RDMA_CAPABLE 15
 
 #define CU_DEVICE_INVALID (-2)
+#define CU_DEV_RESOURCE_TYPE_SM 1
+#define CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM 2
 #define CU_GET_PROC_ADDRESS_SUCCESS 0
 #define CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND 1
 #define CU_GET_PROC_ADDRESS_VERSION_NOT_SUFFICIENT 2
+#define CU_GRAPH_EXEC_UPDATE_SUCCESS 0
+#define CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED 2
+#define CU_GRAPH_EXEC_UPDATE_ERROR_NODE_TYPE_CHANGED 3
+#define CU_GREEN_CTX_DEFAULT_STREAM 1
 #define CU_MEMHOSTREGISTER_READ_ONLY 8
 #define CU_MEMORYTYPE_HOST 1
 #define CU_MEMORYTYPE_DEVICE 2
@@ -95,5 +104,11 @@ typedef void (*CUhostFn)(void *);
 #define CU_STREAM_CAPTURE_MODE_THREAD_LOCAL 1
 #define CU_STREAM_CAPTURE_STATUS_INVALIDATED 2
 #define CU_STREAM_DEFAULT 0
+
+typedef struct {
+	CUgraphExecUpdateResult result;
+	CUgraphNode errorNode;
+	CUgraphNode errorFromNode;
+} CUgraphExecUpdateResultInfo;
 
 #endif

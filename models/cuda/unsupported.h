@@ -15,11 +15,6 @@
 	X(MulticastAddDevice, 12010, ) \
 	X(MulticastBindMem, 12010, ) \
 	X(MulticastUnbind, 12010, ) \
-	X(GreenCtxCreate, 12040, ) \
-	X(GreenCtxDestroy, 12040, ) \
-	X(CtxFromGreenCtx, 12040, ) \
-	X(DeviceGetDevResource, 12040, ) \
-	X(DevResourceGenerateDesc, 12040, ) \
 	X(DevSmResourceSplitByCount, 12040, )
 /* clang-format on */
 

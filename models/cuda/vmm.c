@@ -328,10 +328,15 @@ static CUresult check_desc(struct vmm_mapping *mapping, const CUmemAccessDesc *d
 
 static CUresult apply_desc(struct vmm_mapping *mapping, const CUmemAccessDesc *desc)
 {
+	int gpu;
+
 	call_costs(COST_SET_ACCESS, 0);
 	if (desc->location.type != CU_MEM_LOCATION_TYPE_DEVICE)
 		return set_cpu_access(mapping, desc->flags);
-	mapping->access[contexts[desc->location.id].gpu] = desc->flags;
+	gpu = contexts[desc->location.id].gpu;
+	if (!under_hip && mapping->access[gpu] && mapping->access[gpu] != desc->flags)
+		hazard_remapping(gpu, &mapping->extent);
+	mapping->access[gpu] = desc->flags;
 	return CUDA_SUCCESS;
 }
 

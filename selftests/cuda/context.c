@@ -258,4 +258,77 @@ TEST_F(own_context, a_capture_in_it_refuses_an_eviction_and_stays_valid)
 	ASSERT_OK(berth_pool_evict(self->pool, BERTH_TIER_HOST));
 }
 
+static void *evict(void *pool)
+{
+	return (void *)(intptr_t)berth_pool_evict(pool, BERTH_TIER_HOST);
+}
+
+/* As a job, an automatic eviction and a group's request do, it has no context of its own. */
+static int evict_on_another_thread(struct berth_pool *pool)
+{
+	pthread_t thread;
+	void *result;
+
+	if (pthread_create(&thread, NULL, evict, pool) || pthread_join(thread, &result))
+		abort();
+	return (intptr_t)result;
+}
+
+/* Shows Berth the context: by its stream alone, or by being current during a copy. */
+static int show_context(FIXTURE_DATA(own_context) * self)
+{
+	void *block;
+	int ret;
+
+	if (!self->stream)
+		return berth_fill(self->ptr, 0, SIZE);
+	cuda_pop(0);
+	ret = berth_alloc_on(self->pool, 1, 0, self->stream, &block);
+	return cuda()->CtxPushCurrent(self->context) ?: ret;
+}
+
+TEST_F(own_context, any_threads_eviction_waits_for_it_once_berth_has_seen_it)
+{
+	ASSERT_OK(show_context(self));
+	ASSERT_CU(cuda_write_later(self->stream, self->ptr, 0x5a, SIZE));
+	ASSERT_OK(evict_on_another_thread(self->pool));
+	ASSERT_FALSE(cuda_stream_busy(self->stream));
+	ASSERT_OK(berth_pool_restore(self->pool));
+	ASSERT_OK(bytes_check(self->ptr, SIZE, 0x5a));
+}
+
+TEST_F(own_context, it_is_forgotten_when_destroyed_and_its_successor_is_waited_for)
+{
+	ASSERT_OK(show_context(self));
+	ASSERT_CU(cuda()->CtxDestroy(self->context));
+	ASSERT_OK(evict_on_another_thread(self->pool));
+	ASSERT_OK(berth_pool_restore(self->pool));
+
+	ASSERT_CU(cuda()->CtxCreate(&self->context, 0, 0));
+	ASSERT_OK(berth_fill(self->ptr, 0, SIZE));
+	ASSERT_CU(cuda_write_later(NULL, self->ptr, 0x5a, SIZE));
+	ASSERT_OK(evict_on_another_thread(self->pool));
+	ASSERT_OK(berth_pool_restore(self->pool));
+	ASSERT_OK(bytes_check(self->ptr, SIZE, 0x5a));
+}
+
+TEST_F(own_context, a_capture_on_its_blocking_stream_refuses_any_threads_eviction)
+{
+	ASSERT_OK(show_context(self));
+	ASSERT_CU(cuda_capture_begin(CU_STREAM_PER_THREAD));
+	ASSERT_EQ(-EBUSY, evict_on_another_thread(self->pool));
+	ASSERT_CU(cuda_capture_end(CU_STREAM_PER_THREAD, NULL));
+}
+
+/* The driver offers no way to learn of such a capture without ruining it. */
+TEST_F(second_gpu, an_eviction_that_ruins_an_unseen_capture_says_so_and_loses_nothing)
+{
+	REQUIRE_MODEL();
+	ASSERT_CU(cuda_stream_wait(self->stream));
+	ASSERT_CU(cuda_capture_begin(self->stream));
+	ASSERT_FAILS(-EBUSY, berth_pool_evict(self->pool, BERTH_TIER_HOST), "has invalidated");
+	ASSERT_EQ(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, cuda_capture_end(self->stream, NULL));
+	ASSERT_OK(bytes_check(self->ptr, SIZE, 0x5a));
+}
+
 TEST_HARNESS_MAIN

@@ -61,5 +61,7 @@ check "a HIP runtime that never frees memory" refused hip0 "cannot be evicted" "
 check "driver 11.8" asks_for_each_symbol_at_its_own_version 11.8 11080
 check "driver 12.2" asks_for_each_symbol_at_its_own_version 12.2 12020
 check "driver 13.0" asks_for_each_symbol_at_its_own_version 13.0 13000
+check "green contexts on driver 12.9" "$model" --no-leaks --driver 12.9 h100x1 -- \
+	"$BERTH_BUILD/selftests/cuda/green"
 check "the model reports what a dead driver leaves" a_leak_is_reported
 finish

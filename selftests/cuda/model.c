@@ -133,6 +133,73 @@ TEST(a_kernel_without_a_twin_becomes_a_node)
 	ASSERT_CU(cuda()->ModuleUnload(module));
 }
 
+static CUgraph capture_fills(void *stream, CUdeviceptr ptr, uint8_t byte, int count)
+{
+	CUgraph graph = NULL;
+
+	cuda_capture_begin(stream);
+	while (count--)
+		cuda()->MemsetD8Async(ptr, byte, 1, stream);
+	cuda()->StreamEndCapture(stream, &graph);
+	return graph;
+}
+
+TEST_F(mapped, a_graph_takes_new_parameters_but_no_new_shape)
+{
+	CUgraphExecUpdateResultInfo info;
+	CUgraph graphs[3];
+	CUgraphExec exec;
+
+	if (!cuda()->GraphExecUpdate)
+		SKIP(return, "the driver is older than CUDA 12");
+	for (int i = 0; i < 3; i++)
+		graphs[i] = capture_fills(self->stream, self->start, i, 1 + i / 2);
+	ASSERT_CU(cuda()->GraphInstantiateWithFlags(&exec, graphs[0], 0));
+	ASSERT_CU(cuda()->GraphExecUpdate(exec, graphs[1], &info));
+	ASSERT_EQ(CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE,
+		  cuda()->GraphExecUpdate(exec, graphs[2], &info));
+	ASSERT_EQ(CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED, info.result);
+	ASSERT_CU(cuda_graph_launch(exec, self->stream));
+	ASSERT_CU(cuda_stream_wait(self->stream));
+	ASSERT_EQ(1, peek(0, self->ptr));
+}
+
+TEST_F(mapped, a_per_thread_variant_reads_null_as_the_threads_stream)
+{
+	__typeof__(cuda()->MemsetD8Async) fill;
+
+	ASSERT_CU(cuda()->GetProcAddress("cuMemsetD8Async", (void **)&fill, 11080,
+					 CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM));
+	ASSERT_CU(fill(self->start, 7, 1, NULL));
+	ASSERT_TRUE(cuda_stream_busy(CU_STREAM_PER_THREAD));
+	ASSERT_CU(cuda_stream_wait(CU_STREAM_PER_THREAD));
+	ASSERT_EQ(7, peek(0, self->ptr));
+}
+
+TEST(contexts_and_modules_can_take_memory_and_a_reset_ends_what_a_context_had)
+{
+	CUcontext context;
+	CUdeviceptr ptr;
+	CUmodule module;
+	void *stream;
+
+	REQUIRE_MODEL();
+	SET_ON_MODEL("context-size", "50G");
+	SET_ON_MODEL("module-size", "1G");
+	ASSERT_CU(cuda_push(0));
+	ASSERT_EQ(CUDA_ERROR_OUT_OF_MEMORY, cuda()->CtxCreate(&context, 0, 0));
+	ASSERT_CU(cuda()->ModuleLoadData(&module, ""));
+	ASSERT_CU(cuda()->MemAlloc(&ptr, GiB));
+	ASSERT_CU(cuda()->StreamCreate((CUstream *)&stream, 0));
+	ASSERT_EQ(52 * GiB, model_cuda()->held(0));
+	ASSERT_CU(cuda()->ModuleUnload(module));
+	ASSERT_CU(cuda()->DevicePrimaryCtxReset(0));
+	ASSERT_EQ(50 * GiB, model_cuda()->held(0));
+	ASSERT_EQ(CUDA_ERROR_INVALID_HANDLE, cuda()->StreamQuery(stream));
+	ASSERT_CU(cuda()->DevicePrimaryCtxRelease(0));
+	ASSERT_EQ(0, model_cuda()->held(0));
+}
+
 TEST_F(mapped, access_is_for_one_gpu_and_one_mapping)
 {
 	ASSERT_EQ(-EFAULT, peek(1, self->ptr));

@@ -89,6 +89,8 @@ static inline void over_hip_load(void)
 {
 	DRIVER_CALLS(OVER_HIP_FIND)
 	MORE_CALLS(OVER_HIP_FIND)
+	*(void **)&cuda_calls.MemHostAlloc = dlsym(RTLD_DEFAULT, "hipHostMalloc");
+	*(void **)&cuda_calls.MemFreeHost = dlsym(RTLD_DEFAULT, "hipHostFree");
 	*(void **)&over_hip.SetDevice = dlsym(RTLD_DEFAULT, "hipSetDevice");
 	*(void **)&over_hip.StreamGetDevice = dlsym(RTLD_DEFAULT, "hipStreamGetDevice");
 	*(void **)&over_hip.MemcpyAsync = dlsym(RTLD_DEFAULT, "hipMemcpyAsync");

@@ -9,6 +9,7 @@
 #include <sys/mman.h>
 
 #include "selftests/cuda/common.h"
+#include "selftests/cuda/kernels.h"
 
 #define BAD_VALUE CUDA_ERROR_INVALID_VALUE
 #define UNSAFE CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED
@@ -157,6 +158,46 @@ TEST_F(range, access_can_be_lowered_and_keeps_the_contents)
 		cuda()->MemSetAccess(self->start, 4 * G, ACCESS_FOR(0, READ_WRITE), 1));
 }
 
+/* On a GPU whose driver does fault, the kernel's log gets a line about it. */
+TEST_F(range, access_cannot_change_under_a_kernel)
+{
+	static const int steps[] = { CU_MEM_ACCESS_FLAGS_PROT_READ, READ_WRITE };
+	int result = 0;
+
+	ASSERT_CU(cuda_load_kernels());
+	for (size_t i = 0; i < 20 && !result; i++) {
+		ASSERT_CU(cuda()->MemSetAccess(self->start, 2 * G, ACCESS_FOR(0, READ_WRITE), 1));
+		ASSERT_CU(cuda()->MemsetD8Async(self->start, 1, 2 * G, self->stream));
+		ASSERT_CU(cuda_stream_wait(self->stream));
+		/* Each ends by itself, since the driver may wait for them. */
+		for (size_t launch = 0; launch < 200; launch++)
+			ASSERT_CU(cuda_await(self->stream, (void *)(uintptr_t)self->start));
+		for (size_t step = 0; step < ARRAY_SIZE(steps) && !result; step++)
+			result = cuda()->MemSetAccess(self->start, 2 * G,
+						      ACCESS_FOR(0, steps[step]), 1);
+		result = result ?: cuda_stream_wait(self->stream);
+	}
+	REFUSED("changing access under a kernel", CUDA_ERROR_ILLEGAL_ADDRESS, result);
+}
+
+/* This is how Berth knows that a context is gone, without asking about it. */
+TEST_F(range, a_context_takes_its_pinned_memory_with_it)
+{
+	unsigned long long id, later;
+	CUcontext context;
+	void *host;
+
+	ASSERT_CU(cuda()->CtxCreate(&context, 0, 0));
+	ASSERT_CU(cuda()->MemHostAlloc(&host, 1, 0));
+	cuda_pop(0);
+	ASSERT_CU(
+		cuda()->PointerGetAttribute(&id, CU_POINTER_ATTRIBUTE_BUFFER_ID, (uintptr_t)host));
+	ASSERT_CU(cuda()->CtxDestroy(context));
+	ASSERT_TRUE(cuda()->PointerGetAttribute(&later, CU_POINTER_ATTRIBUTE_BUFFER_ID,
+						(uintptr_t)host) ||
+		    later != id);
+}
+
 TEST_F(range, an_import_takes_the_descriptor_by_value_and_leaves_it_open)
 {
 	CUmemGenericAllocationHandle ours, theirs;
@@ -291,6 +332,15 @@ TEST_F(range, a_relaxed_thread_may_make_them)
 	ASSERT_CU(cuda()->MemAddressFree(other, G));
 	ASSERT_CU(cuda()->ThreadExchangeStreamCaptureMode(&mode));
 	ASSERT_CU(cuda_capture_end(self->stream, NULL));
+}
+
+/* If a driver is laxer here, an eviction harms no capture on it, seen or unseen. */
+TEST_F(range, not_even_a_relaxed_thread_may_wait_for_the_gpu)
+{
+	CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+
+	ASSERT_CU(cuda()->ThreadExchangeStreamCaptureMode(&mode));
+	DURING_CAPTURE("a relaxed wait for the GPU", cuda()->CtxSynchronize());
 }
 
 TEST_F(range, a_capture_allows_questions_about_another_stream)

@@ -178,6 +178,22 @@ TEST(host_pools_load_no_driver_so_a_child_can)
 	ASSERT_TRUE(ends_well(child));
 }
 
+TEST(a_gpu_pool_stops_nccl_registering_graphs)
+{
+	unsetenv("NCCL_GRAPH_REGISTER");
+	use_pool(_metadata, NULL);
+	ASSERT_EQ(NULL, getenv("NCCL_GRAPH_REGISTER"));
+	use_pool(_metadata, OPTS(.node = CUDA0));
+	ASSERT_STREQ("0", getenv("NCCL_GRAPH_REGISTER") ?: "unset");
+}
+
+TEST(unless_the_program_has_chosen)
+{
+	setenv("NCCL_GRAPH_REGISTER", "1", 1);
+	use_pool(_metadata, OPTS(.node = CUDA0));
+	ASSERT_STREQ("1", getenv("NCCL_GRAPH_REGISTER"));
+}
+
 TEST(a_child_of_a_program_that_started_the_driver_is_told_why)
 {
 	struct berth_pool *pool;

@@ -145,8 +145,11 @@ static void parse_option(struct job *job, int option, char *value)
 		printf("berth-model %d.%d.%d\n", BERTH_VERSION_MAJOR, BERTH_VERSION_MINOR,
 		       BERTH_VERSION_PATCH);
 		exit(0);
+	case ':':
+		usage_error("%s needs a value; see berth-model --help", value);
+		break;
 	default:
-		usage_error("see berth-model --help");
+		usage_error("cannot use the option %s; see berth-model --help", value);
 	}
 }
 
@@ -166,8 +169,9 @@ static void parse_arguments(struct job *job, int argc, char **argv)
 						 { 0 } };
 	int option;
 
-	while ((option = getopt_long(argc, argv, "-h", options, NULL)) != -1) {
-		char *value = optarg ?: "";
+	/* The colon keeps getopt from printing a wrong option itself, with its control characters. */
+	while ((option = getopt_long(argc, argv, "-:h", options, NULL)) != -1) {
+		char *value = option == '?' || option == ':' ? argv[optind - 1] : optarg ?: "";
 
 		if (option != 1)
 			parse_option(job, option, value);

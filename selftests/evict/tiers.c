@@ -237,10 +237,11 @@ TEST_F(evict, a_kept_backup_is_pinned_once)
 		getrusage(RUSAGE_SELF, &after);
 		ASSERT_OK(berth_pool_restore(self->pool));
 		if (self->on_device) {
-			/* KFD would stop the process's queues whenever the kernel moved a page of it. */
-			bool pinned = !self->model || self->model == model_cuda();
+			/* KFD, also under HIP, would stop the process's queues whenever the kernel moved a page of it. */
+			bool pinned = BERTH_NODE_KIND(variant->node) == BERTH_KIND_CUDA;
 
-			ASSERT_EQ(calls, pinning_calls(self->model));
+			if (pinned)
+				ASSERT_EQ(calls, pinning_calls(self->model));
 			if (self->model)
 				ASSERT_EQ(pinned ? MiB : 0, evict_info(self->pool).pinned_bytes);
 			/* Trimmed, the driver has nothing else registered. */

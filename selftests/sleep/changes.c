@@ -22,11 +22,19 @@ static int64_t cycle_cost(struct berth_pool *pool, enum berth_tier tier)
 	return pool_cycle(pool, tier) ? -1 : (int64_t)(evict_info(pool).copied_bytes - before);
 }
 
+static bool has_fingerprints(struct berth_pool *pool)
+{
+	BERTH_OPTS(berth_pool_info, info);
+
+	return !berth_pool_info(pool, &info) && BERTH_NODE_KIND(info.node) == BERTH_KIND_CUDA &&
+	       !(info.caps & BERTH_CAP_CPU_ACCESS);
+}
+
 /* Without fingerprints, reading a GPU's bytes to compare them is no cheaper than saving to RAM. */
 static bool compares(const FIXTURE_DATA(evict) * self, enum berth_tier tier)
 {
 	return tier == BERTH_TIER_DISK || pool_caps(self->pool) & BERTH_CAP_CPU_ACCESS ||
-	       (self->model && self->model == model_cuda());
+	       has_fingerprints(self->pool);
 }
 
 TEST_F(evict, a_write_to_a_loaded_block_outlives_a_sleep)
@@ -198,7 +206,7 @@ TEST_F(evict, fingerprints_spare_the_link_and_check_sealed_blocks_too)
 {
 	struct tenant *tenant = &self->weights;
 
-	if (!self->on_device || !self->model || self->model != model_cuda())
+	if (!self->model || !has_fingerprints(self->pool))
 		SKIP(return, "this memory has no fingerprints");
 	ASSERT_OK(tenant_add(tenant, 1, 2 * MiB) ?: berth_seal(tenant->blocks[0]));
 	ASSERT_OK(pool_cycle(self->pool, BERTH_TIER_DISK));
@@ -218,7 +226,7 @@ TEST_F(evict, a_gpu_whose_kernel_gives_wrong_sums_has_its_bytes_compared)
 {
 	struct tenant *tenant = &self->weights;
 
-	if (!self->on_device || !self->model || self->model != model_cuda())
+	if (!self->model || !has_fingerprints(self->pool))
 		SKIP(return, "this memory has no fingerprints");
 	ASSERT_EQ(0, self->model->set("skip-kernels", "1"));
 	KEEP_BACKUP();

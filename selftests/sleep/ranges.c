@@ -230,7 +230,8 @@ TEST_F(evict, both_calls_that_evict_do_the_same_to_an_evicted_pool)
 TEST_F(evict, save_prepares_the_ram_that_the_next_sleep_uses)
 {
 	struct tenant *tenant = &self->weights;
-	bool pins = self->on_device && self->model && self->model == model_cuda();
+	bool pins =
+		self->on_device && self->model && BERTH_NODE_KIND(variant->node) == BERTH_KIND_CUDA;
 
 	ASSERT_OK(tenant_add(tenant, 2, LAYER));
 	ASSERT_OK(berth_save(self->pool, REQUEST(.tier = BERTH_TIER_HOST), NULL));

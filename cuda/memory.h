@@ -36,7 +36,7 @@ struct agent_access {
 	uint8_t wanted;
 	uint8_t actual;
 	bool chosen;	    /* a caller set @wanted, so a neighbour's grant must not change it */
-	unsigned int loans; /* copies in progress, for which it is read-write */
+	unsigned int loans; /* copies in progress, which keep the access that they were lent */
 };
 
 /* A struct mapping's priv. NULL for managed memory. */
@@ -146,8 +146,7 @@ int gpu_set_access(struct mapping *mapping, const int *nodes, size_t count,
 int access_open_to_cpu(struct gpu_mapping *mapping);
 /* Gives each agent its access back, after the driver has mapped the buffer anew. */
 void access_grant_again(struct gpu_mapping *mapping);
-/* Read-write access for a copy. Each loan that is granted is returned. */
-int access_borrow(struct gpu_mapping *mapping, int agent);
+/* Ends a loan of access_lend(). */
 int access_return(struct gpu_mapping *mapping, int agent);
 
 /* copy.c */

@@ -119,6 +119,20 @@ static bool lacks_memory_policy(int gpu)
 	       !process->devices[gpu].has_policy;
 }
 
+/* No code runs, but quirks can have a kernel take time, and need some of the program's memory. */
+static int run_kernel(struct queue *queue)
+{
+	uint64_t address = model_number("kernel-reads", 0), now = now_ns();
+	char byte;
+
+	if (!queue->kernel_end)
+		queue->kernel_end = now + model_number("kernel-time", 0) * 1000;
+	if (now < queue->kernel_end)
+		return 0;
+	queue->kernel_end = 0;
+	return (address ? gpu_read(queue->gpu, &byte, address, 1) : 0) ?: 1;
+}
+
 int aql_step(struct queue *queue)
 {
 	uint64_t slot = queue->ring + queue->done * sizeof(struct packet) % queue->size;
@@ -144,7 +158,9 @@ int aql_step(struct queue *queue)
 		result = check_dependencies(queue->gpu, &packet);
 	else if (packet.type == VENDOR && packet.vendor_format == VENDOR_BARRIER_VALUE)
 		result = check_value(queue->gpu, &packet);
-	else if (packet.type == VENDOR || packet.type == DISPATCH)
+	else if (packet.type == DISPATCH)
+		result = run_kernel(queue);
+	else if (packet.type == VENDOR)
 		result = 1;
 	else
 		return queue_reject(queue, "no such AQL packet: %d", packet.type);

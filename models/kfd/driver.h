@@ -105,6 +105,7 @@ struct queue {
 	uint64_t rung;	     /* AQL: the doorbell when the ring was last found empty */
 	uint64_t busy_until; /* SDMA, timed: when its last copy or fill ends */
 	uint64_t backlog;    /* SDMA, timed: the doorbell as last seen before that end */
+	uint64_t kernel_end; /* AQL: when the kernel that has begun ends, or 0 */
 	uint64_t held[5];
 	bool stopped, paused;
 };

@@ -15,6 +15,8 @@ const struct model_name kfd_quirks[] = {
 	{ "sdma-taken", "the NUMBER of SDMA queues of each GPU that are held outside the run" },
 	{ "yield", "each ioctl ends with a sleep of this NUMBER of microseconds" },
 	{ "stale-tlb", "a GPU sees no GEM_VA change until KFD next flushes its TLBs" },
+	{ "kernel-time", "each kernel lasts this NUMBER of microseconds" },
+	{ "kernel-reads", "each kernel ends by reading the byte at this address, a NUMBER" },
 	{ "timed", "calls and copies take this NUMBER of times what they cost on an MI300X" },
 	{ "xnack", "page faults are retried from the start, as with noretry=0" },
 	{ "ram", "the SIZE that the quotas on host memory follow; default 512G or more" },

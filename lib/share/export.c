@@ -6,9 +6,20 @@
 #include "lib/pool/annotate.h"
 #include "lib/pool/block.h"
 
+/* A block may also have an exportable buffer all to itself, in a pool that is private. */
+static bool is_exportable(const struct block *block)
+{
+	const struct chunk *chunk = index_chunk(block->addr);
+
+	if (block->pool->home.spec.flags & BERTH_POOL_EXPORTABLE)
+		return true;
+	return chunk && chunk->home.spec.flags & BERTH_POOL_EXPORTABLE &&
+	       chunk_start(chunk) == block->addr && chunk->map.size == block->size;
+}
+
 static int check_exportable(const struct block *block)
 {
-	if (!(block->pool->home.spec.flags & BERTH_POOL_EXPORTABLE))
+	if (!is_exportable(block))
 		return fail(-EINVAL, "pool \"%s\" is private; create it with BERTH_POOL_EXPORTABLE",
 			    block->pool->name);
 	if (block_is_sealed(block))

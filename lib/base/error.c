@@ -11,6 +11,7 @@
 
 #include "lib/base/assert.h"
 #include "lib/base/call.h"
+#include "lib/base/fork.h"
 #include "lib/base/printable.h"
 
 /*
@@ -18,22 +19,30 @@
  * library's thread-local data in static TLS, which is scarce under dlopen().
  */
 static pthread_key_t text_key;
-static bool have_key;
+static bool key_exists;
 static __thread bool text_lost;
 static __thread unsigned int callbacks_running;
 
 __thread struct call *current_call __attribute__((tls_model("initial-exec")));
 
-__attribute__((constructor(101))) static void error_init(void)
+static void create_key(void)
 {
-	have_key = !pthread_key_create(&text_key, free);
+	key_exists = !pthread_key_create(&text_key, free);
+}
+
+static bool have_key(void)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	pthread_once(&once, create_key);
+	return key_exists;
 }
 
 static char *thread_text(void)
 {
 	char *text;
 
-	if (!have_key)
+	if (!have_key())
 		return NULL;
 	text = pthread_getspecific(text_key);
 	if (text)
@@ -101,6 +110,8 @@ void call_hold_cancel(void)
 	if (!call || call->undo & CALL_HOLDS_CANCEL)
 		return;
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &call->cancel_state);
+	/* Every call that can be a process's first comes this way. */
+	fork_watch();
 	call->undo |= CALL_HOLDS_CANCEL;
 }
 
@@ -141,7 +152,7 @@ void call_undo(struct call *call, bool failed)
 
 const char *berth_last_error(void)
 {
-	const char *text = have_key ? pthread_getspecific(text_key) : NULL;
+	const char *text = have_key() ? pthread_getspecific(text_key) : NULL;
 
 	if (text_lost)
 		return "a call failed, and there was no host memory left to say why; free some";

@@ -3,17 +3,14 @@
 #include "lib/base/addresses.h"
 #include "lib/driver/backend.h"
 
-/* Written only by constructors, so it needs no lock. */
-static const struct backend *backends[NR_NODE_KINDS];
-
-void backend_register(enum berth_node_kind kind, const struct backend *backend)
-{
-	backends[kind] = backend;
-}
+DECLARE_REGISTRY(backends, struct backend_entry);
 
 const struct backend *backend_of_kind(int kind)
 {
-	return kind_is_valid(kind) ? backends[kind] : NULL;
+	for_each_registered(entry, backends)
+		if ((int)(*entry)->kind == kind)
+			return (*entry)->backend;
+	return NULL;
 }
 
 int backend_reserve(const struct backend *backend, const struct memory_spec *spec, size_t size,
@@ -34,7 +31,7 @@ int backend_unreserve(const struct backend *backend, const struct memory_spec *s
 
 void backends_trim(void)
 {
-	for (int kind = 0; kind < NR_NODE_KINDS; kind++)
-		if (backends[kind] && backends[kind]->trim)
-			backends[kind]->trim();
+	for_each_registered(entry, backends)
+		if ((*entry)->backend->trim)
+			(*entry)->backend->trim();
 }

@@ -31,6 +31,7 @@
 #include <berth.h>
 
 #include "lib/base/compiler.h"
+#include "lib/base/registry.h"
 #include "lib/driver/kinds.h"
 
 /* Ranges of addresses are handed out, and chunks mapped, in steps of this. */
@@ -254,18 +255,18 @@ struct backend {
 	int (*stream_wait)(int node, void *stream, const struct berth_fence *fence);
 };
 
+struct backend_entry {
+	enum berth_node_kind kind;
+	const struct backend *backend;
+};
+
 /*
  * Makes @table the back end of a kind of node. Back ends name themselves to lib/,
  * and not the other way round, so a build may leave any of them out.
  */
-#define REGISTER_BACKEND(kind, table)                                        \
-	__attribute__((constructor(101))) static void register_##table(void) \
-	{                                                                    \
-		backend_register(kind, &table);                              \
-	}                                                                    \
-	struct backend
-
-void backend_register(enum berth_node_kind kind, const struct backend *backend);
+#define REGISTER_BACKEND(kind, table)                                       \
+	static const struct backend_entry table##_entry = { kind, &table }; \
+	REGISTRY_ADD(backends, table##_entry)
 
 /* The back end of an enum berth_node_kind, or NULL if this build has none. */
 const struct backend *backend_of_kind(int kind);

@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: MIT
+#include <pthread.h>
 #include <string.h>
 
 #include "lib/base/error.h"
@@ -26,8 +27,7 @@ size_t class_size(unsigned int size_class)
 	return step * (CLASSES_PER_DOUBLING + above % CLASSES_PER_DOUBLING + 1);
 }
 
-/* Early, as a program's own constructors may allocate when it links the static library. */
-__attribute__((constructor(101))) static void fill_size_classes(void)
+static void fill_size_classes(void)
 {
 	unsigned int size_class = 0;
 
@@ -36,6 +36,13 @@ __attribute__((constructor(101))) static void fill_size_classes(void)
 			size_class++;
 		size_classes[i] = size_class;
 	}
+}
+
+void size_classes_init(void)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	pthread_once(&once, fill_size_classes);
 }
 
 static size_t slab_size(unsigned int size_class)

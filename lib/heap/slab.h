@@ -50,6 +50,8 @@ struct slot {
 	uint32_t *state;
 };
 
+/* It fills the table the first time, and must come before a heap's first block. */
+void size_classes_init(void);
 extern uint8_t size_classes[SMALL_MAX / SMALL_STEP] __attribute__((visibility("hidden")));
 
 /*

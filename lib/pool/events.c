@@ -1,13 +1,12 @@
 // SPDX-License-Identifier: MIT
 #include "lib/pool/events.h"
 
-/* Written only by constructors, so it needs no lock. */
-static struct pool_events *features;
+DECLARE_REGISTRY(features, struct pool_events);
 
 /* A feature may do anything, so cancellation is held off even for a warm call. */
-#define for_each_handler(events, event)                                                 \
-	for (const struct pool_events *events = (call_hold_cancel(), features); events; \
-	     events = events->next)                                                     \
+#define for_each_handler(events, event)                                                           \
+	for (const struct pool_events *const *at = (call_hold_cancel(), features_first), *events; \
+	     at != features_end && (events = *at); at++)                                          \
 		if (events->event)
 
 #define TELL(event, ...)                \
@@ -21,12 +20,6 @@ static struct pool_events *features;
 			answer = answer ?: events->event(__VA_ARGS__); \
 		answer;                                                \
 	})
-
-void events_attach(struct pool_events *events)
-{
-	events->next = features;
-	features = events;
-}
 
 int events_prepare_create(void)
 {

@@ -51,20 +51,11 @@ struct pool_events {
 	 */
 	int (*locate)(struct endpoint *end, bool write);
 	void (*unlocate)(const struct endpoint *end);
-
-	struct pool_events *next;
 };
 
-#define DEFINE_POOL_EVENTS(name, ...)                               \
-	__attribute__((constructor(101))) static void name(void)    \
-	{                                                           \
-		static struct pool_events events = { __VA_ARGS__ }; \
-		events_attach(&events);                             \
-	}                                                           \
-	struct pool_events
-
-/* For constructors only. */
-void events_attach(struct pool_events *events);
+#define DEFINE_POOL_EVENTS(name, ...)                           \
+	static const struct pool_events name = { __VA_ARGS__ }; \
+	REGISTRY_ADD(features, name)
 
 /* Each tells every feature, or asks them in turn until one gives an answer other than 0. */
 int events_prepare_create(void);

@@ -109,6 +109,7 @@ static int pool_init(struct pool *pool, const struct berth_pool_opts *opts, cons
 	payer_init(&pool->payer, pool->name);
 	store_relaxed(&pool->dedicated, home->spec.flags & BERTH_POOL_DEDICATED);
 	store_relaxed(&pool->has_sparse, false);
+	size_classes_init();
 	heap_init(&pool->heap, handle_index(pool->listed_as),
 		  max_size(CHUNK_STEP, home->traits.granule), pool->dedicated);
 	growth_init(&pool->growth, pool, &pool->home, GROW_BACKED);

@@ -8,6 +8,7 @@
 #include "lib/base/assert.h"
 #include "lib/base/call.h"
 #include "lib/base/deadlock.h"
+#include "lib/base/fork.h"
 #include "lib/base/handle.h"
 #include "lib/heap/slab.h"
 #include "lib/pool/chunk.h"
@@ -165,6 +166,8 @@ static inline void pool_note_locker(struct pool *pool, bool locked)
 static inline void pool_lock(struct pool *pool)
 {
 	pool_assert_unlocked(pool);
+	if (DEBUG_BUILD)
+		lock_order_note(RANK_POOL, true);
 	pthread_mutex_lock(&pool->lock);
 	pool_note_locker(pool, true);
 }
@@ -174,6 +177,8 @@ static inline void pool_unlock(struct pool *pool)
 	pool_assert_locked(pool);
 	pool_note_locker(pool, false);
 	pthread_mutex_unlock(&pool->lock);
+	if (DEBUG_BUILD)
+		lock_order_note(RANK_POOL, false);
 }
 
 /* Comes before each call that obtains, maps or gives back the pool's memory. */

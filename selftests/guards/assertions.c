@@ -52,6 +52,17 @@ TEST_F(inside, the_lock_is_held_where_it_must_be_and_only_there)
 	ASSERT_ABORTS(change_state_unlocked, "pool_assert_locked");
 }
 
+static void list_pools_under_a_pools_lock(struct chunk *chunk)
+{
+	pool_lock(chunk->pool);
+	pool_next(NULL);
+}
+
+TEST_F(inside, locks_are_taken_in_their_order)
+{
+	ASSERT_ABORTS(list_pools_under_a_pools_lock, "locks_are_in_order");
+}
+
 static void skip_saving(struct chunk *chunk)
 {
 	pool_lock(chunk->pool);

@@ -182,6 +182,11 @@ int heap_alloc(struct heap *heap, struct heap_source *source, size_t size, size_
 	} while (unlikely(ret > 0));
 	if (ret)
 		return ret;
+	if (extent->holes && source->prepare) {
+		uintptr_t start = align_up(extent->addr, align);
+
+		source->prepare(source, extent, (struct interval){ start, start + size });
+	}
 	extent = heap_carve(heap, extent, heap->whole_ranges ? extent->size : size, align);
 	if (extent->holes) {
 		ret = source->back(source, extent->addr, extent->size, zeroed);

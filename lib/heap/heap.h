@@ -67,6 +67,9 @@ struct heap_source {
 	 */
 	int (*admit)(struct heap_source *source, uintptr_t addr, size_t size,
 		     struct interval *barred);
+	/* May be NULL. A block is about to be cut from the free @extent, which has holes. */
+	void (*prepare)(struct heap_source *source, const struct extent *extent,
+			struct interval block);
 };
 
 /* The heap is zeroed. */
@@ -84,7 +87,7 @@ static inline bool heap_can_carve(const struct heap *heap)
 	return heap->nr_spare_extents >= 2;
 }
 
-/* @holes: part of the extent may lack backing that is ready for use. */
+/* @holes: part of the extent may lack backing that is ready for any block's use. */
 void heap_free(struct heap *heap, struct extent *extent, bool holes);
 /* Resizes in place, or not at all. */
 bool heap_resize(struct heap *heap, struct heap_source *source, struct extent *extent, size_t size);

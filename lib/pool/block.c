@@ -83,7 +83,8 @@ void block_release(struct block *block)
 		return;
 	}
 	index_remove_block(block->extent);
-	heap_free(&pool->heap, block->extent, !ready);
+	heap_free(&pool->heap, block->extent,
+		  !ready || pool_may_free_large_chunk(pool, block->extent->size));
 	/* Its buffer is never used again, so that no later block shows its bytes. */
 	if (pool->dedicated && !pool->change && !pool->stranded)
 		pool_release_island(pool, block->addr);

@@ -342,6 +342,7 @@ int chunk_add(struct pool *pool, const struct home *home, struct range *range, u
 	debug_assert(chunk->state == CHUNK_EMPTY && !chunk->change && !chunk->backup);
 	store_release(&chunk->pool, pool);
 	chunk->range = range;
+	chunk->large = false;
 	home_copy(&chunk->home, home);
 	store_release(&chunk->where, home_where(home));
 	chunk->map = (struct mapping){ .addr = (void *)addr, .size = size };

@@ -46,8 +46,9 @@ struct chunk {
 	struct mapping map; /* map.buffer is NULL while it has no buffer. */
 	void *aside; /* Where the buffer is mapped while it is filled out of sight, or NULL. */
 	bool mapped;
-	bool ready;	/* It is mapped, with the access that its claims ask for. */
-	bool fresh;	/* Its buffer has held nothing but zeros. */
+	bool ready; /* It is mapped, with the access that its claims ask for. */
+	bool large; /* It was made for one large block, and no block is to take only part of it. */
+	bool fresh; /* Its buffer has held nothing but zeros. */
 	bool protected; /* Some of it is read-only, for the sake of a seal or an eviction. */
 
 	/* Its host pages as each GPU driver knows them. They stay while it has users. */
@@ -75,6 +76,11 @@ static inline uintptr_t chunk_end(const struct chunk *chunk)
 static inline bool chunk_on_host(const struct chunk *chunk)
 {
 	return chunk->home.traits.caps & BERTH_CAP_CPU_ACCESS;
+}
+
+static inline bool chunk_is_too_large_for(const struct chunk *chunk, struct interval block)
+{
+	return chunk->large && (chunk_start(chunk) < block.start || chunk_end(chunk) > block.end);
 }
 
 /* The first chunk that overlaps [@start, @end), or NULL. Only a sparse block has gaps. */

@@ -28,6 +28,7 @@
 /*
  * Each chunk costs driver calls at every sleep and wake. So on a GPU, a block of LARGE_BLOCK or
  * more gets chunks of LARGE_CHUNK, with which those calls take under 5% of the copy's time.
+ * Such a chunk lies wholly in its block, so no smaller one keeps it from being given back.
  */
 #define LARGE_BLOCK (256 * MiB)
 #define LARGE_CHUNK (128 * MiB)
@@ -140,8 +141,12 @@ static size_t largest_chunk(const struct growth *growth)
 	return align_up(pool->chunk_size ? pool->chunk_size : share, pool->heap.step);
 }
 
-/* The largest chunk for a block that has @size bytes to back. */
-static size_t largest_chunk_for(const struct growth *growth, size_t size)
+/*
+ * The largest chunk at @at, for a block that has @size bytes to back. Large ones lie in @alone, the
+ * whole steps that no other block will use.
+ */
+static size_t largest_chunk_for(const struct growth *growth, size_t size, uintptr_t at,
+				struct interval alone)
 {
 	const struct pool *pool = growth->pool;
 	size_t largest = largest_chunk(growth);
@@ -149,7 +154,9 @@ static size_t largest_chunk_for(const struct growth *growth, size_t size)
 	if (size < LARGE_BLOCK || pool->limit || pool->chunk_size ||
 	    node_is_cpu(growth->home->spec.node))
 		return largest;
-	return max_size(largest, align_up(LARGE_CHUNK, pool->heap.step));
+	if (at < alone.start || at >= alone.end)
+		return pool->heap.step;
+	return min_size(max_size(largest, align_up(LARGE_CHUNK, pool->heap.step)), alone.end - at);
 }
 
 static int add_chunk(struct growth *growth, struct range *range, uintptr_t addr, size_t size)
@@ -190,6 +197,8 @@ static int fill_gap(struct growth *growth, uintptr_t *at, uintptr_t end, size_t 
 	ret = add_chunk(growth, NULL, *at, size);
 	if (ret)
 		return ret;
+	if (size > largest_chunk(growth))
+		index_chunk(*at)->large = growth->pool->has_large_chunks = true;
 	if (growth->home->traits.zeroed) {
 		if (zeroed->end != *at)
 			zeroed->start = *at;
@@ -205,9 +214,11 @@ static __noinline int fill_gaps(struct growth *growth, uintptr_t at, uintptr_t e
 {
 	struct pool *pool = growth->pool;
 	struct saved_error cause;
-	size_t created = 0, size = end - at;
+	size_t created = 0, size = end - at, step = pool->heap.step;
+	struct interval alone = { align_up(at, step), align_down(reach, step) };
 	int ret;
 
+	at = align_down(at, step);
 	while (at < end) {
 		struct chunk *chunk = index_chunk(at);
 
@@ -215,7 +226,8 @@ static __noinline int fill_gaps(struct growth *growth, uintptr_t at, uintptr_t e
 			ret = chunk->ready || growth->mode == GROW_ABSENT ? 0 : chunk_back(chunk);
 			at = chunk_end(chunk);
 		} else {
-			ret = fill_gap(growth, &at, reach, largest_chunk_for(growth, size), zeroed);
+			ret = fill_gap(growth, &at, reach,
+				       largest_chunk_for(growth, size, at, alone), zeroed);
 			created += !ret;
 		}
 		if (ret)
@@ -229,6 +241,22 @@ out_undo:
 		;
 	error_restore(&cause);
 	return ret;
+}
+
+/* An idle large chunk goes rather than be shared, and the block then gets chunks of its own size. */
+static void drop_large_chunks(struct heap_source *source __maybe_unused,
+			      const struct extent *extent, struct interval block)
+{
+	const uintptr_t ends[] = { block.start, block.end - 1 };
+
+	for (size_t i = 0; i < ARRAY_SIZE(ends); i++) {
+		struct chunk *chunk = index_chunk(ends[i]);
+
+		if (chunk && chunk_is_too_large_for(chunk, block) && !chunk->users &&
+		    !chunk->change && chunk_start(chunk) >= extent->addr &&
+		    chunk_end(chunk) <= extent_end(extent))
+			chunk_destroy(chunk);
+	}
 }
 
 static int back_now(struct heap_source *source, uintptr_t addr, size_t size,
@@ -248,7 +276,7 @@ static int back_now(struct heap_source *source, uintptr_t addr, size_t size,
 		return 0;
 	bytes = pool->islands ? 0 : heap_missing(&pool->heap, addr, size);
 	ret = bytes ? growth_make_room(pool, bytes) : 0;
-	return ret ? ret : fill_gaps(growth, align_down(at, pool->heap.step), end, end, zeroed);
+	return ret ? ret : fill_gaps(growth, at, end, end, zeroed);
 }
 
 /* Large chunks take fewer driver calls, so one reaches as far as the blocks that are to come. */
@@ -263,7 +291,7 @@ static int back_later(struct heap_source *source, uintptr_t addr, size_t size,
 
 	if (next && next->prev && next->addr == end)
 		reach = align_down(end + growth->expected, heap->step);
-	return fill_gaps(growth, align_down(addr, heap->step), end, max_size(reach, end), zeroed);
+	return fill_gaps(growth, addr, end, max_size(reach, end), zeroed);
 }
 
 static int back_never(struct heap_source *source __maybe_unused, uintptr_t addr __maybe_unused,
@@ -422,7 +450,7 @@ void growth_init(struct growth *growth, struct pool *pool, const struct home *ho
 		 enum growth_mode mode)
 {
 	static const struct heap_source sources[] = {
-		[GROW_BACKED] = { find_or_grow, back_now, admit },
+		[GROW_BACKED] = { find_or_grow, back_now, admit, drop_large_chunks },
 		[GROW_ABSENT] = { find_or_grow, back_later, admit },
 		[GROW_SPARSE] = { find_addresses, back_never, admit },
 	};

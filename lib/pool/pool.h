@@ -16,6 +16,7 @@
 #include "lib/pool/recycle.h"
 
 #define POOL_NAME_MAX 256
+#define POOL_NOTE_MAX 128
 
 /* Whether the pool can be used at all. Whether its bytes are present is each chunk's matter. */
 enum pool_health {
@@ -90,10 +91,15 @@ struct pool {
 	bool unswept;	    /* A chunk may have become idle while the pool was not open. */
 	size_t lacking;	    /* The backing that the last allocation had to add. */
 	unsigned int sleeps_asked; /* By other processes, and not yet over. */
-	uint64_t seal_serial;	   /* Counts the seals that were ever made. */
-	struct change *change;	   /* The one under way, or NULL. */
-	uint64_t pins;		   /* berth_pool_pin() */
-	uint64_t remaps;	   /* Grows whenever blocks lose or change their pages. */
+	bool has_large_chunks;
+	uint64_t seal_serial;  /* Counts the seals that were ever made. */
+	struct change *change; /* The one under way, or NULL. */
+	uint64_t pins;	       /* berth_pool_pin() */
+	uint64_t remaps;       /* Grows whenever blocks lose or change their pages. */
+
+	/* From berth_pool_set_status(). */
+	struct berth_pool_status status;
+	char status_note[POOL_NOTE_MAX];
 
 	/* Figures. */
 	int64_t live, peak_live; /* Less what threads' caches have not yet added. */
@@ -128,6 +134,12 @@ static inline struct pool *heap_pool(struct heap *heap)
 static inline uint64_t pool_caps(const struct pool *pool)
 {
 	return pool->home.traits.caps | (pool->islands ? 0 : BERTH_CAP_SPARSE);
+}
+
+/* Whether a block of @size may have had a large chunk, which the next allocation there must see. */
+static inline bool pool_may_free_large_chunk(const struct pool *pool, size_t size)
+{
+	return pool->has_large_chunks && size > CHUNK_STEP;
 }
 
 static inline bool pool_is_automatic(const struct pool *pool)

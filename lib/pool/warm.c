@@ -17,11 +17,13 @@ static bool is_plain(const struct pool *pool)
 static bool is_backed(const struct extent *extent, size_t size, size_t align)
 {
 	uintptr_t at = align_up(extent->addr, align), end = at + size;
+	struct interval block = { at, end };
 	const struct chunk *chunk;
 
 	if (!extent->holes)
 		return true;
-	while (at < end && (chunk = index_chunk(at)) && chunk->ready)
+	while (at < end && (chunk = index_chunk(at)) && chunk->ready &&
+	       !chunk_is_too_large_for(chunk, block))
 		at = chunk_end(chunk);
 	return at >= end;
 }
@@ -84,7 +86,7 @@ static bool put_back(struct pool *pool, struct extent *extent, size_t size)
 	} else {
 		pool->blocks_out--;
 		index_remove_block(extent);
-		heap_free(&pool->heap, extent, false);
+		heap_free(&pool->heap, extent, pool_may_free_large_chunk(pool, extent->size));
 	}
 	return true;
 }

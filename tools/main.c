@@ -2,11 +2,11 @@
 /* The berth command. */
 #include <string.h>
 
-#include "tools/cli.h"
+#include "tools/group.h"
 
 static const struct command *const commands[] = {
 	&replay_command, &topo_command,	 &run_command,	&where_command, &doctor_command,
-	&ps_command,	 &sleep_command, &wake_command, &limit_command,
+	&ps_command,	 &sleep_command, &wake_command, &limit_command, &room_command,
 };
 
 static void print_help(FILE *out)

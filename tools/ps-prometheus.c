@@ -71,7 +71,6 @@ static void begin_pool_sample(const struct group_view *group, const char *name,
 
 static void print_pool_metric(const struct group_view *group, const struct pool_metric *metric)
 {
-	print_heading(metric->name, metric->type, metric->help);
 	for (size_t i = 0; i < group->pool_count; i++) {
 		uint64_t value;
 
@@ -87,7 +86,6 @@ static void print_pool_metric(const struct group_view *group, const struct pool_
 
 static void print_states(const struct group_view *group)
 {
-	print_heading("pool_state", "gauge", "1 for the state that the pool is in, else 0.");
 	for (size_t i = 0; i < group->pool_count; i++) {
 		for (unsigned int state = 0; state_names[state]; state++) {
 			begin_pool_sample(group, "pool_state", &group->pools[i]);
@@ -99,13 +97,11 @@ static void print_states(const struct group_view *group)
 
 static void print_members(const struct group_view *group)
 {
-	print_heading("member_up", "gauge",
-		      "1 if the process answers, 0 if it is stopped or hung.");
 	for (size_t i = 0; i < group->member_count; i++) {
 		begin_sample(group, "member_up");
-		printf(",pid=\"%d\"", group->members[i].pid);
-		print_label("command", group->members[i].command);
-		printf("} %d\n", !is_silent(&group->members[i]));
+		printf(",pid=\"%d\"", group->members[group->by_pid[i]].pid);
+		print_label("command", group->members[group->by_pid[i]].command);
+		printf("} %d\n", !is_silent(&group->members[group->by_pid[i]]));
 	}
 }
 
@@ -118,25 +114,49 @@ static void print_device_sample(const struct group_view *group, const char *name
 	printf("} %" PRIu64 "\n", value);
 }
 
-static void print_devices(const struct group_view *group)
+static void print_held(const struct group_view *group)
 {
-	const struct berth_group_device_info *devices = group->devices;
-
-	print_heading("device_held_bytes", "gauge", "Memory that the members hold together.");
 	for (size_t i = 0; i < group->device_count; i++)
-		print_device_sample(group, "device_held_bytes", &devices[i], devices[i].held_bytes);
-	print_heading("device_limit_bytes", "gauge", "The group's limit, where one is set.");
-	for (size_t i = 0; i < group->device_count; i++)
-		if (devices[i].limit)
-			print_device_sample(group, "device_limit_bytes", &devices[i],
-					    devices[i].limit);
+		print_device_sample(group, "device_held_bytes", &group->devices[i],
+				    group->devices[i].held_bytes);
 }
 
-void ps_print_prometheus(const struct group_view *group)
+static void print_limits(const struct group_view *group)
 {
-	print_members(group);
-	print_states(group);
-	for (size_t i = 0; i < ARRAY_SIZE(pool_metrics); i++)
-		print_pool_metric(group, &pool_metrics[i]);
-	print_devices(group);
+	for (size_t i = 0; i < group->device_count; i++)
+		if (group->devices[i].limit)
+			print_device_sample(group, "device_limit_bytes", &group->devices[i],
+					    group->devices[i].limit);
+}
+
+static void print_waiters(const struct group_view *group)
+{
+	begin_sample(group, "waiters");
+	printf("} %zu\n", group->waiter_count);
+}
+
+void ps_print_prometheus(const struct group_view *groups, size_t count)
+{
+	static const struct {
+		const char *name, *help;
+		void (*print)(const struct group_view *group);
+	} gauges[] = {
+		{ "member_up", "1 if the process answers, 0 if it is stopped or hung.",
+		  print_members },
+		{ "pool_state", "1 for the state that the pool is in, else 0.", print_states },
+		{ "device_held_bytes", "Memory that the members hold together.", print_held },
+		{ "device_limit_bytes", "The group's limit, where one is set.", print_limits },
+		{ "waiters", "Calls that wait for room.", print_waiters },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(gauges); i++) {
+		print_heading(gauges[i].name, "gauge", gauges[i].help);
+		for (size_t j = 0; j < count; j++)
+			gauges[i].print(&groups[j]);
+	}
+	for (size_t i = 0; i < ARRAY_SIZE(pool_metrics); i++) {
+		print_heading(pool_metrics[i].name, pool_metrics[i].type, pool_metrics[i].help);
+		for (size_t j = 0; j < count; j++)
+			print_pool_metric(&groups[j], &pool_metrics[i]);
+	}
 }

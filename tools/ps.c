@@ -11,10 +11,11 @@
 
 static const char help[] =
 	"Usage: berth ps [OPTION]...\n"
-	"Show the pools of every process in a group, and the limits that they share.\n"
-	"HELD is a pool's memory on its node; RAM and DISK are its backup.\n"
+	"Show the pools of every process in a group, the limits that they share, and who\n"
+	"waits for whom. HELD is a pool's memory on its node; RAM and DISK are its\n"
+	"backup. FIXED is what a shared program holds that cannot sleep.\n"
 	"\n"
-	"  --group NAME       the group; the default is $BERTH_GROUP\n"
+	"  --group NAME       the group; the default is $BERTH_GROUP, else all of yours\n"
 	"  --json             answer in JSON\n"
 	"  --prometheus       answer in Prometheus's text format\n"
 	"  --watch[=SECONDS]  answer again each second, or that often, until interrupted\n";
@@ -64,22 +65,49 @@ static int take_option(void *data, int option, const char *value)
 	return 0;
 }
 
+/* The groups of one answer. */
+struct group_list {
+	struct group_view *groups;
+	size_t count;
+	int status;
+};
+
+/* A group that cannot be read is reported, and does not hide the others. */
+static int add_group(const char *name, void *data)
+{
+	struct group_list *list = data;
+
+	list->groups =
+		must_have(reallocarray(list->groups, list->count + 1, sizeof(*list->groups)));
+	if (group_open(&list->groups[list->count], name))
+		list->status = EXIT_FAILURE;
+	else
+		list->count++;
+	return 0;
+}
+
 /* @prelude waits for the members' answers, so that a slow one leaves no blank screen. */
 static int show(const struct ps_args *args, const char *prelude)
 {
-	struct group_view group;
+	struct group_list list = { 0 };
 
-	if (group_open(&group, args->group))
-		return EXIT_FAILURE;
-	fputs(prelude, stdout);
-	if (args->json)
-		ps_print_json(&group);
-	else if (args->prometheus)
-		ps_print_prometheus(&group);
-	else
-		ps_print_table(&group);
-	group_close(&group);
-	return 0;
+	if (args->group)
+		add_group(args->group, &list);
+	else if (berth_group_list(add_group, &list))
+		list.status = library_error();
+	if (list.count || !list.status) {
+		fputs(prelude, stdout);
+		if (args->json)
+			ps_print_json(list.groups, list.count, !args->group);
+		else if (args->prometheus)
+			ps_print_prometheus(list.groups, list.count);
+		else
+			ps_print_table(list.groups, list.count);
+	}
+	for (size_t i = 0; i < list.count; i++)
+		group_close(&list.groups[i]);
+	free(list.groups);
+	return list.status;
 }
 
 static int watch(const struct ps_args *args)
@@ -110,7 +138,7 @@ static int run(int argc, char **argv)
 		return usage_error("--json and --prometheus contradict each other");
 	if (args.prometheus && args.interval)
 		return usage_error("--prometheus gives one answer, so leave out --watch");
-	if (group_choose(&args.group))
+	if (group_choose(&args.group, NULL))
 		return EXIT_USAGE;
 	return args.interval ? watch(&args) : show(&args, "");
 }

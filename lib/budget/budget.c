@@ -90,6 +90,20 @@ int budget_share(const struct budget_partner *new)
 	return ret;
 }
 
+int budget_move_share(int (*move)(void *data), void *data)
+{
+	struct budget *budget;
+	int ret;
+
+	pthread_mutex_lock(&budget_lock);
+	ret = move(data);
+	list_for_each_entry(budget, &budgets, link)
+		if (budget->usage.held_bytes > budget->inherited)
+			tell_partner(budget, 0);
+	pthread_mutex_unlock(&budget_lock);
+	return ret;
+}
+
 static struct budget *budget_find(struct budget_key key)
 {
 	struct budget *budget;

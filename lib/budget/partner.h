@@ -23,6 +23,8 @@ struct budget_partner {
 
 /* Tells @partner all that is held, and from then on asks it too. A fork() ends this in the child. */
 int budget_share(const struct budget_partner *partner);
+/* Runs @move while nothing is charged or released, and then tells the partner all again. */
+int budget_move_share(int (*move)(void *data), void *data);
 bool budget_is_shared(void);
 
 #endif

@@ -189,6 +189,15 @@ static bool would_free_nothing(struct operation *op)
 	return false;
 }
 
+static uint64_t drop_caches(int node, uint64_t bytes)
+{
+	uint64_t dropped = backups_drop_cached(node, bytes);
+
+	if (dropped < bytes)
+		events_drop_caches_elsewhere(node, bytes - dropped);
+	return dropped;
+}
+
 int operation_prepare(struct operation *op)
 {
 	struct pool *pool = operation_pool(op);
@@ -205,7 +214,7 @@ int operation_prepare(struct operation *op)
 				  .spill_dir = pool->spill_dir };
 	/* What a save makes ahead is a cache itself, and no better than the others. */
 	if (op->change.kind == CHANGE_EVICT)
-		op->plan.drop_caches = backups_drop_cached;
+		op->plan.drop_caches = drop_caches;
 	op->plan.empties_ram = op->tier == BERTH_TIER_DISK ||
 			       (op->tier == BERTH_TIER_AUTO && op->plan.frees_ram &&
 				op->change.kind == CHANGE_EVICT && !op->discards_unfiled);

@@ -11,8 +11,9 @@
 #include "lib/base/thread.h"
 #include "lib/group/board.h"
 
-#define BOARD_NAME "board"
 #define BOARD_VERSION 0x6265727468000002ULL
+/* Its header has no release. */
+#define BOARD_VERSION_0_2 0x6265727468000001ULL
 /* All who have the board open hold a read lock on this byte, and its remover a write lock. */
 #define DOOR SEATS_MAX
 #define RETRY_MS 10
@@ -75,11 +76,25 @@ static int allocate(const struct board *board, size_t offset, size_t size)
 	return ret ? fail_file(ret, "find space for") : 0;
 }
 
-static int fail_version(void)
+static int fail_version(const struct board *board)
 {
+	struct board_header header = { 0 };
+	const char *release = header.release;
+
+	if (pread(board->fd, &header, sizeof(header) - 1, 0) < 0)
+		return fail_file(-errno, "read");
+	if (header.version == BOARD_VERSION_0_2)
+		release = "0.2";
+	if (!*release || release[strspn(release, "0123456789.")] ||
+	    !strcmp(release, berth_version()))
+		return fail(
+			-EPROTO,
+			"its board is damaged, or of another version of Berth; end its members and remove %s/%s",
+			board->folder.parent, board->folder.name);
 	return fail(
 		-EPROTO,
-		"its board is damaged, or of another version of Berth; end its members and remove its folder");
+		"it is a group of Berth %s, which Berth %s cannot share; use another group, or end its members and remove %s/%s",
+		release, berth_version(), board->folder.parent, board->folder.name);
 }
 
 static int map_file(struct board *board, size_t size)
@@ -89,7 +104,7 @@ static int map_file(struct board *board, size_t size)
 	int ret;
 
 	if (size && size != sizeof(*file))
-		return fail_version();
+		return fail_version(board);
 	if (!size && ftruncate(board->fd, sizeof(*file)))
 		return fail_file(-errno, "size");
 	ret = allocate(board, 0, offsetof(struct board_file, stakes));
@@ -101,15 +116,18 @@ static int map_file(struct board *board, size_t size)
 	/* A child's mapping would keep the open file, and with it this process's locks. */
 	if (madvise(file, sizeof(*file), MADV_DONTFORK))
 		ret = fail_file(-errno, "map");
-	else if (!__atomic_compare_exchange_n(&file->version, &version, BOARD_VERSION, false,
+	else if (!__atomic_compare_exchange_n(&file->header.version, &version, BOARD_VERSION, false,
 					      __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST) &&
 		 version != BOARD_VERSION)
-		ret = fail_version();
-	if (ret)
+		ret = fail_version(board);
+	if (ret) {
 		munmap(file, sizeof(*file));
-	else
-		board->file = file;
-	return ret;
+		return ret;
+	}
+	if (!version)
+		snprintf(file->header.release, sizeof(file->header.release), "%s", berth_version());
+	board->file = file;
+	return 0;
 }
 
 /* The entry is checked before, so that nothing else is opened, and after, in case it changed. */
@@ -125,7 +143,7 @@ static int open_file(struct board *board)
 	/* Even a visitor makes it, so as to remove a folder whose maker was killed. */
 	if (folder->owner == geteuid())
 		flags |= O_CREAT;
-	board->fd = group_fd(openat(folder->fd, BOARD_NAME, flags, 0600));
+	board->fd = group_fd(openat(folder->fd, BOARD_NAME, flags, GROUP_FILE_MODE));
 	if (board->fd < 0)
 		return fail_file(board->fd, "open");
 	ret = lock_byte(board, DOOR, F_RDLCK);
@@ -135,6 +153,7 @@ static int open_file(struct board *board)
 		return fail_file(-errno, "open");
 	if (!status.st_nlink)
 		return fail_file(-ENOENT, "open");
+	board->identity = (struct file_identity){ status.st_dev, status.st_ino };
 	ret = folder_check_status(folder, BOARD_NAME, S_IFREG, &status);
 	return ret ? ret : map_file(board, status.st_size);
 }
@@ -149,10 +168,11 @@ static void close_file(struct board *board)
 }
 
 /* *@again: it failed because another process is removing the group. */
-static int open_once(struct board *board, const char *name, bool create, bool *again)
+static int open_once(struct board *board, const char *parent, const char *name, bool create,
+		     bool *again)
 {
 	struct group_folder *folder = &board->folder;
-	int ret = folder_open(folder, name, create);
+	int ret = folder_open(folder, parent, name, create);
 
 	board->fd = -1;
 	if (!ret)
@@ -164,16 +184,14 @@ static int open_once(struct board *board, const char *name, bool create, bool *a
 	return ret;
 }
 
-int board_open(struct board *board, const char *name, bool create)
+static int open_in(struct board *board, const char *parent, const char *name, bool create)
 {
-	int ret = group_name_resolve(&name);
 	bool again;
+	int ret;
 
-	if (ret)
-		return ret;
 	board->seat = NO_SEAT;
 	for (int waited = 0;; waited += RETRY_MS) {
-		ret = open_once(board, name, create, &again);
+		ret = open_once(board, parent, name, create, &again);
 		if (!again || waited >= STOPPED_MS)
 			break;
 		usleep(RETRY_MS * 1000);
@@ -182,6 +200,16 @@ int board_open(struct board *board, const char *name, bool create)
 		ret = fail(-ETIMEDOUT,
 			   "a process was stopped while removing it; continue or end that");
 	return ret ? fail_in(ret, "group \"%s\"", name) : 0;
+}
+
+int board_open(struct board *board, const char *name, bool create)
+{
+	return group_name_resolve(&name) ?: open_in(board, NULL, name, create);
+}
+
+int board_reopen(struct board *board, const struct board *old)
+{
+	return open_in(board, old->folder.parent, old->folder.name, true);
 }
 
 struct short_text socket_name(uint64_t token)
@@ -198,7 +226,7 @@ static void remove_socket(const struct board *board, uint64_t token)
 		unlinkat(board->folder.fd, socket_name(token).s, 0);
 }
 
-static bool board_is_linked(const struct board *board)
+bool board_is_linked(const struct board *board)
 {
 	struct stat status;
 
@@ -207,6 +235,8 @@ static bool board_is_linked(const struct board *board)
 
 void board_leave(struct board *board)
 {
+	if (fd_is_lost(board->fd, &board->identity))
+		return;
 	if (board->seat != NO_SEAT)
 		remove_socket(board, seat_token(board, board->seat));
 	/* Of two that leave at once, the one that unlocks last gets the write lock. */
@@ -215,6 +245,8 @@ void board_leave(struct board *board)
 		return;
 	for (unsigned int seat = 0; seat < board_seats(board); seat++)
 		remove_socket(board, seat_token(board, seat));
+	if (board_is_linked(board))
+		folder_remove_shared(&board->folder);
 	for (unsigned int i = 0; i < DEVICES_MAX; i++)
 		if (load_relaxed(&board->file->devices[i].limit))
 			goto out;
@@ -227,11 +259,23 @@ out:
 	lock_byte(board, DOOR, F_UNLCK);
 }
 
+void board_unmap(struct board *board)
+{
+	munmap(board->file, sizeof(*board->file));
+}
+
 void board_close(struct board *board)
 {
 	board_leave(board);
-	munmap(board->file, sizeof(*board->file));
+	board_unmap(board);
 	close_file(board);
+}
+
+uint64_t own_pid_namespace(void)
+{
+	struct stat status;
+
+	return stat("/proc/self/ns/pid", &status) ? 0 : status.st_ino;
 }
 
 static void fill_seat(struct board *board)
@@ -245,6 +289,7 @@ static void fill_seat(struct board *board)
 	for (unsigned int i = 0; i < DEVICES_MAX && load_acquire(&file->devices[i].id); i++)
 		file->stakes[i][board->seat] = (struct stake){ 0 };
 	seat->pid = getpid();
+	seat->pid_namespace = own_pid_namespace();
 	snprintf(seat->command, sizeof(seat->command), "%s", program_invocation_short_name);
 	store_relaxed(&seat->hung, 0);
 	moment_set(&seat->beat);
@@ -257,9 +302,10 @@ static void fill_seat(struct board *board)
 	wakeup_post_to(&file->wakeups);
 }
 
-int board_take_seat(struct board *board)
+int board_take_seat(struct board *board, unsigned int preferred)
 {
-	for (unsigned int seat = 0; seat < SEATS_MAX; seat++) {
+	for (unsigned int i = 0; i < SEATS_MAX; i++) {
+		unsigned int seat = (preferred + i) % SEATS_MAX;
 		int ret = lock_byte(board, seat, F_WRLCK);
 
 		if (ret == -EAGAIN)
@@ -280,6 +326,9 @@ bool seat_is_alive(struct board *board, unsigned int seat, uint64_t token)
 	if (!token || seat_token(board, seat) != token)
 		return false;
 	if (seat == board->seat || fcntl(board->fd, F_OFD_GETLK, &lock) || lock.l_type != F_UNLCK)
+		return true;
+	/* The program may have closed the descriptor, and opened a file of its own in its place. */
+	if (fd_is_lost(board->fd, &board->identity))
 		return true;
 	remove_socket(board, token);
 	/* A newcomer may have taken the seat meanwhile, with a token of its own. */
@@ -316,22 +365,24 @@ int device_name(int node, struct short_text *name)
 	return backend->identify ? backend->identify(node, name->s, sizeof(name->s)) : 0;
 }
 
-int board_device(struct board *board, struct budget_key key)
+static uint64_t device_id(const char *name, bool host)
 {
-	struct short_text name;
-	uint64_t wanted;
-	int ret = device_name(key.node, &name);
+	return XXH3_64bits_withSeed(name, strlen(name), host) | 1;
+}
 
-	if (ret)
-		return ret;
-	wanted = XXH3_64bits_withSeed(name.s, strlen(name.s), key.host) | 1;
+static int add_device(struct board *board, const char *name, struct budget_key key)
+{
+	uint64_t wanted = device_id(name, key.host);
+
 	for (int i = 0; i < DEVICES_MAX; i++) {
 		struct board_device *device = &board->file->devices[i];
 		size_t size = sizeof(board->file->stakes[i]);
 		uint64_t id = load_acquire(&device->id);
 
 		if (!id) {
-			ret = allocate(board, offsetof(struct board_file, stakes) + i * size, size);
+			int ret = allocate(board, offsetof(struct board_file, stakes) + i * size,
+					   size);
+
 			if (ret)
 				return ret;
 			__atomic_compare_exchange_n(&device->id, &id, wanted, false,
@@ -340,13 +391,51 @@ int board_device(struct board *board, struct budget_key key)
 		if (id && id != wanted)
 			continue;
 		if (!load_acquire(&device->node)) {
-			snprintf(device->name, sizeof(device->name), "%s", name.s);
+			snprintf(device->name, sizeof(device->name), "%s", name);
 			device->host = key.host;
 			store_release(&device->node, key.node);
 		}
 		return i;
 	}
 	return fail(-ENOSPC, "the group has used %d devices, which is the most", DEVICES_MAX);
+}
+
+int board_device(struct board *board, struct budget_key key)
+{
+	struct short_text name;
+
+	return device_name(key.node, &name) ?: add_device(board, name.s, key);
+}
+
+int board_find_device(const struct board *board, struct budget_key key)
+{
+	struct short_text name;
+	int ret = device_name(key.node, &name);
+
+	for (int i = 0; !ret && i < DEVICES_MAX; i++)
+		if (load_acquire(&board->file->devices[i].id) == device_id(name.s, key.host))
+			return i;
+	return ret ?: -ENOENT;
+}
+
+int board_copy_limits(struct board *to, const struct board *from)
+{
+	for (int i = 0; i < DEVICES_MAX; i++) {
+		const struct board_device *device = &from->file->devices[i];
+		uint64_t none = 0, limit = load_acquire(&device->limit);
+		char name[DEVICE_NAME_MAX];
+		int index;
+
+		if (!limit)
+			continue;
+		snprintf(name, sizeof(name), "%.*s", DEVICE_NAME_MAX - 1, device->name);
+		index = add_device(to, name, (struct budget_key){ device->node, device->host });
+		if (index < 0)
+			return index;
+		__atomic_compare_exchange_n(&to->file->devices[index].limit, &none, limit, false,
+					    __ATOMIC_RELEASE, __ATOMIC_RELAXED);
+	}
+	return 0;
 }
 
 uint64_t stake_held(const struct board *board, unsigned int device, unsigned int seat)

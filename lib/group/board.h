@@ -9,6 +9,7 @@
 #ifndef LIB_GROUP_BOARD_H
 #define LIB_GROUP_BOARD_H
 
+#include "lib/base/descriptor.h"
 #include "lib/budget/partner.h"
 #include "lib/budget/wakeup.h"
 #include "lib/group/folder.h"
@@ -41,7 +42,8 @@ struct seat {
 	uint64_t
 		progress; /* It changes at a beat before which it has saved or loaded some bytes. */
 	uint32_t hung;	  /* Another member gave up on it. It clears this itself once it gets on. */
-	int32_t pid;
+	int32_t pid;	  /* In its own namespace, which has this inode. */
+	uint64_t pid_namespace;
 	char command[32];
 };
 
@@ -78,8 +80,14 @@ struct board_device {
 	char name[DEVICE_NAME_MAX];
 };
 
-struct board_file {
+/* Every release keeps this at the start, so that the others can say whose board it is. */
+struct board_header {
 	uint64_t version;
+	char release[24];
+};
+
+struct board_file {
+	struct board_header header;
 	struct wakeups wakeups;
 	uint32_t nr_seats; /* No later seat has ever been taken. */
 	struct seat seats[SEATS_MAX];
@@ -91,18 +99,26 @@ struct board_file {
 struct board {
 	struct group_folder folder;
 	int fd;
+	struct file_identity identity;
 	struct board_file *file;
 	unsigned int seat; /* NO_SEAT in a visitor. */
 };
 
 /* Without @create, -ENOENT if there is no such group. */
 int board_open(struct board *board, const char *name, bool create);
+/* Opens or creates the board that now lies where @old was opened. */
+int board_reopen(struct board *board, const struct board *old);
+bool board_is_linked(const struct board *board);
 /* Removes the group's files if nobody else has them open and no limit is set. */
 void board_leave(struct board *board);
 /* That, and it closes the board. */
 void board_close(struct board *board);
+void board_unmap(struct board *board);
 
-int board_take_seat(struct board *board);
+/* Takes the first free seat from @preferred on. */
+int board_take_seat(struct board *board, unsigned int preferred);
+/* The inode of this process's namespace of process ids, or 0. */
+uint64_t own_pid_namespace(void);
 /* The name of a member's socket in the group's folder. */
 struct short_text socket_name(uint64_t token);
 
@@ -116,7 +132,7 @@ static inline uint64_t seat_token(const struct board *board, unsigned int seat)
 	return __atomic_load_n(&board->file->seats[seat].token, __ATOMIC_SEQ_CST);
 }
 
-/* Whether that member lives. If it has died, this ends its claims. */
+/* Whether that member lives. If it has died, this frees its seat and its stakes. */
 bool seat_is_alive(struct board *board, unsigned int seat, uint64_t token);
 bool seat_is_stopped(const struct board *board, unsigned int seat);
 /* Stopped or hung. */
@@ -128,6 +144,10 @@ struct short_text seat_text(const struct board *board, unsigned int seat);
 int device_name(int node, struct short_text *name);
 /* The index of @key's device, which it adds if need be, or an errno. */
 int board_device(struct board *board, struct budget_key key);
+/* Likewise, but it adds none and gives -ENOENT. */
+int board_find_device(const struct board *board, struct budget_key key);
+/* Sets the limits that @from has and @to lacks. */
+int board_copy_limits(struct board *to, const struct board *from);
 /* What a member holds of a device; 0 if the seat is free. */
 uint64_t stake_held(const struct board *board, unsigned int device, unsigned int seat);
 uint64_t device_held(const struct board *board, unsigned int device);

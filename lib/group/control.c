@@ -25,10 +25,33 @@ DEFINE_CALL(berth_group_set_limit, const char *, group, int, node, enum berth_me
 	return ret < 0 ? ret : 0;
 }
 
-static int ask_member(struct board *board, unsigned int seat, const struct message *request)
+DEFINE_CALL(berth_group_get_limit, const char *, group, int, node, enum berth_memory, memory,
+	    size_t *, limit)
 {
-	struct question question = wire_ask(board, seat, request);
-	struct short_text who = seat_text(board, seat);
+	struct budget_key key;
+	struct board board;
+	int device, ret;
+
+	if (!limit)
+		return fail(-EINVAL, "the place for the limit is NULL");
+	ret = budget_parse_key(node, memory, &key);
+	if (ret)
+		return ret;
+	device = board_open(&board, group, false);
+	if (!device) {
+		device = board_find_device(&board, key);
+		if (device >= 0)
+			*limit = load_relaxed(&board.file->devices[device].limit);
+		board_close(&board);
+	}
+	if (device == -ENOENT)
+		*limit = 0;
+	return device >= 0 || device == -ENOENT ? 0 : device;
+}
+
+static int hear_result(struct board *board, struct question question)
+{
+	struct short_text who = seat_text(board, question.seat);
 	struct message answer;
 	int ret = wire_await(board, &question, &answer, &(struct silence){ .for_work = true });
 
@@ -52,19 +75,66 @@ static int fail_no_member(const char *group, int pid)
 		    pid, group);
 }
 
-static unsigned int seat_of(struct board *board, int pid)
+/* Members that this process cannot see, in other containers, go by their own ids. Those may repeat. */
+static int steer_one(struct board *board, int pid, const struct message *request)
 {
+	uint64_t pid_namespace = own_pid_namespace();
+	unsigned int found = NO_SEAT, namesakes = 0;
+
+	for (unsigned int seat = 0; pid > 0 && seat < board_seats(board); seat++) {
+		int visible;
+
+		if (!seat_is_alive(board, seat, seat_token(board, seat)))
+			continue;
+		visible = wire_visible_pid(board, seat, pid_namespace);
+		if (visible == pid)
+			return hear_result(board, wire_ask(board, seat, request));
+		if (!visible && board->file->seats[seat].pid == pid) {
+			found = seat;
+			namesakes++;
+		}
+	}
+	if (namesakes > 1)
+		return fail(
+			-ENOTUNIQ,
+			"%u members in other containers call themselves process %d; ask from the host or from that container",
+			namesakes, pid);
+	if (!namesakes)
+		return fail_no_member(board->folder.name, pid);
+	return hear_result(board, wire_ask(board, found, request));
+}
+
+/* All are asked at once, so that none wakes in the room that another has just left. */
+static int steer_all(struct board *board, const struct message *request)
+{
+	struct question questions[SEATS_MAX];
+	struct saved_error causes = { "" };
+	bool steered = request->steer.all;
+	unsigned int count = 0;
+	int error = 0;
+
 	for (unsigned int seat = 0; seat < board_seats(board); seat++)
-		if (seat_is_alive(board, seat, seat_token(board, seat)) &&
-		    board->file->seats[seat].pid == pid)
-			return seat;
-	return NO_SEAT;
+		if (seat_is_alive(board, seat, seat_token(board, seat)))
+			questions[count++] = wire_ask(board, seat, request);
+	for (unsigned int i = 0; i < count; i++) {
+		int ret = hear_result(board, questions[i]);
+
+		steered |= !ret;
+		/* A member that has no such pool, or has ended meanwhile, is no failure. */
+		if (!ret || ret == -ENOENT || ret == -ESRCH)
+			continue;
+		error_set("%s%s%s", causes.text, error ? "; " : "", berth_last_error());
+		error_save(&causes);
+		error = error ?: ret;
+	}
+	if (error)
+		return fail(error, "%s", causes.text);
+	return steered ? 0 : fail(-ENOENT, "no member has a pool \"%s\"", request->steer.name);
 }
 
 static int steer(const char *group, int pid, const char *pool, struct message *request)
 {
 	struct board board;
-	unsigned int seat;
 	int ret = group_name_resolve(&group);
 
 	if (ret)
@@ -74,10 +144,13 @@ static int steer(const char *group, int pid, const char *pool, struct message *r
 	request->steer.all = !pool;
 	snprintf(request->steer.name, sizeof(request->steer.name), "%s", pool ?: "");
 	ret = board_open(&board, group, false);
+	if (ret == -ENOENT && pid == BERTH_ALL_MEMBERS)
+		return fail(-ESRCH, "there is no group \"%s\"; \"berth ps\" lists the groups",
+			    group);
 	if (ret)
 		return ret == -ENOENT ? fail_no_member(group, pid) : ret;
-	seat = seat_of(&board, pid);
-	ret = seat == NO_SEAT ? fail_no_member(group, pid) : ask_member(&board, seat, request);
+	ret = pid == BERTH_ALL_MEMBERS ? steer_all(&board, request) :
+					 steer_one(&board, pid, request);
 	board_close(&board);
 	return ret;
 }

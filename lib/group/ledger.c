@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* The group as the partner of this process's ledger: what it holds, and shared limits. */
 #include <string.h>
+#include <sys/mman.h>
 
 #include "lib/group/ledger.h"
 
@@ -42,8 +43,7 @@ static int alias_get(struct budget_key key, struct alias **found)
 	uint64_t entry;
 	int device;
 
-	for_each_alias(alias)
-	{
+	for_each_alias(alias) {
 		*found = alias;
 		if (budget_key_equal(alias_key(alias), key))
 			return 0;
@@ -85,7 +85,8 @@ bool ledger_next_key(unsigned int device, unsigned int *at, struct budget_key *k
 
 void ledger_reset(void)
 {
-	for_each_alias(alias) *alias = (struct alias){ 0 };
+	for_each_alias(alias)
+		*alias = (struct alias){ 0 };
 }
 
 struct stake *ledger_stake(unsigned int device)
@@ -100,8 +101,7 @@ void ledger_show_activity(unsigned int device)
 
 void ledger_trim_idle(void)
 {
-	for_each_alias(alias)
-	{
+	for_each_alias(alias) {
 		const struct backend *backend = backend_of_node(alias_key(alias).node);
 
 		if (__atomic_exchange_n(&alias->emptied, false, __ATOMIC_RELAXED) && backend->trim)
@@ -190,8 +190,7 @@ static void publish(struct alias *changed, struct holdings held)
 	struct holdings sum = { 0 };
 
 	changed->held = held;
-	for_each_alias(alias)
-	{
+	for_each_alias(alias) {
 		if (alias_device(alias) != device)
 			continue;
 		sum.all += alias->held.all;
@@ -248,4 +247,32 @@ int ledger_start(void)
 
 	wakeups_share(&board->file->wakeups);
 	return budget_share(&partner);
+}
+
+/* Other threads use the board without a lock, so the new one takes the address of the old. */
+static int move(void *data)
+{
+	struct board *fresh = data;
+
+	for_each_alias(alias)
+		if (board_device(fresh, alias_key(alias)) < 0)
+			return -ENOSPC;
+	if (mremap(fresh->file, sizeof(*fresh->file), sizeof(*fresh->file),
+		   MREMAP_MAYMOVE | MREMAP_FIXED, board->file) == MAP_FAILED)
+		return -errno;
+	store_relaxed(&board->seat, fresh->seat);
+	fresh->file = board->file;
+	for_each_alias(alias) {
+		int device = board_device(fresh, alias_key(alias));
+
+		if (device >= 0)
+			store_release(&alias->entry, alias->entry - alias_device(alias) + device);
+	}
+	wakeups_share(&board->file->wakeups);
+	return 0;
+}
+
+int ledger_move(struct board *fresh)
+{
+	return budget_move_share(move, fresh);
 }

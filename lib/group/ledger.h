@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* What this process shows on its group's board, and the group's limits. No call takes a lock. */
+/* What this process shows on its group's board, and the group's limits. */
 #ifndef LIB_GROUP_LEDGER_H
 #define LIB_GROUP_LEDGER_H
 
@@ -10,6 +10,8 @@ extern struct board member_board;
 
 /* Puts what this process holds on the board, and makes the group's limits apply. */
 int ledger_start(void);
+/* Goes over to the mapping and the seat of @fresh, which then has only its descriptors left. */
+int ledger_move(struct board *fresh);
 /* Forgets the board's devices, for a process that has left it. */
 void ledger_reset(void);
 /* The index of @key's device on the board, or an errno, as in a process that is in no group. */

@@ -40,6 +40,7 @@ size_t message_size(enum message_type type)
 		[MESSAGE_EVICT] = sizeof(struct steer_request),
 		[MESSAGE_RESTORE] = sizeof(struct steer_request),
 		[MESSAGE_POOL] = sizeof(struct pool_record),
+		[MESSAGE_WAITER] = sizeof(struct waiter_record),
 		[MESSAGE_DONE] = sizeof(struct final_answer),
 	};
 
@@ -48,6 +49,7 @@ size_t message_size(enum message_type type)
 
 static bool body_is_valid(const struct message *message)
 {
+	const struct waiter_record *waiter = &message->waiter;
 	const struct pool_record *pool = &message->pool;
 
 	switch (message->type) {
@@ -58,9 +60,14 @@ static bool body_is_valid(const struct message *message)
 	case MESSAGE_RESTORE:
 		return message->steer.tier <= BERTH_TIER_DISCARD && is_text(message->steer.name);
 	case MESSAGE_POOL:
-		return is_text(pool->name) && is_text(pool->device) &&
+		return is_text(pool->name) && is_text(pool->device) && is_text(pool->note) &&
+		       (unsigned int)pool->info.activity <= BERTH_ACTIVITY_WAITING &&
 		       (unsigned int)pool->info.memory <= BERTH_MEMORY_SHARED &&
 		       (unsigned int)pool->info.state <= BERTH_STATE_PARTIAL;
+	case MESSAGE_WAITER:
+		return is_text(waiter->pool) && is_text(waiter->device) &&
+		       (unsigned int)waiter->info.memory <= BERTH_MEMORY_SHARED &&
+		       (unsigned int)waiter->info.cause <= BERTH_WAIT_FIXED;
 	case MESSAGE_DONE:
 		return message->done.error <= 0 && message->done.error >= -ERRNO_MAX &&
 		       is_text(message->done.text);

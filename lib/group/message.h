@@ -18,6 +18,7 @@ enum message_type {
 	MESSAGE_RESTORE,
 	/* Answers. MESSAGE_DONE is always the last. */
 	MESSAGE_POOL,
+	MESSAGE_WAITER,
 	MESSAGE_DONE,
 	NR_MESSAGE_TYPES,
 };
@@ -81,6 +82,15 @@ struct pool_record {
 	struct berth_group_pool_info info; /* Its pointers mean nothing to the reader. */
 	char name[POOL_NAME_MAX];
 	char device[DEVICE_NAME_MAX];
+	char note[POOL_NOTE_MAX];
+};
+
+struct waiter_record {
+	struct berth_group_waiter_info info; /* Likewise. */
+	uint64_t place;			     /* In its queue. */
+	uint64_t has_pool;
+	char pool[POOL_NAME_MAX];
+	char device[DEVICE_NAME_MAX];
 };
 
 struct final_answer {
@@ -95,6 +105,7 @@ struct message {
 		struct room_message room;
 		struct steer_request steer;
 		struct pool_record pool;
+		struct waiter_record waiter;
 		struct final_answer done;
 	};
 };

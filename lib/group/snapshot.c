@@ -7,7 +7,7 @@
 #include "lib/group/wire.h"
 
 /* A member that sends more than this is taken to be broken. */
-#define POOLS_MAX 65536
+#define RECORDS_MAX 65536
 
 struct member_record {
 	struct berth_group_member_info info;
@@ -23,24 +23,48 @@ struct berth_group_snapshot {
 	struct member_record members[SEATS_MAX];
 	struct device_record devices[DEVICES_MAX];
 	struct pool_record *pools;
-	size_t nr_members, nr_devices, nr_pools, capacity;
+	struct waiter_record *waiters;
+	size_t nr_members, nr_devices, nr_pools, pools_capacity, nr_waiters, waiters_capacity;
+	uint64_t pid_namespace; /* Of the process that reads it. */
 };
 
-static int hear_pools(struct berth_group_snapshot *snapshot, struct board *board,
-		      const struct question *question, struct silence *silence)
+static int add_pool(struct berth_group_snapshot *snapshot, struct pool_record *pool, int pid,
+		    uint32_t number)
+{
+	if (!array_reserve(snapshot->pools, snapshot->nr_pools, snapshot->pools_capacity))
+		return -ENOMEM;
+	pool->info.pid = pid;
+	pool->info.member = snapshot->nr_members;
+	pool->info.number = number;
+	snapshot->pools[snapshot->nr_pools++] = *pool;
+	return 0;
+}
+
+static int add_waiter(struct berth_group_snapshot *snapshot, struct waiter_record *waiter, int pid)
+{
+	if (!array_reserve(snapshot->waiters, snapshot->nr_waiters, snapshot->waiters_capacity))
+		return -ENOMEM;
+	waiter->info.pid = pid;
+	waiter->info.member = snapshot->nr_members;
+	snapshot->waiters[snapshot->nr_waiters++] = *waiter;
+	return 0;
+}
+
+/* A member sends its pools first, and then its waiters. */
+static int hear_records(struct berth_group_snapshot *snapshot, struct board *board,
+			const struct question *question, struct silence *silence, int pid)
 {
 	struct message answer;
 
-	for (uint32_t number = 0; number < POOLS_MAX; number++) {
+	for (uint32_t number = 0; number < RECORDS_MAX; number++) {
 		int ret = wire_await(board, question, &answer, silence);
 
 		if (ret || answer.type == MESSAGE_DONE)
 			return ret;
-		if (!array_reserve(snapshot->pools, snapshot->nr_pools, snapshot->capacity))
-			return -ENOMEM;
-		answer.pool.info.pid = board->file->seats[question->seat].pid;
-		answer.pool.info.number = number;
-		snapshot->pools[snapshot->nr_pools++] = answer.pool;
+		ret = answer.type == MESSAGE_POOL ? add_pool(snapshot, &answer.pool, pid, number) :
+						    add_waiter(snapshot, &answer.waiter, pid);
+		if (ret)
+			return ret;
 	}
 	return -EPROTO;
 }
@@ -50,15 +74,18 @@ static int hear_member(struct berth_group_snapshot *snapshot, struct board *boar
 {
 	struct member_record *member = &snapshot->members[snapshot->nr_members];
 	const struct seat *seat = &board->file->seats[question->seat];
-	size_t nr_pools = snapshot->nr_pools;
-	int ret = hear_pools(snapshot, board, question, silence);
+	size_t nr_pools = snapshot->nr_pools, nr_waiters = snapshot->nr_waiters;
+	int pid = wire_visible_pid(board, question->seat, snapshot->pid_namespace) ?: seat->pid;
+	int ret = hear_records(snapshot, board, question, silence, pid);
 
 	if (ret == -EACCES)
 		return fail_in(ret, "%s", seat_text(board, question->seat).s);
 	if (ret == -ENOMEM || ret == -EMFILE || ret == -ENFILE)
 		return fail(ret, "cannot ask the members: %s", errno_text(ret).s);
-	if (ret)
+	if (ret) {
 		snapshot->nr_pools = nr_pools;
+		snapshot->nr_waiters = nr_waiters;
+	}
 	/* One that is only now joining, or is ending, is left out. */
 	if (wire_hung_up(ret) && !seat_is_stopped(board, question->seat))
 		return 0;
@@ -66,7 +93,7 @@ static int hear_member(struct berth_group_snapshot *snapshot, struct board *boar
 		 seat->command);
 	member->info = (struct berth_group_member_info){ .command = member->command,
 							 .flags = ret ? BERTH_MEMBER_SILENT : 0,
-							 .pid = seat->pid };
+							 .pid = pid };
 	snapshot->nr_members++;
 	return 0;
 }
@@ -117,6 +144,13 @@ static void read_devices(struct berth_group_snapshot *snapshot, const struct boa
 	}
 }
 
+static int compare_places(const void *left, const void *right)
+{
+	const struct waiter_record *a = left, *b = right;
+
+	return (a->place > b->place) - (a->place < b->place);
+}
+
 static int read_group(struct berth_group_snapshot *snapshot, const char *group)
 {
 	struct board board;
@@ -124,7 +158,11 @@ static int read_group(struct berth_group_snapshot *snapshot, const char *group)
 
 	if (ret)
 		return ret == -ENOENT ? 0 : ret;
+	snapshot->pid_namespace = own_pid_namespace();
 	ret = read_members(snapshot, &board);
+	if (snapshot->nr_waiters)
+		qsort(snapshot->waiters, snapshot->nr_waiters, sizeof(*snapshot->waiters),
+		      compare_places);
 	read_devices(snapshot, &board);
 	board_close(&board);
 	return ret;
@@ -150,8 +188,10 @@ DEFINE_CALL(berth_group_snapshot_open, const char *, group, struct berth_group_s
 
 void berth_group_snapshot_close(struct berth_group_snapshot *snapshot)
 {
-	if (snapshot)
-		free(snapshot->pools);
+	if (!snapshot)
+		return;
+	free(snapshot->pools);
+	free(snapshot->waiters);
 	free(snapshot);
 }
 
@@ -189,5 +229,22 @@ DEFINE_CALL(berth_group_snapshot_pool, const struct berth_group_snapshot *, snap
 	full = snapshot->pools[index].info;
 	full.name = snapshot->pools[index].name;
 	full.device = snapshot->pools[index].device;
+	full.note = snapshot->pools[index].note;
+	return sized_out(info, &full);
+}
+
+DEFINE_CALL(berth_group_snapshot_waiter, const struct berth_group_snapshot *, snapshot, size_t,
+	    index, struct berth_group_waiter_info *, info)
+{
+	int ret = check_index(snapshot, index, snapshot ? snapshot->nr_waiters : 0);
+	const struct waiter_record *record;
+	struct berth_group_waiter_info full;
+
+	if (ret)
+		return ret;
+	record = &snapshot->waiters[index];
+	full = record->info;
+	full.pool = record->has_pool ? record->pool : NULL;
+	full.device = record->device;
 	return sized_out(info, &full);
 }

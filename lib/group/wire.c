@@ -44,8 +44,8 @@ int wire_listen(const struct board *board)
 	if (fd < 0)
 		return fail(fd, "cannot make a socket: %s", errno_text(fd).s);
 	/* Linux gives the file that bind() makes the mode of the socket. */
-	if (!fchmod(fd, 0600) && !bind(fd, (struct sockaddr *)&address, sizeof(address)) &&
-	    !listen(fd, SEATS_MAX))
+	if (!fchmod(fd, GROUP_FILE_MODE) &&
+	    !bind(fd, (struct sockaddr *)&address, sizeof(address)) && !listen(fd, SEATS_MAX))
 		return fd;
 	ret = -errno;
 	group_fd_close(fd);
@@ -109,6 +109,31 @@ static int connect_to(const struct board *board, uint64_t token)
 	ret = -errno;
 	group_fd_close(fd);
 	return ret;
+}
+
+bool wire_is_listening(const struct board *board, uint64_t token)
+{
+	int fd = connect_to(board, token);
+
+	group_fd_close(fd);
+	return fd >= 0;
+}
+
+/* The kernel gives a peer's id as the caller's namespace has it, even if that peer is stopped. */
+int wire_visible_pid(const struct board *board, unsigned int seat, uint64_t pid_namespace)
+{
+	const struct seat *at = &board->file->seats[seat];
+	socklen_t size = sizeof(struct ucred);
+	struct ucred peer = { 0 };
+	int fd;
+
+	if (at->pid_namespace == pid_namespace)
+		return at->pid;
+	fd = connect_to(board, seat_token(board, seat));
+	if (fd >= 0)
+		getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size);
+	group_fd_close(fd);
+	return peer.pid;
 }
 
 struct question wire_ask(const struct board *board, unsigned int seat,

@@ -34,6 +34,10 @@ int wire_send(int fd, const struct message *message);
 /* -EAGAIN: nothing has come. -ECONNRESET: the peer has hung up. */
 int wire_receive(int fd, struct message *message);
 
+bool wire_is_listening(const struct board *board, uint64_t token);
+/* The member's process id in the caller's @pid_namespace, or 0 if it has none there. */
+int wire_visible_pid(const struct board *board, unsigned int seat, uint64_t pid_namespace);
+
 /* Sends @request to the member in @seat. group_fd_close() must follow. It may set the last error. */
 struct question wire_ask(const struct board *board, unsigned int seat,
 			 const struct message *request);

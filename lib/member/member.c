@@ -7,7 +7,7 @@
 #include "lib/member/answer.h"
 #include "lib/pool/events.h"
 
-static bool seated, joined;
+static bool seated, joined, leaving;
 /* It stays set in the child of a fork(), which joins that group when it makes a pool. */
 static char group_name[GROUP_NAME_MAX + 1];
 
@@ -30,11 +30,12 @@ static int take_seat(const char *name)
 		ret = fail(-EACCES, "it belongs to user %u, and root may only read and steer it",
 			   board->folder.owner);
 	else
-		ret = board_take_seat(board) ?: server_start();
+		ret = board_take_seat(board, 0) ?: server_start();
 	if (ret) {
 		board_close(board);
 		return fail_in(ret, "group \"%s\"", name);
 	}
+	mend_note_files();
 	seated = true;
 	return 0;
 }
@@ -72,6 +73,26 @@ DEFINE_CALL(berth_group_join, const char *, group)
 	return ret;
 }
 
+DEFINE_CALL(berth_group_open_file, const char *, group, const char *, name, int *, fd)
+{
+	int ret;
+
+	if (!name || !fd)
+		return fail(-EINVAL, "the file's name or the place for its descriptor is NULL");
+	pthread_mutex_lock(&member_lock);
+	ret = join(group) ?: folder_open_shared(&member_board.folder, name, fd);
+	pthread_mutex_unlock(&member_lock);
+	return ret;
+}
+
+void member_mend(int *listener)
+{
+	pthread_mutex_lock(&member_lock);
+	if (joined && !leaving)
+		mend_files(listener);
+	pthread_mutex_unlock(&member_lock);
+}
+
 static int join_if_named(void)
 {
 	const char *name;
@@ -88,6 +109,7 @@ static int join_if_named(void)
 __attribute__((destructor)) static void leave(void)
 {
 	pthread_mutex_lock(&member_lock);
+	leaving = true;
 	if (seated)
 		board_leave(&member_board);
 	pthread_mutex_unlock(&member_lock);

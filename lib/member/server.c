@@ -24,6 +24,8 @@ static struct {
 	struct pollfd polled[1 + CALLERS_MAX]; /* The listener, then the callers, oldest first. */
 	uint64_t since[1 + CALLERS_MAX];
 	unsigned int count, workers;
+	struct file_identity listener;
+	uint64_t mended_ns;
 	uint64_t progress; /* pipelines_progress() at the last beat. */
 } server;
 
@@ -117,6 +119,25 @@ static void accept_caller(uint64_t now)
 	server.polled[server.count++] = (struct pollfd){ fd, POLLIN };
 }
 
+/* A program that has closed the listener has closed the callers too, and may reuse the numbers. */
+static void look_after_files(uint64_t now)
+{
+	int *listener = &server.polled[0].fd;
+	bool lost = *listener >= 0 && fd_is_lost(*listener, &server.listener);
+
+	if (lost) {
+		while (server.count)
+			group_fd_forget(server.polled[--server.count].fd);
+		server.count = 1;
+		*listener = -1;
+	}
+	if (!lost && now - server.mended_ns < BEAT_MS * NS_PER_MS)
+		return;
+	server.mended_ns = now;
+	member_mend(listener);
+	fd_identify(*listener, &server.listener);
+}
+
 static void *serve(void *data __maybe_unused)
 {
 	pthread_setname_np(pthread_self(), "berth-group");
@@ -126,6 +147,7 @@ static void *serve(void *data __maybe_unused)
 		poll(server.polled, server.count, BEAT_MS);
 		now = clock_ns();
 		beat();
+		look_after_files(now);
 		for (unsigned int i = server.count; --i;)
 			hear_caller(i, now);
 		accept_caller(now);
@@ -142,6 +164,8 @@ int server_start(void)
 	if (fd < 0)
 		return fd;
 	server.polled[0] = (struct pollfd){ fd, POLLIN };
+	fd_identify(fd, &server.listener);
+	server.mended_ns = clock_ns();
 	server.count = 1;
 	server.workers = 0;
 	ret = thread_start(&thread, serve, NULL);

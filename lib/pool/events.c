@@ -74,6 +74,11 @@ int events_wait_for_room(struct shortage *shortage)
 	return ASK(wait_for_room, shortage);
 }
 
+void events_drop_caches_elsewhere(int node, uint64_t bytes)
+{
+	TELL(drop_caches_elsewhere, node, bytes);
+}
+
 int events_prepare_destroy(struct pool *pool)
 {
 	pool_assert_unlocked(pool);

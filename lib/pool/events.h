@@ -33,6 +33,8 @@ struct pool_events {
 	bool (*make_room)(struct pool *pool, struct budget_key key, uint64_t needed);
 	/* Unlocked: retries in the queue for room, for as long as the pool waits. */
 	int (*wait_for_room)(struct shortage *shortage);
+	/* Unlocked: has other processes drop @bytes of cached backups on @node, or with 0 on any. */
+	void (*drop_caches_elsewhere)(int node, uint64_t bytes);
 
 	/* Unlocked, in the turn of berth_pool_destroy(). It may refuse. */
 	int (*prepare_destroy)(struct pool *pool);
@@ -68,6 +70,7 @@ int events_settle(struct pool *pool);
 bool events_in_fence(const struct pool *pool);
 bool events_make_room(struct pool *pool, struct budget_key key, uint64_t needed);
 int events_wait_for_room(struct shortage *shortage);
+void events_drop_caches_elsewhere(int node, uint64_t bytes);
 int events_prepare_destroy(struct pool *pool);
 void events_destroy(struct pool *pool);
 bool events_lost_at_fork(struct pool *pool);

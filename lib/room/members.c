@@ -28,13 +28,18 @@ static void mark_hung(unsigned int seat)
 		store_relaxed(&board->file->seats[seat].hung, 1);
 }
 
-/* A process closes its socket before the kernel has taken its memory back. */
-static bool await_death(const struct question *question, struct silence *silence)
+/*
+ * A process closes its socket before the kernel has taken its memory back. One that lives on has
+ * lost its socket, and soon makes another.
+ */
+static bool await_death_or_mend(const struct question *question, struct silence *silence)
 {
 	while (seat_is_alive(board, question->seat, question->token)) {
 		if (silence_is_too_long(silence, board, question->seat))
 			return false;
 		usleep(SILENCE_LOOK_MS * 1000);
+		if (wire_is_listening(board, question->token))
+			break;
 	}
 	return true;
 }
@@ -61,7 +66,7 @@ static void hear_offer(struct room_provider *provider, const struct question *qu
 		provider->seat = question->seat;
 	if (ret != -ETIMEDOUT && !wire_hung_up(ret))
 		return;
-	if (ret == -ETIMEDOUT || !await_death(question, silence))
+	if (ret == -ETIMEDOUT || !await_death_or_mend(question, silence))
 		mark_hung(question->seat);
 	/* The next try finds the room of a dead member, or names a silent one. */
 	provider->offer.changed = true;
@@ -129,3 +134,21 @@ int members_advance(struct handover *handover, bool all)
 		return 0;
 	return fail(answer.done.error, "%s: %s", seat_text(board, seat).s, answer.done.text);
 }
+
+/* A backup that is being made needs RAM. Nobody is evicted for that, but caches go. */
+static void drop_members_caches(int node, uint64_t bytes)
+{
+	for (unsigned int i = 0; budget_is_shared() && i < DEVICES_MAX; i++) {
+		int its_node = load_acquire(&board->file->devices[i].node);
+		struct room_provider provider = { { its_node, true },
+						  .query = { .cached = bytes, .any_node = !node } };
+
+		if (!node_is_cpu(its_node) || (node && node != its_node))
+			continue;
+		members_offer(&provider);
+		if (provider.offer.changed)
+			return;
+	}
+}
+
+DEFINE_POOL_EVENTS(attach_members, .drop_caches_elsewhere = drop_members_caches);

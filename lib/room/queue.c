@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* A process lists its own entries, and shows their sum to its group in its stake on the board. */
 #include <stdio.h>
+#include <string.h>
 
 #include "lib/base/fork.h"
 #include "lib/base/thread.h"
@@ -76,7 +77,8 @@ static void add_members(struct queue_state *sum, unsigned int device, struct sho
 		queue_state_copy(&theirs, &stake->queue);
 		if (load_relaxed(&stake->held) < load_relaxed(&stake->reserved_up_to) &&
 		    moment_is_within(&stake->reserved_at, RESERVATION_MS))
-			add_state(&theirs, &(struct queue_state){ TICKET_OUT_OF_TURN, UINT64_MAX });
+			add_state(&theirs,
+				  &(struct queue_state){ TICKET_OUT_OF_TURN, WANTS_NO_POOL });
 		if (seat == board->seat ||
 		    (!theirs.takers && !theirs.blockers &&
 		     (!theirs.first || (sum->first && sum->first < theirs.first))))
@@ -116,6 +118,38 @@ struct queue_state queue_look(struct budget_key key, struct short_text *first)
 	sum = look_locked(key, first);
 	pthread_mutex_unlock(&queue_lock);
 	return sum;
+}
+
+static void describe(const struct queue_entry *entry, struct waiter_record *record)
+{
+	struct berth_group_waiter_info *info = &record->info;
+
+	record->place = entry->state.first ?: entry->ticket;
+	record->has_pool = !!entry->pool;
+	memcpy(record->pool, entry->name, sizeof(record->pool));
+	info->node = entry->key.node;
+	info->memory = entry->key.host ? BERTH_MEMORY_HOST : BERTH_MEMORY_DEVICE;
+	info->bytes = entry->lacking;
+	info->wanted_from = entry->state.wanted_from;
+	info->waited_ns = clock_ns() - entry->since_ns;
+	if (!entry->state.first)
+		info->cause = BERTH_WAIT_FIXED;
+	else if (entry->state.wanted_from)
+		info->cause = BERTH_WAIT_PINS;
+}
+
+bool queue_describe(unsigned int index, struct waiter_record *record)
+{
+	const struct queue_entry *entry;
+
+	pthread_mutex_lock(&queue_lock);
+	list_for_each_entry(entry, &entries, link)
+		if (!entry->state.takers && entry->state.wanted_from != WANTS_NO_POOL && !index--)
+			break;
+	if (entry)
+		describe(entry, record);
+	pthread_mutex_unlock(&queue_lock);
+	return entry;
 }
 
 void queue_draw_ticket(struct queue_entry *entry)

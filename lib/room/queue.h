@@ -8,16 +8,18 @@
 #define LIB_ROOM_QUEUE_H
 
 #include "lib/base/deadlock.h"
-#include "lib/group/board.h"
+#include "lib/group/message.h"
 
 /* The ticket of all who go out of turn. It comes before every stamp. */
 #define TICKET_OUT_OF_TURN 1
+/* The @wanted_from of one whose room is free, and who has only to take it. */
+#define WANTS_NO_POOL UINT64_MAX
 
 /* It starts zeroed. Its owner may change it only before it enters, or by queue_update(). */
 struct queue_entry {
 	struct budget_key key;
 	struct berth_pool *pool;
-	char name[48];
+	char name[POOL_NAME_MAX];
 	uint64_t ticket, since_ns;
 	bool shared; /* Later pins of the pool get its ticket, and so are served with it. */
 	bool queued;
@@ -35,10 +37,12 @@ void queue_draw_ticket(struct queue_entry *entry);
 /* Enters the queue, or changes what the entry shows there. */
 void queue_update(struct queue_entry *entry, const struct queue_state *state, uint64_t lacking,
 		  uint64_t unpinned);
-/* Both may hold a pool's lock. An entry that is not in the queue is fine. */
+/* It may hold a pool's lock. An entry that is not in the queue is fine. */
 void queue_leave(struct queue_entry *entry);
 /* Sums up the whole queue. @first, unless it is NULL, gets the name of whoever is first. */
 struct queue_state queue_look(struct budget_key key, struct short_text *first);
+/* Fills in the zeroed record of this process's waiter number @index. False past the last. */
+bool queue_describe(unsigned int index, struct waiter_record *record);
 
 /* Enters as the taker. It stays outside if the present taker waits for this thread. */
 void queue_take(struct queue_entry *entry);

@@ -4,7 +4,7 @@
  * one holds it up. If not, it surveys the room, and either makes its attempt or shows the queue and
  * the holders what it is waiting for. It holds nothing while it sleeps, but the caller's own pins.
  */
-#include <stdio.h>
+#include <string.h>
 #include <sys/sysinfo.h>
 
 #include "lib/base/thread.h"
@@ -39,7 +39,7 @@ static int measure(struct room_request *request)
 		return ret;
 	if (!request->entry.ticket) {
 		request->key = home_budget(&pool->home);
-		snprintf(request->entry.name, sizeof(request->entry.name), "%.47s", pool->name);
+		memcpy(request->entry.name, pool->name, sizeof(pool->name));
 	}
 	/* A chunk whose blocks were all freed is not needed again. */
 	if (pool->nr_absent && !pool->change && pool->health == POOL_SOUND)
@@ -78,7 +78,7 @@ static bool is_held_up(const struct room_request *request, const struct queue_st
 	if (!demand->lacking)
 		return request->pins && demand->automatic &&
 		       demand->held >= max_size(queue->wanted_from, 1);
-	return queue->wanted_from == UINT64_MAX ||
+	return queue->wanted_from == WANTS_NO_POOL ||
 	       demand->held + demand->lacking >= queue->wanted_from;
 }
 
@@ -149,7 +149,7 @@ static bool assess(struct room_request *request)
 		return true;
 	if (survey_fits_now(survey, needed)) {
 		if (request->entry.queued)
-			stand(request, place_of(request), UINT64_MAX);
+			stand(request, place_of(request), WANTS_NO_POOL);
 		return true;
 	}
 	survey_take(survey, needed);

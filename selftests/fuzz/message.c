@@ -21,6 +21,13 @@ static void check_accepted(const struct message *message, const uint8_t *data, s
 		require((unsigned int)message->pool.info.memory <= BERTH_MEMORY_SHARED);
 		require_text(message->pool.name);
 		require_text(message->pool.device);
+		require_text(message->pool.note);
+	}
+	if (message->type == MESSAGE_WAITER) {
+		require((unsigned int)message->waiter.info.cause <= BERTH_WAIT_FIXED);
+		require((unsigned int)message->waiter.info.memory <= BERTH_MEMORY_SHARED);
+		require_text(message->waiter.pool);
+		require_text(message->waiter.device);
 	}
 	if (message->type == MESSAGE_DONE) {
 		require(message->done.error <= 0 && message->done.error > -4096);

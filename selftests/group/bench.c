@@ -5,7 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "selftests/evict/sleep-bench/bench.h"
+#include "selftests/group/bench.h"
 #include "selftests/group/puppet.h"
 
 #define BLOCK_SIZE (16 * MiB)
@@ -194,6 +194,7 @@ int main(int argc, char **argv)
 		bench_model("h100x1", "cuda0");
 		bench_model("mi210x8", "amd0");
 		bench_members();
+		bench_switches();
 	}
 	check_system(!rmdir(folder.path), "cannot remove the group's folder");
 	return 0;

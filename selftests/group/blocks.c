@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* Allocations, loads and restores that wait for room, among processes and among threads. */
+#include <fcntl.h>
+
 #include "selftests/group/fixture.h"
 
 FIXTURE_VARIANT_ADD(group, threads){ BERTH_CPU(0), BERTH_MEMORY_HOST, .in_threads = true };
@@ -164,6 +166,30 @@ TEST(a_callback_and_a_pools_own_limit_do_not_wait_and_a_job_can_be_cancelled)
 		waiting.pool, EVICT_OPTS(.quiesce = allocate_in_callback, .data = busy.pool)));
 	ASSERT_FAILS(-ENOMEM, berth_pool_evict(waiting.pool, BERTH_TIER_DISK), "quiesce");
 	ASSERT_OK(tenant_destroy(&busy) ?: tenant_destroy(&waiting));
+}
+
+TEST(a_commit_waits_and_a_load_wakes_an_automatic_pool)
+{
+	BERTH_OPTS(berth_pool_opts, opts, .name = "busy", .node = BERTH_CPU(0), .wait_ms = 10);
+	struct berth_file_block loaded = { 0, 4096 };
+	int fd = open("/proc/self/exe", O_RDONLY | O_CLOEXEC);
+	struct tenant busy = { 0 }, other = { 0 };
+	void *sparse;
+
+	ASSERT_OK(berth_node_set_limit(BERTH_CPU(0), BERTH_MEMORY_HOST, 2 * UNIT));
+	ASSERT_OK(berth_pool_create(&opts, &busy.pool) ?: berth_pool_create(&opts, &other.pool));
+	ASSERT_OK(berth_pool_set_evict_opts(busy.pool, EVICT_OPTS(.flags = BERTH_EVICT_AUTO)));
+	ASSERT_OK(berth_pool_pin(busy.pool) ?: tenant_add(&busy, 2, UNIT));
+	ASSERT_OK(berth_alloc_sparse(other.pool, UNIT, 0, &sparse));
+	ASSERT_FAILS(-ETIMEDOUT, berth_commit(sparse, UNIT), "by \"busy\"");
+	ASSERT_OK(berth_pool_unpin(busy.pool) ?: berth_commit(sparse, UNIT));
+	ASSERT_TRUE(is_evicted(&busy));
+
+	ASSERT_OK(berth_pool_load(busy.pool, fd, &loaded, 1, NULL));
+	ASSERT_EQ(0, memcmp(loaded.ptr, "\177ELF", 4));
+	ASSERT_OK(berth_free(loaded.ptr) ?: tenant_destroy(&other));
+	ASSERT_OK(berth_pool_pin(busy.pool) ?: tenant_check(&busy));
+	ASSERT_OK(tenant_destroy(&busy) ?: close(fd));
 }
 
 TEST_HARNESS_MAIN

@@ -12,4 +12,12 @@ TEST_F_TIMEOUT(group, eight_take_100_turns_in_the_room_of_two, 600)
 	ASSERT_EQ(0, crowd_run(&plan));
 }
 
+TEST_F_TIMEOUT(group, eight_of_random_sizes_load_allocate_and_take_100_turns, 600)
+{
+	struct crowd_plan plan = { variant->node,	    variant->memory, .chunks = 3,
+				   .block_size = 100 * KiB, .mixed = true,   .turns = 100 };
+
+	ASSERT_EQ(0, crowd_run(&plan));
+}
+
 TEST_HARNESS_MAIN

@@ -43,7 +43,7 @@ static void note_residence(void)
 	exit(1);
 }
 
-/* Allocations have no place in the queue, so they need pools that stay unpinned for a while. */
+/* This pool's allocations do not wait, so they need pools that stay unpinned for a while. */
 static void rest(void)
 {
 	static uint64_t random;
@@ -59,7 +59,7 @@ static void write_blocks(void)
 		must(pattern_write(blocks[i], crowd->plan.block_size, seed + i), "write its bytes");
 }
 
-/* An allocation does not wait for room, so a newcomer goes round the queue until it has all. */
+/* With no wait_ms, a newcomer goes round the queue until it has all. */
 static void move_in(void)
 {
 	const struct crowd_plan *plan = &crowd->plan;

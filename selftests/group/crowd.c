@@ -33,7 +33,9 @@ static void start_member(struct supervisor *supervisor, int index)
 	char argument[16];
 
 	snprintf(argument, sizeof(argument), "%d", index);
-	supervisor->pids[index] = spawn_helper("crowd-member", supervisor->fd, argument);
+	supervisor->pids[index] =
+		spawn_helper(supervisor->crowd->plan.mixed ? "crowd-mixer" : "crowd-member",
+			     supervisor->fd, argument);
 }
 
 static bool has_ended(pid_t pid)
@@ -207,6 +209,9 @@ int crowd_run(const struct crowd_plan *plan)
 	disband(&supervisor);
 	printf("# %u turns, %u kills, %u short stops and %u long ones\n", crowd->turns,
 	       supervisor.kills, supervisor.stops, supervisor.long_stops);
+	if (plan->mixed)
+		printf("# others took at most %u turns while one member waited\n",
+		       crowd->most_passed);
 	fflush(stdout);
 	munmap(crowd, sizeof(*crowd));
 	close(supervisor.fd);

@@ -14,6 +14,7 @@ struct crowd_plan {
 	enum berth_memory memory;
 	unsigned int chunks; /* Of each member's pool. Each holds one block of @block_size. */
 	size_t block_size;
+	bool mixed; /* Members load, allocate and free blocks of random sizes; see crowd-mixer.c. */
 	bool no_limit;		 /* Something else, such as a cgroup, bounds the room. */
 	unsigned int turns;	 /* Only those count for which the pool had to be restored. */
 	unsigned int long_stops; /* Each lasts until the others have gone on without the member. */
@@ -23,6 +24,8 @@ struct crowd_plan {
 struct crowd_state {
 	struct crowd_plan plan;
 	unsigned int turns;
+	unsigned int
+		most_passed; /* The most turns that others took during one call of a mixer's. */
 	bool over;
 	/*
 	 * A bit for each member from its pin until its eviction begins. Above those, a bit for each

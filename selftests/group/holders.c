@@ -80,6 +80,19 @@ TEST_F(group, a_kept_backup_goes_before_any_pool_does)
 	ASSERT_EQ(0, A->reply.info.ram_bytes);
 }
 
+TEST_F(group, a_kept_backup_makes_way_for_one_that_is_needed)
+{
+	ADD_POOL(A, .units = 2, .flags = BERTH_EVICT_KEEP_BACKUP);
+	ASSERT_DOES(A, EVICT, .tier = BERTH_TIER_HOST);
+	ASSERT_TAKES_TURN(A, 0);
+	ADD_POOL(B, .units = 2);
+	SET_LIMIT(6);
+	ASSERT_DOES(B, EVICT, .tier = BERTH_TIER_HOST);
+	ASSERT_STATE(RESIDENT, A, 0);
+	ASSERT_EQ(0, A->reply.info.ram_bytes);
+	ASSERT_TAKES_TURN(B, 0);
+}
+
 TEST(a_partial_eviction_takes_the_cheapest_chunks_first)
 {
 	BERTH_OPTS(berth_pool_opts, opts, .node = BERTH_CPU(0), .chunk_size = UNIT);

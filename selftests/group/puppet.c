@@ -1,10 +1,13 @@
 // SPDX-License-Identifier: MIT
+#include <fcntl.h>
 #include <linux/futex.h>
 #include <poll.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <time.h>
@@ -168,6 +171,11 @@ static int carry_out(struct tenant *tenant, const struct order *order)
 		return berth_node_set_limit(order->node, order->memory, order->units * UNIT);
 	case ORDER_BECOME:
 		return setresuid(order->user, order->user, order->user) ? -errno : 0;
+	case ORDER_CLOSE_ALL:
+		closefrom(STDERR_FILENO + 1);
+		for (int i = 0; i < order->units; i++)
+			open("/dev/zero", O_RDWR | O_CLOEXEC);
+		return 0;
 	case ORDER_UNHANG:
 		store_release(&unhung, true);
 		return 0;
@@ -237,6 +245,36 @@ void puppet_start(struct puppet *puppet, const char *setting)
 	connect_puppet(puppet);
 	puppet->pid = spawn_helper("puppet", puppet->far_fd, setting);
 	close(puppet->far_fd);
+}
+
+/* The namespaces apply to this process's children. It tells the test whether it got them. */
+static int run_container(int fd)
+{
+	static const char offsets[] = "monotonic 3600 0";
+	bool contained = !unshare(CLONE_NEWPID | CLONE_NEWTIME) &&
+			 write(open("/proc/self/timens_offsets", O_WRONLY | O_CLOEXEC), offsets,
+			       strlen(offsets)) > 0;
+	pid_t child;
+
+	if (write(fd, &contained, sizeof(contained)) < 0 || !contained)
+		return 0;
+	child = fork();
+	if (child)
+		return await_exit(child);
+	prctl(PR_SET_PDEATHSIG, SIGKILL);
+	return puppet_serve(fd);
+}
+
+bool puppet_start_contained(struct puppet *puppet)
+{
+	bool contained = false;
+
+	connect_puppet(puppet);
+	puppet->pid = fork();
+	if (!puppet->pid)
+		_exit(run_container(puppet->far_fd));
+	close(puppet->far_fd);
+	return read(puppet->fd, &contained, sizeof(contained)) > 0 && contained;
 }
 
 static void *serve_in_thread(void *data)

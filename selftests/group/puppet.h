@@ -29,7 +29,8 @@ enum order_type {
 	ORDER_LOOK,	 /* Only fills in the reply. */
 	ORDER_SET_LIMIT, /* The process's own, to .units. */
 	ORDER_BECOME,	 /* Root turns into .user. */
-	ORDER_UNHANG,	 /* Lets the callbacks of QUIESCE_HANGS return. */
+	ORDER_CLOSE_ALL, /* Closes its descriptors as a daemon does, and opens others in their place. */
+	ORDER_UNHANG, /* Lets the callbacks of QUIESCE_HANGS return. */
 };
 
 /* What a pool's callback does when it is to be evicted. */
@@ -87,6 +88,8 @@ struct puppet {
 
 /* @setting is NULL, or NAME=VALUE for its environment. */
 void puppet_start(struct puppet *puppet, const char *setting);
+/* As process 1 of a new namespace, whose clock is an hour ahead. False without the privileges. */
+bool puppet_start_contained(struct puppet *puppet);
 void puppet_start_thread(struct puppet *puppet);
 /* Has it destroy its pools and exit. Returns its status, or 0 if it is not running. */
 int puppet_end(struct puppet *puppet);

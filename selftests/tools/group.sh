@@ -1,6 +1,6 @@
 #!/bin/bash
 # SPDX-License-Identifier: MIT
-# berth ps, sleep, wake and limit, on live members. "group.sh NODE" is the part that a model runs.
+# berth ps, sleep, wake, limit and room, on live members. "group.sh NODE" is the part that a model runs.
 # shellcheck source=selftests/tools/lib.sh
 . "$(dirname "$(readlink -f "$0")")/lib.sh"
 # shellcheck source=selftests/tools/members.sh
@@ -65,10 +65,33 @@ host_memory_of_a_gpu() {
 	has "staging $1:host $(berth ps --json | jq -r '.pools[0].device') resident" table
 }
 
+# A model's GPU has 256 MiB.
+frees_the_gpu() {
+	local first
+	start "$1" auto a manual own
+	first=$member
+	start "$1" shared b
+	berth sleep --all 2>err
+	has "4 MiB stays on $1: pool \"own\" of process $first lacks BERTH_EVICT_AUTO" err
+	has "1 MiB stays on $1: pool \"b\" of process $member has memory that cannot sleep" err
+	shows "[.devices[] | select(.node == \"$1\").held_bytes] == [$size]"
+	berth wake --all
+	shows '.pools | all(.state == "resident")'
+	fails 1 "by process $first (member)" berth room "$1" 100% --timeout 0
+	berth room "$1" 1M
+	shows '.pools | all(.state == "resident")'
+	stop "$first" "intact intact"
+	stop "$member" intact
+	berth limit "$1" 25%
+	same "64 MiB" "$(berth limit "$1")"
+	berth limit "$1" 0
+}
+
 # A model's processes share their GPUs only within one run of it.
 if [ $# -gt 0 ]; then
 	check_group "sleep and wake" sleeps_and_wakes "$1"
 	check_group "a limit" takes_turns "$1"
+	check_group "sleep --all, room and a share" frees_the_gpu "$1"
 	check_group "host memory" host_memory_of_a_gpu "$1"
 	finish
 fi
@@ -104,11 +127,71 @@ limit_alone() {
 	berth limit cpu0 1.5G --group day
 	shows '.devices == []'
 	berth ps --group day --json | holds '. == {group: "day", members: [], pools: [], devices: [
-		{device: "cpu0", node: "cpu0", memory: "host", held_bytes: 0, limit_bytes: 1610612736}]}'
+		{device: "cpu0", node: "cpu0", memory: "host", held_bytes: 0, limit_bytes: 1610612736}],
+		waiters: []}'
+	same "1.5 GiB none" "$(berth limit cpu0 --group day) $(berth limit cpu0)"
 	berth limit cpu0 0 --group day
 	same "" "$(ls -A "$BERTH_RUNTIME_DIR")"
 }
 check_group "a limit needs no member, and 0 leaves nothing behind" limit_alone
+
+every_group() {
+	unset BERTH_GROUP
+	same "no groups" "$(berth ps)"
+	fails 1 'there is no group "default"' berth sleep --all
+	berth limit cpu0 1G
+	berth limit cpu0 2G --group day
+	same "group day:,group default:" "$(berth ps | grep -o '^group [a-z]*:' | paste -sd,)"
+	shows '[.groups[] | [.group, .devices[0].limit_bytes / 1073741824]] == [["day", 2], ["default", 1]]'
+	berth ps --prometheus >metrics
+	same "1 2" "$(grep -c '^# TYPE berth_device_limit' metrics) $(grep -c ^berth_device_limit metrics)"
+}
+check_group "with no group named, ps shows all and the others mean \"default\"" every_group
+
+who_waits() {
+	local holder
+	berth limit cpu0 6M
+	start cpu0 pinned busy
+	holder=$member
+	start cpu0 waiting newcomer
+	until shows '.waiters[0].cause == "pins"' >/dev/null; do sleep 0.02; done
+	shows ".waiters | map([.pid, .pool, .node, .lacking_bytes, .waits_for]) ==
+		[[$member, \"newcomer\", \"cpu0\", $size, [{pid: $holder, number: 0, name: \"busy\"}]]]"
+	table
+	grep -x "$member member newcomer cpu0 4 MiB [0-9.]* m\?s $holder busy" table
+	berth ps --prometheus | grep -x 'berth_waiters{group="night"} 1'
+}
+check_group "ps shows who waits for whom" who_waits
+
+status() {
+	start cpu0 shared llama
+	shows '.pools | map([.activity, .fixed_bytes, .waited_seconds, .note]) ==
+		[["busy", 1048576, 1.5, "exported 1 MiB"]]'
+	table
+	has "llama cpu0 resident busy yes 1 4 MiB 1 MiB 0 B 0 B 0 0 1.5 s" table
+	has "$member llama exported 1 MiB" table
+	berth sleep --all llama
+	shows ".pools[0].absent_bytes == $size"
+	fails 1 'no member has a pool "other"' berth sleep --all other
+}
+check_group "ps shows what a program says of itself" status
+
+# An age of 0 makes everything old.
+outlives_tmpfiles() {
+	berth limit cpu0 6M
+	berth limit cpu0 1G --group empty
+	start cpu0 auto a
+	touch "$BERTH_RUNTIME_DIR/litter"
+	systemd-tmpfiles --clean - <<<"d $BERTH_RUNTIME_DIR - - - 0"
+	[ ! -e "$BERTH_RUNTIME_DIR/litter" ]
+	same "1 GiB" "$(berth limit cpu0 --group empty)"
+	shows '(.members | length) == 1 and .devices[0].limit_bytes == 6291456'
+}
+if command -v systemd-tmpfiles >/dev/null; then
+	check_group "a group and its limit outlive systemd-tmpfiles" outlives_tmpfiles
+else
+	skip "a group and its limit outlive systemd-tmpfiles" "systemd-tmpfiles is not installed"
+fi
 
 run_joins() {
 	unset BERTH_GROUP

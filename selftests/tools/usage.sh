@@ -76,7 +76,6 @@ wrong 'takes one process id' where
 wrong '"0x1" is not a process id' where 0x1
 wrong '"0" is not a process id' where 0
 wrong 'unexpected "now"' doctor now
-wrong 'no group is named; give --group NAME, or set BERTH_GROUP' ps
 wrong '--group needs a name' ps --group=
 wrong 'unexpected "night"; write --group NAME' ps night
 wrong 'contradict' ps --json --prometheus
@@ -90,13 +89,19 @@ wrong '"chat" is not a process id' sleep chat
 wrong '"4294967297" is not a process id' wake 4294967297
 wrong 'is not one of auto, host, disk, discard' sleep 1 --tier ram
 wrong 'unknown or ambiguous option --tier' wake 1 --tier disk
-wrong 'no group is named' sleep 1
-wrong 'takes a node and a size' limit cpu0
+wrong 'at most one pool' sleep --all 1 a
+wrong 'takes a node, and a size' limit
 wrong '"1G" is not a node name' limit 1G cpu0
 wrong '"48GB" is ambiguous' limit cpu0 48GB
 wrong '"lots" is not a size' limit cpu0 lots
 wrong '"0.5" is' limit cpu0 0.5
-wrong 'no group is named' limit cpu0 1G
+for share in 101% % nan% 5%% 1,5%; do
+	wrong 'is not a share' limit cpu0 $share
+done
+wrong 'takes a node and a size' room cpu0
+for timeout in -1 nan 1e9 2s ''; do
+	wrong 'is not a number of seconds' room cpu0 1G --timeout=$timeout
+done
 
 into_full_disk() {
 	"$@" >/dev/full

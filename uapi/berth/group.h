@@ -48,10 +48,44 @@ BERTH_API int berth_group_join(const char *group);
 /* The most that the members may hold together. It outlives them, until it is set to 0. */
 BERTH_API int berth_group_set_limit(const char *group, int node, enum berth_memory memory,
 				    size_t limit);
+BERTH_API int berth_group_get_limit(const char *group, int node, enum berth_memory memory,
+				    size_t *limit);
+
+/* Calls @visit with the name of each of this user's groups, in order, until it returns nonzero. */
+BERTH_API int berth_group_list(int (*visit)(const char *group, void *data), void *data);
+
+/*
+ * Joins the group, and opens or creates a private file that its members share, until the last of
+ * them leaves. @name is formed as a group's is. The caller closes *@fd.
+ */
+BERTH_API int berth_group_open_file(const char *group, const char *name, int *fd);
+
+#define BERTH_ALL_MEMBERS (-1) /* in place of a @pid */
 
 /* Both work on the BERTH_EVICT_AUTO pools of member @pid that are named @pool; NULL: on all. */
 BERTH_API int berth_group_evict(const char *group, int pid, const char *pool, enum berth_tier tier);
 BERTH_API int berth_group_restore(const char *group, int pid, const char *pool);
+
+enum berth_activity {
+	BERTH_ACTIVITY_NONE, /* the program does not say */
+	BERTH_ACTIVITY_BUSY,
+	BERTH_ACTIVITY_IDLE,
+	BERTH_ACTIVITY_ASLEEP,
+	BERTH_ACTIVITY_WAITING,
+};
+
+/* What a program tells its group about its use of a pool. It changes nothing but snapshots. */
+struct berth_pool_status {
+	size_t sz;
+	enum berth_activity activity;
+	uint32_t reserved;
+	uint64_t waited_ns;   /* for room, in all */
+	uint64_t fixed_bytes; /* that it holds on the pool's device and that cannot sleep */
+	const char *note;     /* for people; copied, and cut to 127 bytes; may be NULL */
+};
+
+BERTH_API int berth_pool_set_status(struct berth_pool *pool,
+				    const struct berth_pool_status *status);
 
 /* What a group held at one time. Strings in its answers live until it is closed. */
 struct berth_group_snapshot;
@@ -62,7 +96,7 @@ struct berth_group_member_info {
 	size_t sz;
 	const char *command;
 	uint64_t flags; /* BERTH_MEMBER_* */
-	int pid;
+	int pid; /* as the caller sees it; if it cannot, as the member does, and then it may repeat */
 	uint32_t reserved;
 };
 
@@ -86,6 +120,35 @@ struct berth_group_pool_info {
 	uint64_t restores;
 	uint64_t evict_ns;
 	uint64_t restore_ns;
+	uint64_t absent_bytes;
+	uint32_t member; /* its index in the snapshot */
+	/* As in struct berth_pool_status. */
+	enum berth_activity activity;
+	uint64_t waited_ns;
+	uint64_t fixed_bytes;
+	const char *note;
+};
+
+enum berth_wait_cause {
+	BERTH_WAIT_QUEUE, /* earlier waiters */
+	BERTH_WAIT_PINS,  /* the pools with BERTH_EVICT_AUTO that hold @wanted_from or more */
+	BERTH_WAIT_FIXED, /* memory that does not give way, so later waiters pass it */
+};
+
+/* A call that waits for room. They come in the order of their queues. */
+struct berth_group_waiter_info {
+	size_t sz;
+	const char *pool; /* NULL: berth_node_make_room() */
+	const char *device;
+	int pid;
+	uint32_t member;
+	int node;
+	enum berth_memory memory; /* BERTH_MEMORY_DEVICE or BERTH_MEMORY_HOST */
+	enum berth_wait_cause cause;
+	uint32_t reserved;
+	uint64_t bytes; /* that it lacks; 0 for the pin of a resident pool */
+	uint64_t wanted_from;
+	uint64_t waited_ns;
 };
 
 struct berth_group_device_info {
@@ -108,6 +171,8 @@ BERTH_API int berth_group_snapshot_pool(const struct berth_group_snapshot *snaps
 					struct berth_group_pool_info *info);
 BERTH_API int berth_group_snapshot_device(const struct berth_group_snapshot *snapshot, size_t index,
 					  struct berth_group_device_info *info);
+BERTH_API int berth_group_snapshot_waiter(const struct berth_group_snapshot *snapshot, size_t index,
+					  struct berth_group_waiter_info *info);
 
 #ifdef __cplusplus
 }

@@ -31,6 +31,8 @@ ENUMS = {
     "HEALTH": {"sound": 0, "stranded": 1, "lost": 2},
     "TIER": {"auto": 0, "host": 1, "disk": 2, "discard": 3},
     "STATE": {"resident": 0, "evicting": 1, "evicted": 2, "restoring": 3, "partial": 4},
+    "ACTIVITY": {"none": 0, "busy": 1, "idle": 2, "asleep": 3, "waiting": 4},
+    "WAIT": {"queue": 0, "pins": 1, "fixed": 2},
     "ISA": {"absent": 0, "any": 1, "off": 2, "on": 3},
     "SEGMENT": {"global_program": 0, "global_agent": 1, "readonly_agent": 2, "code_agent": 3},
     "ADVICE": {"none": 0, "preferred": 1, "accessed_by": 2, "read_mostly": 3},
@@ -100,6 +102,10 @@ class GroupSnapshot(c.Structure):
     """struct berth_group_snapshot"""
 
 
+class GroupWaiterInfo(Sized):
+    """struct berth_group_waiter_info"""
+
+
 class Isa(Sized):
     """struct berth_isa"""
 
@@ -154,6 +160,10 @@ class PoolOpts(Sized):
 
 class PoolStats(Sized):
     """struct berth_pool_stats"""
+
+
+class PoolStatus(Sized):
+    """struct berth_pool_status"""
 
 
 class PtrInfo(Sized):
@@ -319,6 +329,14 @@ UsageInfo._fields_ = [
     ("evictable_bytes", c.c_uint64),
     ("group_limit", c.c_uint64),
 ]
+PoolStatus._fields_ = [
+    ("sz", c.c_size_t),
+    ("activity", c.c_uint),
+    ("reserved", c.c_uint32),
+    ("waited_ns", c.c_uint64),
+    ("fixed_bytes", c.c_uint64),
+    ("note", c.c_char_p),
+]
 GroupMemberInfo._fields_ = [
     ("sz", c.c_size_t),
     ("command", c.c_char_p),
@@ -345,6 +363,26 @@ GroupPoolInfo._fields_ = [
     ("restores", c.c_uint64),
     ("evict_ns", c.c_uint64),
     ("restore_ns", c.c_uint64),
+    ("absent_bytes", c.c_uint64),
+    ("member", c.c_uint32),
+    ("activity", c.c_uint),
+    ("waited_ns", c.c_uint64),
+    ("fixed_bytes", c.c_uint64),
+    ("note", c.c_char_p),
+]
+GroupWaiterInfo._fields_ = [
+    ("sz", c.c_size_t),
+    ("pool", c.c_char_p),
+    ("device", c.c_char_p),
+    ("pid", c.c_int),
+    ("member", c.c_uint32),
+    ("node", c.c_int),
+    ("memory", c.c_uint),
+    ("cause", c.c_uint),
+    ("reserved", c.c_uint32),
+    ("bytes", c.c_uint64),
+    ("wanted_from", c.c_uint64),
+    ("waited_ns", c.c_uint64),
 ]
 GroupDeviceInfo._fields_ = [
     ("sz", c.c_size_t),
@@ -571,13 +609,18 @@ CALLS: dict[str, list[Any]] = {
     "explain_faults": [c.c_int],
     "group_join": [c.c_int, c.c_char_p],
     "group_set_limit": [c.c_int, c.c_char_p, c.c_int, c.c_uint, c.c_size_t],
+    "group_get_limit": [c.c_int, c.c_char_p, c.c_int, c.c_uint, c.POINTER(c.c_size_t)],
+    "group_list": [c.c_int, c.CFUNCTYPE(c.c_int, c.c_char_p, c.c_void_p), c.c_void_p],
+    "group_open_file": [c.c_int, c.c_char_p, c.c_char_p, c.POINTER(c.c_int)],
     "group_evict": [c.c_int, c.c_char_p, c.c_int, c.c_char_p, c.c_uint],
     "group_restore": [c.c_int, c.c_char_p, c.c_int, c.c_char_p],
+    "pool_set_status": [c.c_int, c.POINTER(Pool), c.POINTER(PoolStatus)],
     "group_snapshot_open": [c.c_int, c.c_char_p, c.POINTER(c.POINTER(GroupSnapshot))],
     "group_snapshot_close": [None, c.POINTER(GroupSnapshot)],
     "group_snapshot_member": [c.c_int, c.POINTER(GroupSnapshot), c.c_size_t, c.POINTER(GroupMemberInfo)],
     "group_snapshot_pool": [c.c_int, c.POINTER(GroupSnapshot), c.c_size_t, c.POINTER(GroupPoolInfo)],
     "group_snapshot_device": [c.c_int, c.POINTER(GroupSnapshot), c.c_size_t, c.POINTER(GroupDeviceInfo)],
+    "group_snapshot_waiter": [c.c_int, c.POINTER(GroupSnapshot), c.c_size_t, c.POINTER(GroupWaiterInfo)],
     "kfd_info": [c.c_int, c.c_int, c.POINTER(KfdInfo)],
     "kfd_handle": [c.c_int, c.c_void_p, c.POINTER(c.c_uint64)],
     "isa_parse": [c.c_int, c.c_char_p, c.POINTER(Isa)],

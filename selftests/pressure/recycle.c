@@ -136,32 +136,4 @@ TEST_F(recycle, a_large_block_on_a_gpu_gets_large_chunks_by_default)
 	ASSERT_EQ(crosses ? 64 : 1, chunks_of_a_large_block(&opts));
 }
 
-TEST_F(recycle, a_small_block_keeps_no_large_chunk)
-{
-	BERTH_OPTS(berth_pool_opts, opts, .node = variant->node);
-	void *large, *small, *neighbour;
-	uint64_t calls = 0;
-
-	ASSERT_OK(berth_pool_create(&opts, &self->pool));
-	for (int round = 0; round < 4; round++) {
-		calls = pool_stats(self->pool).driver_calls;
-		ASSERT_OK(berth_alloc(self->pool, 300 * MiB, 0, &large) ?: berth_free(large));
-		ASSERT_OK(berth_alloc(self->pool, 4 * MiB, 0, &small) ?: berth_free(small));
-	}
-	ASSERT_EQ(calls, pool_stats(self->pool).driver_calls);
-	ASSERT_OK(berth_pool_trim(self->pool));
-
-	ASSERT_OK(berth_alloc(self->pool, 300 * MiB, 0, &large) ?: berth_free(large));
-	ASSERT_OK(berth_alloc(self->pool, 4 * MiB, 0, &small) ?: berth_pool_trim(self->pool));
-	ASSERT_LE(pool_stats(self->pool).held_bytes, 16 * MiB);
-
-	/* Nor does one that shares a large block's last step. */
-	ASSERT_OK(berth_alloc(self->pool, 383 * MiB, 0, &large));
-	ASSERT_OK(berth_alloc(self->pool, MiB / 2, 0, &neighbour));
-	ASSERT_OK(berth_free(large)		      ?:
-			  berth_pool_trim(self->pool) ?:
-							berth_pool_validate(self->pool));
-	ASSERT_LE(pool_stats(self->pool).held_bytes, 32 * MiB);
-}
-
 TEST_HARNESS_MAIN

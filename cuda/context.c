@@ -23,23 +23,34 @@ static CUresult ask_marker(const struct calls *calls, void *marker, unsigned lon
 	return calls->PointerGetAttribute(id, CU_POINTER_ATTRIBUTE_BUFFER_ID, device_ptr(marker));
 }
 
-static void forget(struct known_context *known)
-{
-	list_del(&known->link);
-	free(known);
-}
-
-/* Needs the GPU's contexts_lock. */
-static void forget_destroyed(const struct scope *scope)
+/* Forgets each context for which @is_over says so. Needs the GPU's contexts_lock. */
+static void forget_if(const struct scope *scope,
+		      bool (*is_over)(const struct calls *calls, const struct known_context *known))
 {
 	struct known_context *known, *next;
+	DEFINE_LIST(all);
 
-	list_for_each_entry_safe(known, next, &scope->gpu->contexts, link) {
-		unsigned long long id;
-
-		if (ask_marker(scope->calls, known->marker, &id) || id != known->marker_id)
-			forget(known);
+	list_splice_tail(&scope->gpu->contexts, &all);
+	list_for_each_entry_safe(known, next, &all, link) {
+		if (is_over(scope->calls, known))
+			free(known);
+		else
+			list_add_tail(&known->link, &scope->gpu->contexts);
 	}
+}
+
+static bool is_destroyed(const struct calls *calls, const struct known_context *known)
+{
+	unsigned long long id;
+
+	return ask_marker(calls, known->marker, &id) || id != known->marker_id;
+}
+
+/* Returns whether the marker is gone. */
+static bool unmark(const struct calls *calls, const struct known_context *known)
+{
+	return is_destroyed(calls, known) ||
+	       !in_context(calls, known->context, calls->MemFreeHost(known->marker));
 }
 
 /*
@@ -71,7 +82,7 @@ static int remember(const struct scope *scope, CUcontext context)
 	struct known_context *known;
 	CUresult result;
 
-	forget_destroyed(scope);
+	forget_if(scope, is_destroyed);
 	list_for_each_entry(known, &scope->gpu->contexts, link)
 		if (known->context == context)
 			return 0;
@@ -103,7 +114,7 @@ CUcontext context_next(const struct scope *scope, CUcontext previous)
 	CUcontext next = NULL;
 
 	pthread_mutex_lock(&scope->gpu->contexts_lock);
-	forget_destroyed(scope);
+	forget_if(scope, is_destroyed);
 	list_for_each_entry(known, &scope->gpu->contexts, link)
 		if ((uintptr_t)known->context > (uintptr_t)previous &&
 		    (!next || (uintptr_t)known->context < (uintptr_t)next))
@@ -124,13 +135,7 @@ bool contexts_are_stale(struct gpu_device *gpu)
 
 void contexts_forget(const struct scope *scope)
 {
-	struct known_context *known, *next;
-
 	pthread_mutex_lock(&scope->gpu->contexts_lock);
-	forget_destroyed(scope);
-	list_for_each_entry_safe(known, next, &scope->gpu->contexts, link)
-		if (!in_context(scope->calls, known->context,
-				scope->calls->MemFreeHost(known->marker)))
-			forget(known);
+	forget_if(scope, unmark);
 	pthread_mutex_unlock(&scope->gpu->contexts_lock);
 }

@@ -81,7 +81,7 @@ static int borrow_ends(const struct transfer *transfer, int agent)
 	if (ret)
 		return ret;
 	ret = span_borrow(&transfer->src, agent, false);
-	return ret ? span_give_back(&transfer->dst, agent, ret) : 0;
+	return ret ? span_give_back(&transfer->dst, agent, negative(ret)) : 0;
 }
 
 /* Tells the program's host memory from a GPU's that Berth does not know, without touching it. */
@@ -156,12 +156,17 @@ static void *in_alias(const struct span *span, char *alias)
 
 static int copy_through_alias(const struct scope *scope, const struct transfer *transfer)
 {
-	const struct gpu_mapping *target = transfer->dst.mapping->priv;
 	struct transfer aliased = *transfer;
+	const struct gpu_mapping *target;
 	int agent = gpu_index(scope->gpu);
 	char *alias;
-	int ret = alias_open(scope, target, &alias);
+	int ret;
 
+	/* Only a mapping can be read-only. */
+	if (!transfer->dst.mapping)
+		__builtin_unreachable();
+	target = transfer->dst.mapping->priv;
+	ret = alias_open(scope, target, &alias);
 	if (ret)
 		return ret;
 	aliased.dst.addr = in_alias(&transfer->dst, alias);

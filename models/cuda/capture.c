@@ -340,7 +340,7 @@ CUresult cuGraphExecUpdate_v2(CUgraphExec exec, CUgraph graph, CUgraphExecUpdate
 		return CUDA_ERROR_INVALID_VALUE;
 	*info = (CUgraphExecUpdateResultInfo){ CU_GRAPH_EXEC_UPDATE_SUCCESS };
 	for (old = exec->graph.work.next, new = graph->work.next;
-	     old != &exec->graph.work && new != &graph->work; old = old->next, new = new->next)
+	     old != &exec->graph.work &&new != &graph->work; old = old->next, new = new->next)
 		if (container_of(old, struct work, link)->kind !=
 		    container_of(new, struct work, link)->kind)
 			info->result = CU_GRAPH_EXEC_UPDATE_ERROR_NODE_TYPE_CHANGED;

@@ -18,7 +18,8 @@ static CUresult context_get(CUcontext context)
 {
 	uint64_t size = model_number("context-size", 0);
 
-	if (!context->refs && size && model_buffer_create(context->gpu, size, size, &context->memory))
+	if (!context->refs && size &&
+	    model_buffer_create(context->gpu, size, size, &context->memory))
 		return CUDA_ERROR_OUT_OF_MEMORY;
 	context->refs++;
 	return CUDA_SUCCESS;
@@ -116,7 +117,8 @@ static CUresult context_new(CUcontext *context, CUdevice device, bool is_green)
 
 	if (MAX_DEVICES + created_count == MAX_CONTEXTS)
 		return CUDA_ERROR_OUT_OF_MEMORY;
-	*new = (struct CUctx_st){ device, contexts[device].gpu, .refs = is_green, .is_green = is_green };
+	*new = (struct CUctx_st){ device, contexts[device].gpu, .refs = is_green,
+				  .is_green = is_green };
 	result = context_get(is_green ? &contexts[device] : new);
 	if (result)
 		return result;

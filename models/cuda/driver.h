@@ -98,7 +98,7 @@ struct CUctx_st {
 	struct queue *legacy;
 	unsigned int resets;	     /* how often all that belonged to it has died */
 	struct model_buffer *memory; /* what it takes of the GPU, under "--set context-size" */
-	bool is_green;		     /* what is made in it belongs to its device's primary context */
+	bool is_green; /* what is made in it belongs to its device's primary context */
 };
 
 /* The primary contexts by device, and from MAX_DEVICES on the others, which are never reused. */
@@ -150,7 +150,7 @@ struct region {
 	enum region_kind kind;
 	struct list link; /* among those that alloc.c made */
 	uint64_t id;
-	bool outlives_context; /* as memory from a pool does */
+	bool outlives_context;	     /* as memory from a pool does */
 	CUcontext context;	     /* that was current when it was made, unless RESERVED */
 	struct model_buffer *buffer; /* DEVICE_ALLOC and MODULE_GLOBAL */
 	char *host;		     /* where the bytes are, if with the CPU */
@@ -247,7 +247,7 @@ struct CUevent_st {
 	enum object_kind kind;
 	CUcontext context;
 	unsigned int resets; /* of its context, when it was made */
-	bool sleeps; /* a thread that waits for it does not spin */
+	bool sleeps;	     /* a thread that waits for it does not spin */
 	struct queue *queue; /* NULL: never recorded */
 	uint64_t until, ends;
 	uint64_t capture;    /* its id, if recorded in one */

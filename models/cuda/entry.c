@@ -304,7 +304,8 @@ CUresult cuGetErrorString(CUresult error, const char **text)
 UNSUPPORTED_CALLS(UNSUPPORTED)
 
 #define SYMBOL(name, version, suffix, ...) { "cu" #name, version, (void *)cu##name##suffix },
-#define PER_THREAD_SYMBOL(name, version, suffix, ...) { "cu" #name, version, (void *)cu##name##suffix, true },
+#define PER_THREAD_SYMBOL(name, version, suffix, ...) \
+	{ "cu" #name, version, (void *)cu##name##suffix, true },
 #define UNSUPPORTED_SYMBOL(name, version, suffix) \
 	{ "cu" #name, version, (void *)unsupported_##name##suffix },
 
@@ -341,7 +342,8 @@ CUresult cuGetProcAddress_v2(const char *name, void **function, int version, cuu
 	*function = NULL;
 	for (size_t i = 0; i < ARRAY_SIZE(symbols) && (!missing || strcmp(missing, name)); i++) {
 		if (strcmp(symbols[i].name, name) || symbols[i].version > driver_version ||
-		    (symbols[i].per_thread && flags != CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM))
+		    (symbols[i].per_thread &&
+		     flags != CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM))
 			continue;
 		if (symbols[i].version <= version)
 			*function = symbols[i].function;

@@ -52,7 +52,8 @@ CUresult queue_find(CUstream stream, struct queue **queue)
 	struct queue **special;
 
 	if (is_created(stream)) {
-		if (!object_check(stream, OBJECT_STREAM) || !context_check(stream->queue->context, stream->resets))
+		if (!object_check(stream, OBJECT_STREAM) ||
+		    !context_check(stream->queue->context, stream->resets))
 			return CUDA_ERROR_INVALID_HANDLE;
 		*queue = stream->queue;
 		return CUDA_SUCCESS;
@@ -393,8 +394,9 @@ CUresult cuEventCreate(CUevent *event, unsigned int flags)
 	return CUDA_SUCCESS;
 }
 
-#define CHECK_EVENT(event)                                                          \
-	if (!object_check(event, OBJECT_EVENT) || !context_check((event)->context, (event)->resets)) \
+#define CHECK_EVENT(event)                                     \
+	if (!object_check(event, OBJECT_EVENT) ||              \
+	    !context_check((event)->context, (event)->resets)) \
 	return CUDA_ERROR_INVALID_HANDLE
 
 CUresult cuEventDestroy_v2(CUevent event)

@@ -38,7 +38,7 @@ facts() {
 
 # print_facts COMPILER-ARGUMENTS...
 print_facts() {
-	cc -I. "$@" -o "$scratch/facts" -x c - <<-EOF
+	cc -I. "$@" -o "$scratch/facts" -x c - <<-EOF || return
 		#include <stddef.h>
 		#include <stdio.h>
 		#include "models/cuda/api.h"

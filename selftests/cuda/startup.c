@@ -191,7 +191,7 @@ TEST(unless_the_program_has_chosen)
 {
 	setenv("NCCL_GRAPH_REGISTER", "1", 1);
 	use_pool(_metadata, OPTS(.node = CUDA0));
-	ASSERT_STREQ("1", getenv("NCCL_GRAPH_REGISTER"));
+	ASSERT_STREQ("1", getenv("NCCL_GRAPH_REGISTER") ?: "unset");
 }
 
 TEST(a_child_of_a_program_that_started_the_driver_is_told_why)

@@ -12,7 +12,7 @@
 #include "cuda/stream.h"
 
 struct known_context {
-	struct list link;
+	struct known_context *next;
 	CUcontext context;
 	void *marker;
 	unsigned long long marker_id;
@@ -27,15 +27,15 @@ static CUresult ask_marker(const struct calls *calls, void *marker, unsigned lon
 static void forget_if(const struct scope *scope,
 		      bool (*is_over)(const struct calls *calls, const struct known_context *known))
 {
-	struct known_context *known, *next;
-	DEFINE_LIST(all);
+	struct known_context **link = &scope->gpu->contexts, *known;
 
-	list_splice_tail(&scope->gpu->contexts, &all);
-	list_for_each_entry_safe(known, next, &all, link) {
-		if (is_over(scope->calls, known))
+	while ((known = *link)) {
+		if (is_over(scope->calls, known)) {
+			*link = known->next;
 			free(known);
-		else
-			list_add_tail(&known->link, &scope->gpu->contexts);
+		} else {
+			link = &known->next;
+		}
 	}
 }
 
@@ -83,16 +83,17 @@ static int remember(const struct scope *scope, CUcontext context)
 	CUresult result;
 
 	forget_if(scope, is_destroyed);
-	list_for_each_entry(known, &scope->gpu->contexts, link)
+	for (known = scope->gpu->contexts; known; known = known->next)
 		if (known->context == context)
 			return 0;
 	known = calloc(1, sizeof(*known));
 	if (!known)
 		return fail_no_metadata();
 	known->context = context;
+	known->next = scope->gpu->contexts;
 	result = in_context(scope->calls, context, mark_current(scope->calls, known));
 	if (known->marker)
-		list_add_tail(&known->link, &scope->gpu->contexts);
+		scope->gpu->contexts = known;
 	else
 		free(known);
 	return gpu_try(scope->gpu, result, "keep track of context %p", (void *)context);
@@ -115,7 +116,7 @@ CUcontext context_next(const struct scope *scope, CUcontext previous)
 
 	pthread_mutex_lock(&scope->gpu->contexts_lock);
 	forget_if(scope, is_destroyed);
-	list_for_each_entry(known, &scope->gpu->contexts, link)
+	for (known = scope->gpu->contexts; known; known = known->next)
 		if ((uintptr_t)known->context > (uintptr_t)previous &&
 		    (!next || (uintptr_t)known->context < (uintptr_t)next))
 			next = known->context;
@@ -128,7 +129,7 @@ bool contexts_are_stale(struct gpu_device *gpu)
 	bool stale;
 
 	pthread_mutex_lock(&gpu->contexts_lock);
-	stale = !list_empty(&gpu->contexts) && !load_relaxed(&gpu->driver->memory_count);
+	stale = gpu->contexts && !load_relaxed(&gpu->driver->memory_count);
 	pthread_mutex_unlock(&gpu->contexts_lock);
 	return stale;
 }

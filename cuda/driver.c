@@ -174,7 +174,6 @@ static int gpu_init(struct gpu_device *gpu, struct driver *driver, int index)
 	list_init(&gpu->idle_streams);
 	list_init(&gpu->idle_events);
 	list_init(&gpu->witnesses);
-	list_init(&gpu->contexts);
 	pthread_mutex_init(&gpu->contexts_lock, NULL);
 	fingerprinter_init(&gpu->fingerprinter);
 

@@ -59,7 +59,7 @@ struct gpu_device {
 
 	/* Guards what context.c knows of the program's contexts, and is held across driver calls. */
 	pthread_mutex_t contexts_lock;
-	struct list contexts;
+	struct known_context *contexts;
 };
 
 struct driver {

@@ -18,6 +18,7 @@
 
 static const struct model_control *model;
 static struct berth_pool *pool;
+static struct berth_job *job; /* that was left running */
 static void *block;
 static bool pinning_is_cut_short;
 
@@ -25,7 +26,9 @@ static bool pinning_is_cut_short;
 static void judge(void)
 {
 	uint64_t calls = model ? model->calls() : 0;
+	int ret = job ? berth_job_wait(job) : 0;
 
+	MUST(ret && ret != -ENODEV);
 	usleep(100000);
 	MUST(model && (model->faults() || model->calls() != calls));
 	MUST(pinning_is_cut_short && evict_info(pool).pinned_bytes >= SIZE);
@@ -61,8 +64,6 @@ static void make_pool(int node, size_t size, const char *slowdown)
 
 static void leave_a_job(void)
 {
-	struct berth_job *job;
-
 	make_pool(CUDA0, SIZE, "50");
 	MUST(berth_pool_evict_start(pool, BERTH_TIER_HOST, &job));
 }
@@ -126,8 +127,6 @@ TEST(with_a_thread_of_the_program_in_a_call)
 
 static void sleep_and_wake_at_exit(void)
 {
-	struct berth_job *job;
-
 	MUST(berth_pool_evict(pool, BERTH_TIER_HOST));
 	MUST(berth_pool_restore(pool));
 	MUST(bytes_check(block, SIZE, 7));
@@ -149,11 +148,11 @@ TEST(after_a_handler_of_the_program_has_used_a_pool)
 
 static void leave_a_job_behind_an_endless_kernel(void)
 {
-	struct berth_job *job;
+	struct berth_job *stuck;
 
 	make_pool(CUDA0, MiB, NULL);
 	MUST(cuda_push(0) || cuda_spin(NULL, UINT64_MAX));
-	MUST(berth_pool_evict_start(pool, BERTH_TIER_HOST, &job));
+	MUST(berth_pool_evict_start(pool, BERTH_TIER_HOST, &stuck));
 	while (model && !model->calls_named("cuCtxSynchronize"))
 		usleep(1000);
 }

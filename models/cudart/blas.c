@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT
 /*
- * The cuBLAS calls behind PyTorch's matrix products. NVIDIA's cuBLAS has a
- * runtime linked in, so it cannot start on the model, and no network could run
- * without these. A product is one more kernel that is not run. The functions
- * name only the arguments that they use.
+ * The cuBLAS calls behind the matrix products of PyTorch and llama.cpp.
+ * NVIDIA's cuBLAS has a runtime linked in, so it cannot start on the model, and
+ * no network could run without these. A product is one more kernel that is not
+ * run. The functions name only the arguments that they use.
  */
 #include <string.h>
 
@@ -82,6 +82,7 @@ PRODUCTS(gemv_v2)
 PRODUCTS(gemmStridedBatched)
 PRODUCT(GemmEx)
 PRODUCT(SgemmEx)
+PRODUCT(GemmBatchedEx)
 PRODUCT(GemmStridedBatchedEx)
 PRODUCT(Sdot_v2)
 PRODUCT(Ddot_v2)

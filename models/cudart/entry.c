@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <pthread.h>
 
+#include "models/control.h"
 #include "models/cudart/runtime.h"
 
 #define ERROR_INSUFFICIENT_DRIVER 35
@@ -12,17 +13,37 @@ struct driver_calls driver;
 static pthread_once_t load_once = PTHREAD_ONCE_INIT, start_once = PTHREAD_ONCE_INIT;
 static CUresult start_result;
 static __thread CUresult last_error;
+static const struct model_control *control;
 
-#define LOAD(name, version, suffix, ...) driver.name##suffix = dlsym(library, "cu" #name #suffix);
+/* A call that is newer than the driver stays NULL. */
+#define LOAD(name, version, suffix, ...) \
+	look_up("cu" #name, (void **)&driver.name##suffix, version, 0, &status);
 
+/*
+ * NVIDIA's runtime asks the loader for one function of the driver, asks that for itself, and finds
+ * all others by name, version and flag. A program that intercepts the driver must follow all that.
+ */
 static void load(void)
 {
 	void *library = dlopen("libcuda.so.1", RTLD_NOW);
+	__typeof__(&cuGetProcAddress_v2) look_up =
+		library ? dlsym(library, "cuGetProcAddress_v2") : NULL;
+	CUdriverProcAddressQueryResult status;
+	void *again = NULL;
 
-	if (!library)
+	if (!look_up)
 		return;
+	look_up("cuGetProcAddress", &again, 12000, 0, &status);
+	if (again)
+		look_up = again;
 	ALL_CALLS(LOAD)
-	KERNEL_CALLS(LOAD)
+	control = dlsym(library, "berth_model_cuda");
+}
+
+void kernels_may_touch(const void *ptr, size_t size)
+{
+	if (control)
+		control->may_touch(ptr, size);
 }
 
 static bool driver_loads(void)

@@ -60,6 +60,7 @@ IGNORED(__cudaRegisterVar)
 IGNORED(__cudaUnregisterFatBinary)
 
 FORWARD(DeviceSetCacheConfig, CUDA_SUCCESS, void)
+FORWARD(SetDeviceFlags, CUDA_SUCCESS, void)
 FORWARD(FuncSetAttribute, CUDA_SUCCESS, void)
 FORWARD(ProfilerStart, CUDA_SUCCESS, void)
 FORWARD(ProfilerStop, CUDA_SUCCESS, void)

@@ -17,9 +17,42 @@ static CUresult no_memory(void **ptr)
 static CUresult wait_for_owner(void *ptr)
 {
 	CUcontext owner;
+	CUresult result =
+		driver.PointerGetAttribute(&owner, CU_POINTER_ATTRIBUTE_CONTEXT, ADDRESS(ptr));
 
-	return driver.PointerGetAttribute(&owner, CU_POINTER_ATTRIBUTE_CONTEXT, ADDRESS(ptr)) ?:
-		       driver.CtxSynchronize_v2(owner);
+	/* A stream-ordered block has no context, and its free waits for nothing. */
+	if (result || !owner)
+		return result;
+	result = driver.CtxPushCurrent_v2(owner);
+	if (result)
+		return result;
+	result = driver.CtxSynchronize();
+	driver.CtxPopCurrent_v2(&owner);
+	return result;
+}
+
+/* The model runs no kernel of the program's, so it takes each to use all of the device memory. */
+static CUresult declare(CUresult result, void *const *ptr, size_t size)
+{
+	if (!result)
+		kernels_may_touch(*ptr, size);
+	return result;
+}
+
+static CUresult free_device(void *ptr)
+{
+	CUresult result = wait_for_owner(ptr);
+
+	if (result)
+		return result;
+	kernels_may_touch(ptr, 0);
+	return driver.MemFree_v2(ADDRESS(ptr));
+}
+
+static CUresult free_on(void *ptr, CUstream stream)
+{
+	kernels_may_touch(ptr, 0);
+	return driver.MemFreeAsync(ADDRESS(ptr), stream);
 }
 
 static CUresult describe(struct pointer_attributes *answer, const void *ptr)
@@ -60,16 +93,35 @@ static CUresult copy_rows(char *dst, size_t dst_pitch, const char *src, size_t s
 
 /* clang-format off */
 FORWARD(MemGetInfo, driver.MemGetInfo_v2(unused, total), size_t *unused, size_t *total)
-FORWARD(Malloc, size ? driver.MemAlloc_v2((CUdeviceptr *)ptr, size) : no_memory(ptr),
+FORWARD(Malloc,
+	size ? declare(driver.MemAlloc_v2((CUdeviceptr *)ptr, size), ptr, size) : no_memory(ptr),
 	void **ptr, size_t size)
+FORWARD(MallocAsync, declare(driver.MemAllocAsync((CUdeviceptr *)ptr, size, stream), ptr, size),
+	void **ptr, size_t size, CUstream stream)
 FORWARD(MallocManaged, driver.MemAllocManaged((CUdeviceptr *)ptr, size, flags),
 	void **ptr, size_t size, unsigned int flags)
 FORWARD(HostAlloc, size ? driver.MemHostAlloc(ptr, size, flags) : no_memory(ptr),
 	void **ptr, size_t size, unsigned int flags)
 FORWARD(MallocHost, cudaHostAlloc(ptr, size, 0), void **ptr, size_t size)
-FORWARD(Free, ptr ? wait_for_owner(ptr) ?: driver.MemFree_v2(ADDRESS(ptr)) : CUDA_SUCCESS,
-	void *ptr)
+FORWARD(Free, ptr ? free_device(ptr) : CUDA_SUCCESS, void *ptr)
+FORWARD(FreeAsync, free_on(ptr, stream), void *ptr, CUstream stream)
 FORWARD(FreeHost, ptr ? wait_for_owner(ptr) ?: driver.MemFreeHost(ptr) : CUDA_SUCCESS, void *ptr)
+
+FORWARD(DeviceGetDefaultMemPool, driver.DeviceGetDefaultMemPool(pool, device),
+	CUmemoryPool *pool, int device)
+FORWARD(MemPoolGetAttribute, driver.MemPoolGetAttribute(pool, attribute, value),
+	CUmemoryPool pool, CUmemPool_attribute attribute, void *value)
+FORWARD(MemPoolSetAttribute, driver.MemPoolSetAttribute(pool, attribute, value),
+	CUmemoryPool pool, CUmemPool_attribute attribute, void *value)
+FORWARD(MemPoolSetAccess, driver.MemPoolSetAccess(pool, descs, count),
+	CUmemoryPool pool, const CUmemAccessDesc *descs, size_t count)
+FORWARD(MemPoolTrimTo, driver.MemPoolTrimTo(pool, kept), CUmemoryPool pool, size_t kept)
+
+FORWARD(IpcGetMemHandle, driver.IpcGetMemHandle(handle, ADDRESS(ptr)),
+	CUipcMemHandle *handle, void *ptr)
+FORWARD(IpcOpenMemHandle, driver.IpcOpenMemHandle_v2((CUdeviceptr *)ptr, handle, flags),
+	void **ptr, CUipcMemHandle handle, unsigned int flags)
+FORWARD(IpcCloseMemHandle, driver.IpcCloseMemHandle(ADDRESS(ptr)), void *ptr)
 
 FORWARD(HostRegister, driver.MemHostRegister_v2(ptr, size, flags),
 	void *ptr, size_t size, unsigned int flags)

@@ -15,14 +15,12 @@
 #define RUNTIME_VERSION 12090
 
 ALL_CALLS(CALL_PROTOTYPE)
-KERNEL_CALLS(CALL_PROTOTYPE)
 
 #define DRIVER_MEMBER(name, version, suffix, ...) __typeof__(&cu##name##suffix) name##suffix;
 
 /* Filled in by runtime_start(). A program that makes no CUDA call never loads the driver. */
 extern struct driver_calls {
 	ALL_CALLS(DRIVER_MEMBER)
-	KERNEL_CALLS(DRIVER_MEMBER)
 } driver;
 
 CUresult runtime_start(void);
@@ -30,6 +28,8 @@ CUresult runtime_start(void);
 CUresult context_enter(void);
 /* Makes a failure the thread's last error, and returns @result. */
 CUresult note(CUresult result);
+/* Tells the driver's model that kernels may use these bytes, or with a @size of 0 no longer. */
+void kernels_may_touch(const void *ptr, size_t size);
 CUresult kernel_launch(const struct launch_config *config);
 
 /* These evaluate @calls only once what it needs is there. */

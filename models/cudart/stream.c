@@ -52,6 +52,10 @@ FORWARD(EventDestroy, driver.EventDestroy_v2(event), CUevent event)
 FORWARD(EventRecord, driver.EventRecord(event, stream), CUevent event, CUstream stream)
 FORWARD(EventRecordWithFlags, flags ? CUDA_ERROR_NOT_SUPPORTED : driver.EventRecord(event, stream),
 	CUevent event, CUstream stream, unsigned int flags)
+FORWARD(IpcGetEventHandle, driver.IpcGetEventHandle(handle, event),
+	CUipcEventHandle *handle, CUevent event)
+FORWARD(IpcOpenEventHandle, driver.IpcOpenEventHandle(event, handle),
+	CUevent *event, CUipcEventHandle handle)
 FORWARD(EventQuery, driver.EventQuery(event), CUevent event)
 FORWARD(EventSynchronize, driver.EventSynchronize(event), CUevent event)
 
@@ -70,6 +74,8 @@ FORWARD(GraphInstantiate, driver.GraphInstantiateWithFlags(exec, graph, flags),
 	CUgraphExec *exec, CUgraph graph, unsigned long long flags)
 FORWARD(GraphInstantiateWithFlags, driver.GraphInstantiateWithFlags(exec, graph, flags),
 	CUgraphExec *exec, CUgraph graph, unsigned long long flags)
+FORWARD(GraphExecUpdate, driver.GraphExecUpdate_v2(exec, graph, info),
+	CUgraphExec exec, CUgraph graph, CUgraphExecUpdateResultInfo *info)
 FORWARD(GraphLaunch, driver.GraphLaunch(exec, stream), CUgraphExec exec, CUstream stream)
 FORWARD(GraphExecDestroy, driver.GraphExecDestroy(exec), CUgraphExec exec)
 FORWARD(GraphDestroy, driver.GraphDestroy(graph), CUgraph graph)

@@ -65,6 +65,19 @@ BERTH_API int berth_vm_set_access(void *addr, size_t size, const int *nodes, siz
 /* For any reserved byte; BERTH_ACCESS_NONE where nothing is mapped. */
 BERTH_API int berth_vm_get_access(const void *addr, int node, enum berth_access *access);
 
+/*
+ * A block that is one whole driver buffer, in a pool whose other blocks need not be. It is charged,
+ * evicted and restored with its pool. The driver's handle for it can thus be mapped a second time,
+ * or outlive the block. @size is a multiple of 2 MiB, or of the pool's granule if that is larger.
+ * @flags is 0 or BERTH_POOL_EXPORTABLE, which makes that handle fit for the driver's own export.
+ * It needs BERTH_CAP_SPARSE. It neither evicts nor waits: see berth_pool_pin_with_room().
+ */
+BERTH_API int berth_alloc_dedicated(struct berth_pool *pool, size_t size, uint64_t flags,
+				    void **ptr);
+
+/* As berth_free(), but the buffer is released at once, unless it is being saved or restored. */
+BERTH_API int berth_free_dedicated(void *ptr);
+
 #ifdef __cplusplus
 }
 #endif

@@ -689,4 +689,6 @@ CALLS: dict[str, list[Any]] = {
     "vm_unmap": [c.c_int, c.c_void_p, c.c_size_t],
     "vm_set_access": [c.c_int, c.c_void_p, c.c_size_t, c.POINTER(c.c_int), c.c_size_t, c.c_uint],
     "vm_get_access": [c.c_int, c.c_void_p, c.c_int, c.POINTER(c.c_uint)],
+    "alloc_dedicated": [c.c_int, c.POINTER(Pool), c.c_size_t, c.c_uint64, c.POINTER(c.c_void_p)],
+    "free_dedicated": [c.c_int, c.c_void_p],
 }

@@ -9,7 +9,9 @@
 
 #include "tools/affinity.h"
 #include "tools/numa-maps.h"
+#include "tools/pci.h"
 #include "tools/rank.h"
+#include "tools/run-share.h"
 
 /* These are newer than some libnuma headers: Linux 6.9 and 5.12. */
 #define MODE_WEIGHTED_INTERLEAVE 6
@@ -19,9 +21,16 @@
 
 static const char help[] =
 	"Usage: berth run OPTION... -- COMMAND [ARGUMENT]...\n"
-	"Run a command with its memory and its CPUs placed.\n"
+	"Run a command that takes turns on its GPUs, or with its memory and CPUs placed.\n"
 	"\n"
+	"  --share            take turns with the other programs of the group; its GPU\n"
+	"                     memory sleeps while they need the room\n"
+	"  --slice SECONDS    how long it keeps the GPU while it is busy and another\n"
+	"                     waits; by default ten times its last switch, at least 2\n"
+	"  --idle SECONDS     sleep after so long without work, even if nobody asks\n"
+	"  --priority N       a higher one need not wait for the end of a slice\n"
 	"  --near NODE        CPUs and memory of the NUMA node nearest amd3, cuda0...\n"
+	"  --near PCI         the same for a PCI address, such as a network card's\n"
 	"  --near rank        the same for the GPU numbered like the local rank that\n"
 	"                     torchrun, MPI, Flux or Slurm set; rank:amd, rank:cuda,\n"
 	"                     rank:cpu... says which kind of node the ranks take\n"
@@ -35,7 +44,8 @@ static const char help[] =
 	"  --physcpubind CPUS run on these CPUs (-C)\n"
 	"  --all              leave the launcher's CPUs without a warning (-a)\n"
 	"  --huge             transparent huge pages for glibc's malloc\n"
-	"  --group NAME       take turns with that group of processes ($BERTH_GROUP)\n"
+	"  --group NAME       take turns with that group of processes ($BERTH_GROUP);\n"
+	"                     with --share the default is \"default\"\n"
 	"  --strict           fail if --near or --huge cannot be honoured, or if the\n"
 	"                     launcher's CPUs would be left; by default it warns\n"
 	"  --best-effort      only warn if a policy is refused; by default it fails\n"
@@ -44,6 +54,7 @@ static const char help[] =
 	"A LIST is as in numactl: 0,2-3, all, !1, +0-1, same; or names such as cpu0,amd3.\n"
 	"With --near, the command finds that node in $BERTH_NEAR and its NUMA node in\n"
 	"$BERTH_NEAR_CPU. The exit status is the command's.\n"
+	"Example: berth run --share -- llama-server -m chat.gguf\n"
 	"Example: mpirun -n 8 berth run --near rank -- ./train\n";
 
 /* numactl's options have its letters for their values. */
@@ -54,6 +65,10 @@ enum {
 	OPTION_STRICT,
 	OPTION_BEST_EFFORT,
 	OPTION_VERBOSE,
+	OPTION_SHARE,
+	OPTION_SLICE,
+	OPTION_IDLE,
+	OPTION_PRIORITY,
 };
 
 static const struct option options[] = {
@@ -76,6 +91,10 @@ static const struct option options[] = {
 	{ "strict", no_argument, NULL, OPTION_STRICT },
 	{ "best-effort", no_argument, NULL, OPTION_BEST_EFFORT },
 	{ "verbose", no_argument, NULL, OPTION_VERBOSE },
+	{ "share", no_argument, NULL, OPTION_SHARE },
+	{ "slice", required_argument, NULL, OPTION_SLICE },
+	{ "idle", required_argument, NULL, OPTION_IDLE },
+	{ "priority", required_argument, NULL, OPTION_PRIORITY },
 	{ NULL },
 };
 
@@ -83,6 +102,7 @@ static const char letters[] = "m:i:w:p:P:lbN:C:a";
 
 struct run_args {
 	int near;
+	const char *near_pci;
 	bool by_rank;
 	int rank_kind;
 	enum berth_policy policy;
@@ -91,13 +111,20 @@ struct run_args {
 	const char *cpu_nodes, *cpus;
 	const char *last_list; /* What "same" stands for. */
 	const char *group;
+	bool shares;
+	const char *share_option; /* The last option that needs --share, or NULL. */
+	struct share_args share;
 	bool weighted, balancing, any_cpus, huge, strict, best_effort, verbose;
 };
 
 static int take_near(struct run_args *args, const char *value)
 {
-	if (args->near || args->by_rank)
+	if (args->near || args->near_pci || args->by_rank)
 		return usage_error("--near is given twice");
+	if (pci_is_meant(value)) {
+		args->near_pci = value;
+		return 0;
+	}
 	args->by_rank = !strncasecmp(value, "rank", strlen("rank"));
 	return args->by_rank ? rank_parse_kind(value, &args->rank_kind) :
 			       option_node(value, &args->near);
@@ -153,7 +180,17 @@ static int take_option(void *data, int option, const char *value)
 	case OPTION_GROUP:
 		args->group = value;
 		return *value ? 0 : usage_error("--group needs a name");
+	case OPTION_SLICE:
+		args->share_option = "--slice";
+		return share_parse_seconds("--slice", value, &args->share.slice_ms);
+	case OPTION_IDLE:
+		args->share_option = "--idle";
+		return share_parse_seconds("--idle", value, &args->share.idle_ms);
+	case OPTION_PRIORITY:
+		args->share_option = "--priority";
+		return share_parse_priority(value, &args->share.priority);
 	default:
+		args->shares |= option == OPTION_SHARE;
 		args->balancing |= option == 'b';
 		args->any_cpus |= option == 'a';
 		args->huge |= option == OPTION_HUGE;
@@ -327,8 +364,10 @@ static int enter_group(const char *name)
 
 static int check_args(const struct run_args *args, bool has_command)
 {
-	if (!args->near && !args->by_rank && !args->policy_name && !args->cpu_nodes &&
-	    !args->cpus && !args->huge && !args->group)
+	if (args->share_option && !args->shares)
+		return usage_error("%s needs --share", args->share_option);
+	if (!args->shares && !args->near && !args->near_pci && !args->by_rank &&
+	    !args->policy_name && !args->cpu_nodes && !args->cpus && !args->huge && !args->group)
 		return usage_error(
 			"run needs --near, --bind or another option that says what to set");
 	if (args->strict && args->best_effort)
@@ -345,6 +384,9 @@ static int prepare(struct run_args *args)
 	affinity_remember();
 	if (args->by_rank && rank_find_node(args->rank_kind, args->strict, &args->near))
 		return EXIT_FAILURE;
+	status = args->near_pci ? pci_find_node(args->near_pci, args->strict, &args->near) : 0;
+	if (status)
+		return status;
 	if (args->near && place_near(args))
 		return EXIT_FAILURE;
 	status = args->cpu_nodes || args->cpus ? place_cpus(args) : 0;
@@ -354,7 +396,11 @@ static int prepare(struct run_args *args)
 		return EXIT_FAILURE;
 	if (args->huge && ask_for_huge_pages(args->strict))
 		return EXIT_FAILURE;
+	if (args->shares && !args->group)
+		args->group = share_default_group();
 	if (args->group && enter_group(args->group))
+		return EXIT_FAILURE;
+	if (args->shares && share_prepare(&args->share))
 		return EXIT_FAILURE;
 	/* The policy comes after --near, so that it replaces that preference and the CPUs stay. */
 	return args->policy_name ? place_memory(args) : 0;
@@ -377,5 +423,6 @@ static int run(int argc, char **argv)
 	return job_error("cannot run %s: %s", argv[optind], strerror(errno));
 }
 
-const struct command run_command = { "run", "run a command near a GPU or on chosen NUMA nodes",
+const struct command run_command = { "run",
+				     "run a command that shares a GPU, or on chosen NUMA nodes",
 				     help, run };

@@ -1,0 +1,286 @@
+// SPDX-License-Identifier: MIT
+/* Buffers, and their mappings at the program's addresses. */
+#include <errno.h>
+#include <stdlib.h>
+
+#include "preload/cuda/memory.h"
+
+static void *buffers, *mappings;
+
+static struct buffer *buffer_add(const struct buffer *fields)
+{
+	struct buffer *buffer = record_new(sizeof(*buffer));
+
+	*buffer = *fields;
+	buffer->key = (struct extent){ (uintptr_t)buffer, 1 };
+	buffer->handles = 1;
+	memory_lock();
+	extent_add(&buffers, &buffer->key);
+	memory_unlock();
+	return buffer;
+}
+
+/* Nobody can tell yet which buffers will be exported, and being exportable costs nothing. */
+int buffer_create(struct gpu *gpu, size_t size, struct buffer **buffer)
+{
+	struct buffer fields = { .gpu = gpu, .size = size };
+	int ret = berth_alloc_dedicated(gpu->shared->pool, size,
+					gpu->can_export ? BERTH_POOL_EXPORTABLE : 0, &fields.block);
+
+	if (!ret)
+		*buffer = buffer_add(&fields);
+	return ret;
+}
+
+static void count_fixed(const struct buffer *buffer, int64_t bytes)
+{
+	if (buffer->why != NR_GATE_FIXED)
+		gate_count_fixed(buffer->gpu->shared, buffer->why, bytes);
+}
+
+struct buffer *buffer_adopt(struct gpu *gpu, CUmemGenericAllocationHandle real, size_t size,
+			    enum gate_fixed why)
+{
+	struct buffer fields = { .gpu = gpu, .size = size, .real = real, .why = why };
+
+	count_fixed(&fields, size);
+	return buffer_add(&fields);
+}
+
+struct buffer *buffer_find(CUmemGenericAllocationHandle handle)
+{
+	return extent_find(&buffers, handle, 1);
+}
+
+static void release_if_unused(struct buffer *buffer)
+{
+	CUstreamCaptureMode mode;
+
+	if (buffer->handles || buffer->mapped)
+		return;
+	if (buffer->block) {
+		berth_free_dedicated(buffer->block);
+	} else {
+		mode = own_calls_begin(buffer->gpu->primary);
+		driver.MemRelease(buffer->real);
+		own_calls_end(mode);
+		count_fixed(buffer, -(int64_t)buffer->size);
+	}
+	extent_remove(&buffers, &buffer->key);
+	free(buffer);
+}
+
+void buffer_put(struct buffer *buffer)
+{
+	buffer->handles--;
+	release_if_unused(buffer);
+}
+
+CUresult buffer_detach(struct buffer *buffer)
+{
+	CUstreamCaptureMode mode;
+	CUresult result;
+
+	if (!buffer->block)
+		return CUDA_SUCCESS;
+	mode = own_calls_begin(buffer->gpu->primary);
+	result = driver.MemRetainAllocationHandle(&buffer->real, buffer->block);
+	own_calls_end(mode);
+	if (result)
+		return result;
+	berth_free_dedicated(buffer->block);
+	buffer->block = NULL;
+	buffer->why = GATE_FIXED_EXPORTED;
+	count_fixed(buffer, buffer->size);
+	return CUDA_SUCCESS;
+}
+
+struct mapping *mapping_find(CUdeviceptr start, size_t size)
+{
+	return extent_find(&mappings, start, size);
+}
+
+struct mapping *mapping_first(CUdeviceptr start, CUdeviceptr end)
+{
+	struct mapping *first = NULL, *found;
+
+	while (start < end && (found = mapping_find(start, end - start))) {
+		first = found;
+		end = found->extent.start;
+	}
+	return first;
+}
+
+CUresult mappings_detach(CUdeviceptr start, size_t size)
+{
+	CUresult result = CUDA_SUCCESS;
+	struct gpu *gpu = NULL;
+	size_t bytes = 0;
+
+	memory_lock();
+	for_each_mapping(mapping, start, start + size) {
+		gpu = mapping->buffer->gpu;
+		bytes += mapping->buffer->block ? mapping->buffer->size : 0;
+	}
+	memory_unlock();
+	if (!bytes)
+		return CUDA_SUCCESS;
+	if (gate_admit_fixed(gpu->shared, bytes, "an export"))
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	memory_lock();
+	for_each_mapping(mapping, start, start + size)
+		result = result ?: buffer_detach(mapping->buffer);
+	memory_unlock();
+	return result;
+}
+
+/* The calls from here to mapping_create() are made between own_calls_begin() and its end. */
+
+static CUresult grant(const struct mapping *mapping, uint64_t devices)
+{
+	CUmemAccessDesc descs[GPUS_MAX];
+	size_t count = 0;
+
+	for (int device = 0; device < GPUS_MAX; device++)
+		if (mapping->access[device] && devices >> device & 1)
+			descs[count++] = (CUmemAccessDesc){ { CU_MEM_LOCATION_TYPE_DEVICE, device },
+							    mapping->access[device] };
+	return count ? driver.MemSetAccess(mapping->extent.start, mapping->extent.size, descs,
+					   count) :
+		       CUDA_SUCCESS;
+}
+
+/* The program did not ask for a span's peers, and a GPU can have only so many. */
+static CUresult grant_all(const struct mapping *mapping)
+{
+	CUresult result = grant(mapping, UINT64_MAX);
+
+	return result && mapping->in_span ? grant(mapping, 1ULL << mapping->buffer->gpu->device) :
+					    result;
+}
+
+static CUresult map(struct mapping *mapping)
+{
+	const struct buffer *buffer = mapping->buffer;
+	CUmemGenericAllocationHandle real = buffer->real;
+	CUresult result = buffer->block ? driver.MemRetainAllocationHandle(&real, buffer->block) :
+					  CUDA_SUCCESS;
+
+	if (result)
+		return result;
+	result = driver.MemMap(mapping->extent.start, mapping->extent.size, 0, real, 0);
+	if (buffer->block)
+		driver.MemRelease(real);
+	if (result)
+		return result;
+	result = grant_all(mapping);
+	if (result)
+		driver.MemUnmap(mapping->extent.start, mapping->extent.size);
+	mapping->present = !result;
+	return result;
+}
+
+static CUresult unmap(struct mapping *mapping)
+{
+	CUresult result = driver.MemUnmap(mapping->extent.start, mapping->extent.size);
+
+	mapping->present = result;
+	return result;
+}
+
+CUresult mapping_create(CUdeviceptr start, struct buffer *buffer, bool in_span)
+{
+	struct mapping *mapping = record_new(sizeof(*mapping));
+	struct gpu *gpu = buffer->gpu;
+	CUstreamCaptureMode mode = own_calls_begin(gpu->primary);
+	CUresult result;
+
+	*mapping =
+		(struct mapping){ { start, buffer->size }, .buffer = buffer, .in_span = in_span };
+	for (int device = 0; in_span && device < GPUS_MAX; device++)
+		if (device == gpu->device || gpu->peers >> device & 1)
+			mapping->access[device] = CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
+	result = map(mapping);
+	own_calls_end(mode);
+	if (result) {
+		free(mapping);
+		return result;
+	}
+	buffer->mapped++;
+	list_add_tail(&mapping->link, &gpu->mappings);
+	extent_add(&mappings, &mapping->extent);
+	return CUDA_SUCCESS;
+}
+
+void mapping_forget(struct mapping *mapping)
+{
+	struct buffer *buffer = mapping->buffer;
+
+	extent_remove(&mappings, &mapping->extent);
+	list_del(&mapping->link);
+	free(mapping);
+	buffer->mapped--;
+	release_if_unused(buffer);
+}
+
+CUresult mapping_destroy(struct mapping *mapping)
+{
+	CUstreamCaptureMode mode = own_calls_begin(mapping->buffer->gpu->primary);
+	CUresult result = mapping->present ? unmap(mapping) : CUDA_SUCCESS;
+
+	own_calls_end(mode);
+	if (!result)
+		mapping_forget(mapping);
+	return result;
+}
+
+/* Brings each mapping of a buffer that can sleep to the state of @present. */
+static CUresult set_presence(struct gpu *gpu, bool present)
+{
+	CUstreamCaptureMode mode = own_calls_begin(gpu->primary);
+	CUresult result = CUDA_SUCCESS;
+	struct mapping *mapping;
+
+	memory_lock();
+	list_for_each_entry(mapping, &gpu->mappings, link)
+		if (!result && mapping->buffer->block && mapping->present != present)
+			result = present ? map(mapping) : unmap(mapping);
+	memory_unlock();
+	own_calls_end(mode);
+	return result;
+}
+
+/* A mapping that stayed would keep the old pages, and writes to those would be lost. */
+int mappings_withdraw(struct gpu *gpu)
+{
+	return set_presence(gpu, false) ? -EBUSY : 0;
+}
+
+int mappings_put_back(struct gpu *gpu)
+{
+	CUresult result = set_presence(gpu, true);
+
+	if (!result)
+		return 0;
+	gate_say("cannot wake: the driver refuses to map the program's memory again, with error %u",
+		 result);
+	return result == CUDA_ERROR_OUT_OF_MEMORY ? -ENOMEM : -EIO;
+}
+
+void mappings_add_peer(struct gpu *gpu, const struct gpu *peer)
+{
+	CUstreamCaptureMode mode = own_calls_begin(gpu->primary);
+	struct mapping *mapping;
+
+	memory_lock();
+	gpu->peers |= 1ULL << peer->device;
+	list_for_each_entry(mapping, &gpu->mappings, link) {
+		if (!mapping->in_span)
+			continue;
+		mapping->access[peer->device] = CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
+		if (mapping->present)
+			grant(mapping, 1ULL << peer->device);
+	}
+	memory_unlock();
+	own_calls_end(mode);
+}

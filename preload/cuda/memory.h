@@ -1,0 +1,161 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The program's device memory.
+ *
+ * A buffer is one handle's worth of physical memory. It is a dedicated block of the GPU's pool, so
+ * the library saves and restores it. The program never sees that block's address: the front maps the
+ * same memory a second time, where the program wants it. Those mappings are withdrawn before an
+ * eviction, and put back before the gate opens. To export a buffer, the front keeps the driver's
+ * handle and frees the block, so that only this buffer stays awake and no byte moves.
+ *
+ * A span is addresses that the front has reserved and filled with buffers, for cuMemAlloc().
+ * An allocation is a span, a part of one that small allocations share, or a stream-ordered block.
+ *
+ * The memory lock covers all of these. It is held across the driver's calls that map and unmap,
+ * but never across a wait for work, for room or for the gate.
+ */
+#ifndef PRELOAD_CUDA_MEMORY_H
+#define PRELOAD_CUDA_MEMORY_H
+
+#include "preload/cuda/gpu.h"
+
+/* Records, in records.c. */
+
+void memory_lock(void);
+void memory_unlock(void);
+
+/* Zeroed. The front has no way to go on without its own small records. */
+void *record_new(size_t size) __attribute__((returns_nonnull));
+
+/* What a record in one of the trees begins with. The extents of a tree do not overlap. */
+struct extent {
+	CUdeviceptr start;
+	size_t size;
+};
+
+/* Some record whose extent overlaps these bytes, or NULL. */
+void *extent_find(void **tree, CUdeviceptr start, size_t size);
+void extent_add(void **tree, struct extent *extent);
+void extent_remove(void **tree, struct extent *extent);
+
+/* Buffers and mappings, in buffer.c. */
+
+struct buffer {
+	struct extent key; /* The handle that the program has, which is this record's address. */
+	struct gpu *gpu;
+	size_t size;
+	void *block; /* NULL if it cannot sleep, and then: */
+	CUmemGenericAllocationHandle real;
+	enum gate_fixed why; /* NR_GATE_FIXED for an import, which its exporter counts. */
+	CUmemAllocationProp prop;
+	unsigned int handles, mapped;
+};
+
+struct mapping {
+	struct extent extent;
+	struct list link; /* In the list of its buffer's GPU. */
+	struct buffer *buffer;
+	bool present; /* The driver has it. */
+	bool in_span;
+	uint8_t access[GPUS_MAX]; /* CU_MEM_ACCESS_FLAGS_* */
+};
+
+/* Inside the gate, and unlocked: a buffer that can sleep, with one handle. Returns an errno. */
+int buffer_create(struct gpu *gpu, size_t size, struct buffer **buffer);
+/* Unlocked: takes over the driver's handle to memory that cannot sleep. */
+struct buffer *buffer_adopt(struct gpu *gpu, CUmemGenericAllocationHandle real, size_t size,
+			    enum gate_fixed why);
+/* Inside the gate, and unlocked: what these bytes map can no longer sleep. */
+CUresult mappings_detach(CUdeviceptr start, size_t size);
+
+/* These take the lock themselves, and the first two return an errno. */
+int mappings_withdraw(struct gpu *gpu);
+int mappings_put_back(struct gpu *gpu);
+void mappings_add_peer(struct gpu *gpu, const struct gpu *peer);
+
+/* The calls below need the lock. */
+
+/* The buffer for which the program holds @handle, or NULL if that is the driver's own. */
+struct buffer *buffer_find(CUmemGenericAllocationHandle handle);
+/* Drops one handle. */
+void buffer_put(struct buffer *buffer);
+/* Inside the gate: takes the buffer out of its pool, so that @real is valid from now on. */
+CUresult buffer_detach(struct buffer *buffer);
+
+struct mapping *mapping_find(CUdeviceptr start, size_t size);
+/* The lowest that overlaps [@start, @end), or NULL. */
+struct mapping *mapping_first(CUdeviceptr start, CUdeviceptr end);
+
+#define for_each_mapping(mapping, from, to)                              \
+	for (struct mapping *mapping = mapping_first(from, to); mapping; \
+	     mapping = mapping_first(mapping->extent.start + mapping->extent.size, to))
+
+/*
+ * For a buffer that can sleep, the thread is inside the gate. A mapping in a span is open to its GPU
+ * and the peers of that, and any other to none.
+ */
+CUresult mapping_create(CUdeviceptr start, struct buffer *buffer, bool in_span);
+/* Drops the record of a mapping that the driver no longer has. */
+void mapping_forget(struct mapping *mapping);
+CUresult mapping_destroy(struct mapping *mapping);
+
+/* Spans and allocations, in span.c and alloc.c. */
+
+struct span {
+	struct extent extent;
+	struct gpu *gpu;
+	uint64_t serial;
+	size_t users;	  /* Allocations in it. */
+	struct list link; /* In its GPU's slabs, while it takes small allocations. */
+	uint8_t *taken;	  /* For a slab: a byte for each unit. */
+	struct list export_link;
+};
+
+struct allocation {
+	struct extent extent;
+	struct list link;
+	struct gpu *gpu;
+	uint64_t serial;
+	CUcontext context;	 /* NULL for a stream-ordered one, which outlives its context. */
+	struct span *span;	 /* Or NULL, and then it is a block of the pool, and: */
+	struct mempool *mempool; /* The driver's pool that the program asked. */
+	/* For an import: how often it is open, and the handle that it came by. */
+	unsigned int opens;
+	CUipcMemHandle handle;
+};
+
+/* Unlocked: a span with no buffers yet, and one user. */
+CUresult span_reserve(struct gpu *gpu, size_t size, struct span **span);
+/* Inside the gate, and unlocked: finds a place for @size bytes, waiting for room if need be. */
+CUresult span_alloc(struct gpu *gpu, size_t size, struct span **span, CUdeviceptr *start);
+/* Locked: gives back those bytes. The span goes with its last user. */
+void span_free(struct span *span, const struct extent *extent);
+
+/* Locked: makes a record from the fields of @fields, and finds the one that holds a byte. */
+struct allocation *allocation_add(const struct allocation *fields);
+struct allocation *allocation_find(CUdeviceptr ptr);
+/* Locked: stops when @visit returns nonzero, and returns that. */
+int allocations_visit(int (*visit)(struct allocation *allocation, void *data), void *data);
+/* Locked: the program no longer has it. The record is the caller's. */
+void allocation_remove(struct allocation *allocation);
+/* Unlocked: releases a removed allocation once its context's work has ended. */
+CUresult allocation_free(struct allocation *allocation);
+/* Unlocked: hands over those that a capture has kept from being released, and releases such a list. */
+void allocations_take_freed(struct list *list);
+void allocations_release(struct list *list);
+
+/* Locked: a stream-ordered block has been freed. In async.c. */
+void mempool_uncount(struct mempool *mempool, size_t size);
+CUmemoryPool mempool_handle(const struct mempool *mempool);
+
+/* For hooks: passes on a call that lets a device or another process use these bytes. In vmm.c. */
+CUresult forward_exporting(CUdeviceptr ptr, size_t size);
+
+/* Memory that is left to the driver, in fixed.c. These are for hooks, and unlocked. */
+
+/* Passes on a call that allocates @size bytes and sets *@ptr, and counts them. */
+CUresult fixed_alloc(struct gpu *gpu, const CUdeviceptr *ptr, size_t size, enum gate_fixed why);
+/* Passes on a call that frees the address or the array @key, which need not have been counted. */
+CUresult fixed_free(uint64_t key);
+
+#endif

@@ -1,0 +1,313 @@
+// SPDX-License-Identifier: MIT
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/futex.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "preload/internal.h"
+#include "preload/roster.h"
+
+/* The number changes with the layout. */
+#define ROSTER_FILE "roster-1"
+#define SEATS 256
+#define SILENCE_NS (5 * SECOND)
+#define QUEUE_POLL_NS (5 * MS)
+
+#define get(field) __atomic_load_n(&(field), __ATOMIC_SEQ_CST)
+#define put(field, value) __atomic_store_n(&(field), value, __ATOMIC_SEQ_CST)
+
+/* A kernel lock on the byte at a seat's index shows that its process lives. */
+struct seat {
+	uint32_t bell;
+	uint32_t state;
+	uint32_t capturing;
+	uint32_t nr_devices;
+	int32_t pid; /* 0: the seat was never taken, or is being taken. */
+	uint64_t job;
+	uint64_t beat_ns;
+	uint64_t ticket; /* Since when it is queued. */
+	struct {
+		uint64_t id, need;
+	} devices[GATE_DEVICES_MAX];
+};
+
+/* The living members at one moment. */
+struct census {
+	struct seat *seats[SEATS];
+	size_t count;
+};
+
+#define for_each_seat(each, census)                                  \
+	for (struct seat *const *each##_at = (census)->seats, *each; \
+	     each##_at < (census)->seats + (census)->count && (each = *each##_at); each##_at++)
+
+static struct seat *seats, *own;
+static int roster_fd = -1;
+
+static struct flock lock_on(size_t index)
+{
+	return (struct flock){ .l_type = F_WRLCK, .l_start = index, .l_len = 1 };
+}
+
+void roster_join(uint64_t job)
+{
+	size_t size = SEATS * sizeof(*seats);
+	int err;
+
+	if (berth_group_open_file(NULL, ROSTER_FILE, &roster_fd))
+		gate_die("cannot share the GPU: %s", berth_last_error());
+	err = posix_fallocate(roster_fd, 0, size);
+	seats = err ? MAP_FAILED :
+		      mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, roster_fd, 0);
+	/* A child's copy of the mapping would keep the seat's lock alive. */
+	if (seats == MAP_FAILED || madvise(seats, size, MADV_DONTFORK))
+		gate_die("cannot share the GPU: cannot map the group's roster: %s",
+			 strerror(err ?: errno));
+	for (size_t i = 0; i < SEATS && !own; i++) {
+		struct flock lock = lock_on(i);
+
+		if (!fcntl(roster_fd, F_OFD_SETLK, &lock))
+			own = &seats[i];
+	}
+	if (!own)
+		gate_die("cannot share the GPU: the group has %d members already", SEATS);
+	put(own->pid, 0);
+	put(own->state, SEAT_ASLEEP);
+	put(own->capturing, 0);
+	put(own->nr_devices, 0);
+	put(own->job, job);
+	roster_beat();
+	put(own->pid, getpid());
+}
+
+void roster_forget(void)
+{
+	close(roster_fd);
+}
+
+void roster_beat(void)
+{
+	put(own->beat_ns, now_ns());
+}
+
+uint32_t roster_bell(void)
+{
+	return get(own->bell);
+}
+
+void roster_sleep(uint32_t bell, uint64_t ns)
+{
+	struct timespec time = timespec_of(ns);
+
+	syscall(SYS_futex, &own->bell, FUTEX_WAIT, bell, &time);
+}
+
+static void ring(struct seat *seat)
+{
+	__atomic_add_fetch(&seat->bell, 1, __ATOMIC_SEQ_CST);
+	syscall(SYS_futex, &seat->bell, FUTEX_WAKE, 1);
+}
+
+void roster_ring(void)
+{
+	ring(own);
+}
+
+/* This process is among them. */
+static void take_census(struct census *census, bool with_silent)
+{
+	uint64_t now = now_ns();
+
+	census->count = 0;
+	for (struct seat *seat = seats; seat < seats + SEATS; seat++) {
+		struct flock lock = lock_on(seat - seats);
+
+		if (seat == own ||
+		    (get(seat->pid) && (with_silent || get(seat->beat_ns) + SILENCE_NS > now) &&
+		     !fcntl(roster_fd, F_OFD_GETLK, &lock) && lock.l_type != F_UNLCK))
+			census->seats[census->count++] = seat;
+	}
+}
+
+static unsigned int nr_devices(struct seat *seat)
+{
+	return min_size(get(seat->nr_devices), GATE_DEVICES_MAX);
+}
+
+void roster_set_device(unsigned int index, uint64_t id, uint64_t need)
+{
+	put(own->devices[index].id, id);
+	put(own->devices[index].need, need);
+	if (index >= get(own->nr_devices))
+		put(own->nr_devices, index + 1);
+}
+
+uint64_t roster_largest_need(uint64_t id, int *pid)
+{
+	struct census census;
+	uint64_t largest = 0;
+
+	take_census(&census, true);
+	for_each_seat(seat, &census) {
+		for (unsigned int i = 0; seat != own && i < nr_devices(seat); i++) {
+			if (get(seat->devices[i].id) == id &&
+			    get(seat->devices[i].need) > largest) {
+				largest = get(seat->devices[i].need);
+				*pid = get(seat->pid);
+			}
+		}
+	}
+	return largest;
+}
+
+static unsigned int common_devices(struct seat *a, struct seat *b)
+{
+	unsigned int count = 0;
+
+	for (unsigned int i = 0; i < nr_devices(a); i++)
+		for (unsigned int j = 0; j < nr_devices(b); j++)
+			count += get(a->devices[i].id) == get(b->devices[j].id);
+	return count;
+}
+
+static bool are_ranks(struct seat *a, struct seat *b)
+{
+	return get(a->job) == get(b->job) && nr_devices(a) && nr_devices(b) &&
+	       common_devices(a, b) < max_size(nr_devices(a), nr_devices(b));
+}
+
+static bool is_in(struct seat *seat, unsigned int states)
+{
+	return states >> (get(seat->state) % 32) & 1;
+}
+
+static bool has_rank(const struct census *census, struct seat *seat, unsigned int states)
+{
+	for_each_seat(other, census)
+		if (are_ranks(seat, other) && is_in(other, states))
+			return true;
+	return false;
+}
+
+static bool jobs_meet(const struct census *census, uint64_t job, uint64_t other_job)
+{
+	for_each_seat(a, census)
+		for_each_seat(b, census)
+			if (get(a->job) == job && get(b->job) == other_job && common_devices(a, b))
+				return true;
+	return false;
+}
+
+/* Rivals are ranks of two jobs that have a GPU in common. */
+static bool is_rival(const struct census *census, struct seat *seat)
+{
+	return get(seat->job) != own->job && has_rank(census, own, ~0U) &&
+	       has_rank(census, seat, ~0U) && jobs_meet(census, own->job, get(seat->job));
+}
+
+void roster_set_state(enum seat_state state)
+{
+	put(own->state, state);
+}
+
+/* A process whose rank is running goes out of turn, since that rank may be waiting for its work. */
+static bool is_held_up(void)
+{
+	struct census census;
+	bool held_up = false, needed;
+
+	take_census(&census, false);
+	needed = has_rank(&census, own, 1U << SEAT_OPENING | 1U << SEAT_OPEN);
+	for_each_seat(seat, &census) {
+		uint32_t state = get(seat->state);
+
+		if (state == SEAT_ASLEEP || !is_rival(&census, seat))
+			continue;
+		if (state == SEAT_OPEN && get(own->state) != SEAT_QUEUED)
+			ring(seat);
+		held_up |= state > SEAT_QUEUED || (!needed && get(seat->ticket) < own->ticket);
+	}
+	return held_up;
+}
+
+void roster_wait_for_rivals(void)
+{
+	put(own->ticket, now_ns());
+	for (;;) {
+		roster_beat();
+		if (!is_held_up()) {
+			put(own->state, SEAT_OPENING);
+			if (!is_held_up())
+				return;
+		}
+		put(own->state, SEAT_QUEUED);
+		pause_for(QUEUE_POLL_NS);
+	}
+}
+
+int roster_find_rival(unsigned int states)
+{
+	struct census census;
+
+	take_census(&census, false);
+	for_each_seat(seat, &census)
+		if (is_in(seat, states) && is_rival(&census, seat))
+			return get(seat->pid);
+	return 0;
+}
+
+bool roster_has_rank(unsigned int states, bool rings)
+{
+	struct census census;
+	bool found = false;
+
+	take_census(&census, false);
+	for_each_seat(seat, &census) {
+		if (!are_ranks(own, seat) || !is_in(seat, states))
+			continue;
+		found = true;
+		if (rings)
+			ring(seat);
+	}
+	return found;
+}
+
+static bool any_captures(bool among_ranks)
+{
+	struct census census;
+
+	take_census(&census, false);
+	for_each_seat(seat, &census)
+		if (seat != own && get(seat->capturing) && are_ranks(own, seat) == among_ranks &&
+		    (among_ranks || common_devices(own, seat)))
+			return true;
+	return false;
+}
+
+bool roster_rank_captures(void)
+{
+	return any_captures(true);
+}
+
+/* Ranks are left out: they capture their collectives together. */
+bool roster_others_capture(void)
+{
+	return any_captures(false);
+}
+
+bool roster_take_capture(void)
+{
+	put(own->capturing, 1);
+	if (!roster_others_capture())
+		return true;
+	roster_drop_capture();
+	return false;
+}
+
+void roster_drop_capture(void)
+{
+	put(own->capturing, 0);
+}

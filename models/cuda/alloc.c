@@ -145,29 +145,6 @@ CUresult cuMemFree_v2(CUdeviceptr ptr)
 	return deallocate(ptr, 1U << DEVICE_ALLOC | 1U << MANAGED);
 }
 
-/* These two only let a benchmark be rehearsed: there is no pool behind them, and no capture. */
-__attribute__((weak)) CUresult cuMemAllocAsync(CUdeviceptr *ptr, size_t size, CUstream stream)
-{
-	CALL(ALLOCATES);
-	struct queue *queue;
-
-	return queue_find(stream, &queue)	 ?:
-		       capture_check_wait(queue) ?:
-						   allocate_device(ptr, size, queue->context);
-}
-
-__attribute__((weak)) CUresult cuMemFreeAsync(CUdeviceptr ptr, CUstream stream)
-{
-	CALL(0);
-	struct queue *queue;
-	CUresult result = queue_find(stream, &queue) ?: capture_check_wait(queue);
-
-	if (result)
-		return result;
-	queue_finish(queue);
-	return deallocate(ptr, 1U << DEVICE_ALLOC);
-}
-
 CUresult cuMemHostAlloc(void **host, size_t size, unsigned int flags __maybe_unused)
 {
 	CALL(NEEDS_CONTEXT | UNSAFE | ALLOCATES);

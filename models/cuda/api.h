@@ -18,11 +18,7 @@
 typedef struct CUdevResource_st CUdevResource;
 #endif
 
-#if __has_include("models/cuda/more.h")
 #include "models/cuda/more.h"
-#else
-#define SHARED_CALLS(X)
-#endif
 
 /* clang-format off */
 /* As DRIVER_CALLS. */
@@ -62,8 +58,6 @@ typedef struct CUdevResource_st CUdevResource;
 	X(GraphLaunch, 10000, , "GraphLaunch", CUgraphExec, CUstream) \
 	X(GraphExecDestroy, 10000, , "GraphExecDestroy", CUgraphExec) \
 	X(GraphDestroy, 10000, , "GraphDestroy", CUgraph)
-
-#define KERNEL_CALLS(X)
 
 /* Signatures that took over the name of one above. */
 #define LATER_CALLS(X) \

@@ -5,7 +5,7 @@
 . "$(dirname "$(realpath "$0")")/../lib/tap.sh"
 
 toolkit=${CUDA_HOME:-/usr/local/cuda}
-headers=(cuda/types.h cuda/calls.h models/cuda/types.h models/cuda/api.h)
+headers=(cuda/types.h cuda/calls.h models/cuda/types.h models/cuda/api.h models/cuda/more.h)
 real=(-DHAVE_CUDA_H -idirafter "$toolkit/include")
 
 # A statement that prints each fact that the headers state. Fields are taken from their text.

@@ -57,6 +57,20 @@ examples_that_fail_or_are_missing_are_told() {
 	said '^1 steps passed, 1 failed, 1 not run'
 }
 
+# In place of PyTorch's script, one of the pack's own tests runs as an unmodified program.
+a_pack_can_share_a_gpu() {
+	# No library can be preloaded from a path with a space.
+	cp -a "$pack" "$scratch/plain"
+	pack=$scratch/plain
+	# shellcheck disable=SC2016 # for that script
+	printf '%s\n' '#!/bin/sh' '[ "$1" = -c ] && exit' \
+		'test -e "$2" && berth run --share -- "$BERTH_BUILD/selftests/cuda/calls" 2' \
+		>"$scratch/python"
+	chmod +x "$scratch/python"
+	XDG_RUNTIME_DIR=$scratch PYTHON=$scratch/python gives 0 on_model h100x1 preload/results
+	said 'ok +preload/results'
+}
+
 a_driver_that_keeps_memory_fails_it() {
 	gives 0 on_model h100x1 essentials
 	said 'evict to RAM: the driver gained 16 of 16 MiB'
@@ -154,6 +168,7 @@ check "a pack holds its libraries" packs
 check "a run on the model says so" says_that_it_is_a_model
 check "a failing test fails the run" a_failing_test_fails_it
 check "examples that fail or are missing" examples_that_fail_or_are_missing_are_told
+check "a pack can share a GPU" a_pack_can_share_a_gpu
 check "a driver that keeps evicted memory fails the run" a_driver_that_keeps_memory_fails_it
 check "driver calls are timed and probed" driver_calls_are_timed_and_probed
 check "a killed run leaves its log" a_killed_run_leaves_its_log

@@ -193,9 +193,9 @@ TEST_F(evict, the_room_of_a_backup_is_there_when_the_wake_returns)
 	ASSERT_OK(bytes_check((char *)block + size - MiB, MiB, 3));
 }
 
-TEST_F(evict, kfd_keeps_its_queues_and_no_backup_registered)
+TEST_F(evict, kfd_keeps_no_queue_and_no_backup_registered_while_asleep)
 {
-	uint64_t queues, registered;
+	uint64_t registered;
 
 	if (!self->on_device || !self->model || self->model != model_kfd())
 		SKIP(return, "only the KFD model counts this");
@@ -203,16 +203,16 @@ TEST_F(evict, kfd_keeps_its_queues_and_no_backup_registered)
 					    EVICT_OPTS(.flags = BERTH_EVICT_KEEP_BACKUP)));
 	ASSERT_OK(tenant_add(&self->weights, 1, LAYER));
 	ASSERT_OK(tenant_cycle(&self->weights, BERTH_TIER_HOST));
-	queues = self->model->calls_named("CREATE_QUEUE");
 	registered = model_kfd_hazards().registered_bytes;
-	ASSERT_GT(queues, 0);
+	ASSERT_GT(self->model->calls_named("CREATE_QUEUE"), 0);
 
 	/* Three chunks take one thread, and so no more staging than one chunk did. */
 	ASSERT_OK(tenant_add(&self->weights, 2, LAYER));
 	ASSERT_OK(berth_pool_evict(self->pool, BERTH_TIER_HOST));
 	ASSERT_EQ(registered, model_kfd_hazards().registered_bytes);
+	ASSERT_EQ(self->model->calls_named("CREATE_QUEUE"),
+		  self->model->calls_named("DESTROY_QUEUE"));
 	ASSERT_RESTORES(&self->weights);
-	ASSERT_EQ(queues, self->model->calls_named("CREATE_QUEUE"));
 	ASSERT_OK(berth_pool_trim(self->pool));
 	ASSERT_EQ(0, model_kfd_hazards().registered_bytes);
 }

@@ -96,8 +96,18 @@ static bool drops_backups(const struct operation *op)
 	       !op->change.turn.automatic;
 }
 
+/* An eviction that takes only enough can pass exported chunks over. */
+static int check_vetoes(struct operation *op)
+{
+	const struct pool *pool = operation_pool(op);
+
+	return remap_check(pool, op->enough ? 0 : pool->exports);
+}
+
 static int choose_chunk(struct operation *op, struct chunk *chunk)
 {
+	if (chunk_is_exported(chunk))
+		return 0;
 	if (chunk->state == CHUNK_PRESENT || (chunk->state == CHUNK_SAVED && drops_backups(op)))
 		change_add(&op->change, chunk);
 	return 0;
@@ -111,7 +121,7 @@ static int take_chunks(struct operation *op)
 	int ret;
 
 	/* A callback may have pinned the pool. */
-	if (!pool->asleep && remap_check(pool, pool->exports))
+	if (!pool->asleep && check_vetoes(op))
 		return -EBUSY;
 	ret = operation_visit(op, choose_chunk) ?: spare_neighbours(op) ?: evict_keep_to_enough(op);
 	if (ret)
@@ -309,7 +319,7 @@ static int evict_again(struct pool *pool)
 static int give_notice(struct operation *op)
 {
 	struct pool *pool = operation_pool(op);
-	int ret = operation_check_caps(op) ?: remap_check(pool, pool->exports);
+	int ret = operation_check_caps(op) ?: check_vetoes(op);
 
 	ret = ret ?: remap_give_notice(pool, false);
 	return ret ? ret : seals_verify(pool);

@@ -113,6 +113,9 @@ void note_free(struct pool *pool, struct note *note);
 void notes_clear(struct pool *pool);
 /* For a block that is freed but not yet released: nobody can unexport it any more. */
 void note_end_exports(const struct block *block);
+/* Whether the chunk holds an exported block, and the size of all such chunks. They must stay. */
+bool chunk_is_exported(const struct chunk *chunk);
+uint64_t pool_exported_bytes(const struct pool *pool);
 /* No graph uses any of the pool's blocks, live or detached. */
 void notes_end_capture(struct pool *pool);
 

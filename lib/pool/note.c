@@ -100,6 +100,31 @@ void note_end_exports(const struct block *block)
 	note->exports = 0;
 }
 
+static int stop_at_export(void *pool, const struct heap_block *block)
+{
+	return block->noted && note_at(pool, block->addr)->exports;
+}
+
+bool chunk_is_exported(const struct chunk *chunk)
+{
+	struct pool *pool = chunk->pool;
+
+	return pool->exports && heap_walk_part(&pool->heap, chunk_start(chunk), chunk_end(chunk),
+					       stop_at_export, pool);
+}
+
+uint64_t pool_exported_bytes(const struct pool *pool)
+{
+	const struct chunk *chunk;
+	uint64_t bytes = 0;
+
+	if (!pool->exports)
+		return 0;
+	list_for_each_entry(chunk, &pool->chunks, link)
+		bytes += chunk_is_exported(chunk) ? chunk->map.size : 0;
+	return bytes;
+}
+
 void notes_end_capture(struct pool *pool)
 {
 	struct block block;

@@ -38,7 +38,8 @@ static bool has_pages_of(struct pool *pool, size_t huge_size)
 static bool gives_way(struct pool *pool, const struct room_query *query)
 {
 	return pool->health == POOL_SOUND && pool_is_automatic(pool) && !pool->asleep &&
-	       !pool->exports && (!query->huge_size || has_pages_of(pool, query->huge_size));
+	       (!pool->exports || pool->evict_opts.flags & BERTH_EVICT_PARTIAL) &&
+	       (!query->huge_size || has_pages_of(pool, query->huge_size));
 }
 
 static bool is_idle(struct pool *pool)
@@ -80,6 +81,7 @@ static void count_pool(struct finding *found, const struct room_provider *provid
 	uint64_t held = budget_held_by(&pool->payer, provider->key);
 	struct room_offer part = { .pools = 1 };
 
+	held -= min_size(held, pool_exported_bytes(pool));
 	if (is_idle(pool)) {
 		if (!ranks_before(provider->query.after, rank))
 			return;
@@ -201,7 +203,8 @@ int pools_begin(struct room_provider *provider, struct handover *handover)
 	if (gives_way(pool, &provider->query) && is_idle(pool) &&
 	    !turn_take(pool, &op->change.turn)) {
 		if (pool->evict_opts.flags & BERTH_EVICT_PARTIAL &&
-		    shortfall + pool->refused < budget_held_by(&pool->payer, provider->key)) {
+		    (pool->exports ||
+		     shortfall + pool->refused < budget_held_by(&pool->payer, provider->key))) {
 			op->change.whole = false;
 			op->enough = shortfall;
 			op->key = provider->key;

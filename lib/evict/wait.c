@@ -42,7 +42,7 @@ static int free_extra(struct room_request *request)
 		again = reclaim_now(&reclaim, request->key, request->extra);
 	}
 	/* Else the member that has just given way would take the room back at once. */
-	if (request->extra && request->had_to_queue)
+	if (request->extra && request->had_to_queue && request->timeout_ms)
 		queue_reserve(request->key, request->extra);
 	return 0;
 }
@@ -71,7 +71,7 @@ static int try_pin(struct room_request *request)
 	return ret;
 }
 
-static int pin_in_turn(struct berth_pool *handle, size_t extra, int timeout_ms)
+static int pin_in_queue(struct berth_pool *handle, size_t extra, int timeout_ms)
 {
 	struct room_request request = {
 		handle,	      .timeout_ms = timeout_ms, .extra = min_size(extra, BLOCK_MAX),
@@ -95,17 +95,17 @@ DEFINE_CALL(berth_pool_pin, struct berth_pool *, handle)
 	if (!wait_ms)
 		ret = pin_now(pool, NULL);
 	pool_unlock(pool);
-	return wait_ms ? pin_in_turn(handle, 0, wait_ms) : ret;
+	return wait_ms ? pin_in_queue(handle, 0, wait_ms) : ret;
 }
 
 DEFINE_CALL(berth_pool_pin_wait, struct berth_pool *, handle, int, timeout_ms)
 {
-	return pin_in_turn(handle, 0, timeout_ms);
+	return pin_in_queue(handle, 0, timeout_ms);
 }
 
 DEFINE_CALL(berth_pool_pin_with_room, struct berth_pool *, handle, size_t, bytes, int, timeout_ms)
 {
-	return pin_in_turn(handle, bytes, timeout_ms);
+	return pin_in_queue(handle, bytes, timeout_ms);
 }
 
 DEFINE_CALL(berth_node_make_room, int, node, size_t, bytes, int, timeout_ms)
@@ -239,7 +239,7 @@ int restore_run(struct operation *op)
 {
 	struct pool *pool = operation_pool(op);
 	struct restore_request restore = {
-		{ pool->handle, .timeout_ms = pool->wait_ms, .out_of_turn = op->for_pinner,
+		{ pool->handle, .timeout_ms = pool->wait_ms, .jumps_queue = op->for_pinner,
 		  .parked = &op->change.turn, .absent = absent_in_ranges, .attempt = try_restore },
 		op
 	};

@@ -66,7 +66,7 @@ static int put_to_sleep(struct berth_pool *handle, enum berth_tier tier)
 	return ret;
 }
 
-/* A pool that refuses does not keep the others from their turn. The first error is the result. */
+/* A pool that refuses does not stop the others. The first error is the result. */
 int steer_pools(const struct message *request)
 {
 	const struct steer_request *steer = &request->steer;

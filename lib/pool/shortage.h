@@ -7,7 +7,7 @@
 
 /*
  * Locked: the pool was refused at least @size bytes. The first time this gives up the pool's own
- * slack. After that it waits for fences, or evicts other pools unless the pool waits its turn for
+ * slack. After that it waits for fences, or evicts other pools unless the pool has to queue for
  * that, without the lock. *@tries starts at 0. Returns whether another try makes sense.
  */
 bool pool_find_room(struct pool *pool, size_t size, unsigned int *tries);

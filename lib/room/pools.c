@@ -172,12 +172,16 @@ static int start_eviction(struct handover *handover, struct pool *pool)
 /* Ends the victim's turn. A pin cancels an eviction, and the pool gives way again after its unpin. */
 static int end_eviction(struct operation *op, int ret)
 {
-	bool pinned = operation_pool(op)->pins || load_relaxed(&op->change.turn.cancelled);
+	const struct pool *pool = operation_pool(op);
+	bool pinned = pool->pins || load_relaxed(&op->change.turn.cancelled);
 
 	turn_end(&op->change.turn);
 	if (ret && pinned)
 		return -EAGAIN;
-	return ret == -EAGAIN ? -EBUSY : ret;
+	/* A victim that had nothing to give would otherwise be chosen again for ever. */
+	if (ret == -EAGAIN || (!ret && pool->held >= op->held_before))
+		return -EBUSY;
+	return ret;
 }
 
 int pools_begin(struct room_provider *provider, struct handover *handover)

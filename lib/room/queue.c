@@ -77,8 +77,7 @@ static void add_members(struct queue_state *sum, unsigned int device, struct sho
 		queue_state_copy(&theirs, &stake->queue);
 		if (load_relaxed(&stake->held) < load_relaxed(&stake->reserved_up_to) &&
 		    moment_is_within(&stake->reserved_at, RESERVATION_MS))
-			add_state(&theirs,
-				  &(struct queue_state){ TICKET_OUT_OF_TURN, WANTS_NO_POOL });
+			add_state(&theirs, &(struct queue_state){ TICKET_FIRST, WANTS_NO_POOL });
 		if (seat == board->seat ||
 		    (!theirs.takers && !theirs.blockers &&
 		     (!theirs.first || (sum->first && sum->first < theirs.first))))

@@ -10,8 +10,8 @@
 #include "lib/base/deadlock.h"
 #include "lib/group/message.h"
 
-/* The ticket of all who go out of turn. It comes before every stamp. */
-#define TICKET_OUT_OF_TURN 1
+/* The ticket of all who jump the queue. It comes before every stamp. */
+#define TICKET_FIRST 1
 /* The @wanted_from of one whose room is free, and who has only to take it. */
 #define WANTS_NO_POOL UINT64_MAX
 

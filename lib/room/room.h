@@ -33,7 +33,7 @@ struct room_request {
 	int timeout_ms;
 	uint64_t extra;	     /* What it needs beyond the pool's absent bytes. */
 	bool pins;	     /* It will keep others from evicting the pool. */
-	bool out_of_turn;    /* The thread that it works for holds a pin. */
+	bool jumps_queue;    /* The thread that it works for holds a pin. */
 	struct turn *parked; /* A turn that waits with it, whose cancellation ends the wait. */
 	/* Locked: how many of the pool's absent bytes it will restore. */
 	uint64_t (*absent)(struct room_request *request, struct pool *pool);
@@ -44,15 +44,15 @@ struct room_request {
 	struct demand demand;
 	struct queue_entry entry;
 	struct room_survey survey;
-	uint64_t own_pins;	 /* The bytes that this thread keeps pinned on the device. */
-	uint64_t out_of_turn_ns; /* From this time on, it goes even if others are ahead. */
-	uint64_t refused_at;	 /* More than the room that was free at its last refusal. */
+	uint64_t own_pins;   /* The bytes that this thread keeps pinned on the device. */
+	uint64_t jump_ns;    /* From this time on, it goes even if others are ahead. */
+	uint64_t refused_at; /* More than the room that was free at its last refusal. */
 	struct saved_error refusal;
 	uint64_t forget_ns, retry_ns, tell_ns;
 	bool had_to_queue;
 };
 
-/* Serves @request in its turn. -ETIMEDOUT, -EDEADLK and -ENOMEM say who holds the room. */
+/* Serves @request in the order of the queue. -ETIMEDOUT, -EDEADLK and -ENOMEM say who holds the room. */
 int room_wait(struct room_request *request);
 /* Sets the last error to what @request lacks and who holds that, and yields -ENOMEM. */
 int room_refuse(const struct room_request *request);

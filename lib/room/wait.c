@@ -60,8 +60,8 @@ static int measure(struct room_request *request)
 static uint64_t place_of(const struct room_request *request)
 {
 	if ((request->demand.pinned && request->demand.lacking) ||
-	    (request->out_of_turn_ns != UINT64_MAX && clock_ns() >= request->out_of_turn_ns))
-		return TICKET_OUT_OF_TURN;
+	    (request->jump_ns != UINT64_MAX && clock_ns() >= request->jump_ns))
+		return TICKET_FIRST;
 	return request->entry.ticket;
 }
 
@@ -71,7 +71,7 @@ static bool is_held_up(const struct room_request *request, const struct queue_st
 	const struct demand *demand = &request->demand;
 	uint64_t place = place_of(request);
 
-	if (demand->sleep_asked && request->pins && place != TICKET_OUT_OF_TURN)
+	if (demand->sleep_asked && request->pins && place != TICKET_FIRST)
 		return true;
 	if (!queue->first || queue->first >= place)
 		return false;
@@ -252,7 +252,7 @@ static int note_refusal(struct room_request *request)
 }
 
 /* With KEEP_WAITING, the last error says for what. */
-static int try_in_turn(struct room_request *request)
+static int try_at_head(struct room_request *request)
 {
 	/* Restoring the pool would evict others in vain, if the extra bytes then did not fit. */
 	bool all_or_none = request->extra && request->extra < request->demand.lacking;
@@ -277,7 +277,7 @@ static int try_once(struct room_request *request)
 	if (request->hopeless)
 		return request->attempt(request);
 	if (!is_held_up(request, &queue))
-		return try_in_turn(request);
+		return try_at_head(request);
 	if (request->demand.lacking && !request->entry.queued &&
 	    request->demand.held + request->demand.lacking > capacity(request))
 		return room_refuse(request);
@@ -298,10 +298,10 @@ static void begin(struct room_request *request)
 	request->entry.shared = request->pins && !request->extra;
 	queue_draw_ticket(&request->entry);
 	request->survey.unused = UINT64_MAX;
-	request->out_of_turn_ns = request->out_of_turn ? 0 : UINT64_MAX;
+	request->jump_ns = request->jumps_queue ? 0 : UINT64_MAX;
 	/* Pins on other devices hold others up only by way of further waiters, which is rare. */
 	if (thread_holds_pins(request->key, &request->own_pins))
-		request->out_of_turn_ns = request->own_pins ? 0 : clock_ns() + COURTESY_NS;
+		request->jump_ns = request->own_pins ? 0 : clock_ns() + COURTESY_NS;
 }
 
 int room_wait(struct room_request *request)

@@ -246,6 +246,32 @@ TEST_F(share, exports_hold_off_eviction_until_each_is_undone)
 	ASSERT_OK(berth_pool_evict(self->pool, BERTH_TIER_HOST));
 }
 
+TEST_F(share, a_partial_eviction_takes_all_but_what_is_exported)
+{
+	BERTH_OPTS(berth_evict_opts, partial, .flags = BERTH_EVICT_AUTO | BERTH_EVICT_PARTIAL);
+	struct berth_pool *other;
+	void *private, *block;
+
+	ASSERT_OK(berth_alloc(self->pool, 8 * MiB, 0, &private));
+	ASSERT_OK(pattern_write(private, 8 * MiB, 2));
+	ASSERT_OK(berth_export(self->block, &self->share));
+	ASSERT_EQ(0, peer_import(&self->peer, &self->share));
+	close(self->share.fd);
+	ASSERT_OK(berth_pool_set_evict_opts(self->pool, &partial));
+	ASSERT_OK(berth_pool_create(POOL_OPTS(.flags = BERTH_POOL_EXPORTABLE), &other));
+	ASSERT_OK(berth_node_set_limit(variant->node, variant->memory, 16 * MiB));
+
+	ASSERT_EQ(-ENOMEM, berth_alloc(other, 14 * MiB, 0, &block));
+	ASSERT_OK(berth_alloc(other, 8 * MiB, 0, &block));
+	ASSERT_EQ(self->share.buffer_size, pool_stats(self->pool).held_bytes);
+	ASSERT_EQ(0, peer_write(&self->peer, 3));
+	ASSERT_OK(berth_pool_destroy(other));
+	ASSERT_OK(berth_pool_pin(self->pool));
+	EXPECT_OK(pattern_check(self->block, SIZE, 3));
+	EXPECT_OK(pattern_check(private, 8 * MiB, 2));
+	ASSERT_OK(berth_pool_unpin(self->pool));
+}
+
 TEST_F(share, a_buffer_passes_by_descriptor)
 {
 	struct berth_buffer_opts opts = { sizeof(opts), variant->node, variant->memory };

@@ -115,10 +115,11 @@ int kfd_bo_alloc_exportable(struct kfd_gpu *gpu, void *addr, size_t size, uint32
 	pthread_mutex_unlock(&families_lock);
 	if (ret != -ESTALE)
 		return ret;
-	return fail(-EAGAIN,
-		    "amd%u: the driver took each new buffer for another, as it does while a program "
-		    "keeps freeing imports of this GPU's memory; try again",
-		    gpu->index);
+	return fail(
+		-EAGAIN,
+		"amd%u: the driver took each new buffer for another, as it does while a program "
+		"keeps freeing imports of this GPU's memory; try again",
+		gpu->index);
 }
 
 int kfd_bo_export(struct kfd_bo *bo, int *result)

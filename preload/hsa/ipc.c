@@ -129,7 +129,7 @@ static int serve_export(uint64_t key, uint64_t offset, uint64_t *size)
 static enum rocr_status ipc_create(void *ptr, size_t size, void *handle)
 {
 	struct rocm_ticket ticket = { 0 };
-	struct rocm_export export;
+	struct rocm_export export = { 0 };
 	struct rocm_block block;
 	enum rocr_status status;
 
@@ -154,7 +154,7 @@ static enum rocr_status ipc_create(void *ptr, size_t size, void *handle)
 
 static enum rocr_status export_dmabuf(const void *ptr, size_t size, int *fd, uint64_t *offset)
 {
-	struct rocm_export export;
+	struct rocm_export export = { 0 };
 	struct rocm_block block;
 	enum rocr_status status;
 

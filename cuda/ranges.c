@@ -39,6 +39,10 @@ static int obtain(const struct scope *scope, struct gpu_range *range, size_t siz
 		  void *hint)
 {
 	const struct calls *calls = scope->calls;
+	/* HIP 6 reserves addresses as writable RAM, so that freeing memory does not help. */
+	const char *limit = scope->gpu->driver->vendor == &hip_vendor ?
+				    ", which HIP 6 limits to the size of the host's RAM and swap" :
+				    "";
 
 	range->raw_size = size;
 	if (range->managed)
@@ -47,7 +51,7 @@ static int obtain(const struct scope *scope, struct gpu_range *range, size_t siz
 			       "allocate %s of managed memory", size_text(size).s);
 	return gpu_try(scope->gpu,
 		       calls->MemAddressReserve(&range->raw, size, align, device_ptr(hint), 0),
-		       "reserve %s of addresses", size_text(size).s);
+		       "reserve %s of addresses%s", size_text(size).s, limit);
 }
 
 static CUresult give_back(const struct scope *scope, const struct gpu_range *range)

@@ -195,38 +195,42 @@ static bool has_changed(const struct piece *piece, const struct run *run, const 
 	return checksum_bytes(bytes, run->size, NULL) != run->checksum;
 }
 
-/* @packed has the piece's bytes from a device. For host memory it is not used. */
-static void compare_runs(struct piece *piece, const char *packed)
+/* Of a device's memory, the piece's bytes are first copied to staging. */
+static int compare_runs(struct mover *mover, struct piece *piece)
 {
 	const struct endpoint *memory = &piece->image->memory;
+	bool packed = memory->on_device;
+	struct endpoint source = *memory;
+	int ret = 0;
 
+	if (packed)
+		ret = find_buffer(mover, piece, &source) ?: copy_runs(mover, piece, &source, true);
+	if (ret)
+		return ret;
 	for_each_run(run, piece) {
-		const char *bytes =
-			memory->on_device ? packed + run->at : (char *)memory->addr + run->offset;
+		const char *bytes = (char *)source.addr + (packed ? run->at : run->offset);
 
 		if (run->verdict == RUN_UNSURE)
 			run->verdict = has_changed(piece, run, bytes) ? RUN_STALE : RUN_GOOD;
 	}
+	return 0;
 }
 
 /* A file that cannot be read is no failure here, since another copy of its bytes is at hand. */
 static int check(struct mover *mover, struct piece *piece)
 {
-	const struct endpoint *memory = &piece->image->memory;
-	struct endpoint buffer = { 0 };
-	int ret = 0;
+	if (piece->file_verdict == FILE_UNSURE) {
+		struct endpoint buffer;
+		int ret = find_buffer(mover, piece, &buffer);
 
-	if (piece_needs_staging(piece, memory->on_device))
-		ret = find_buffer(mover, piece, &buffer);
-	if (!ret && piece->file_verdict == FILE_UNSURE)
+		if (ret)
+			return ret;
 		piece->file_verdict =
 			piece_read(mover, piece, buffer.addr, NULL) ? FILE_STALE : FILE_GOOD;
-	if (ret || !piece_is_unsure(piece) || (piece->file_verdict == FILE_STALE && !piece->ram))
-		return ret;
-	ret = memory->on_device ? copy_runs(mover, piece, &buffer, true) : 0;
-	if (!ret)
-		compare_runs(piece, buffer.addr);
-	return ret;
+	}
+	if (!piece_is_unsure(piece) || (piece->file_verdict == FILE_STALE && !piece->ram))
+		return 0;
+	return compare_runs(mover, piece);
 }
 
 /* While the memory has the bytes, a file that has lost them only costs the piece. */

@@ -12,7 +12,9 @@ corrected=$BERTH_SRC/selftests/release/corrected
 # Host memory and one model of each driver.
 setups='host|mi210x8|h100x2|hipx2'
 # These test a model or a private header, and not the public interface.
-private='^(kfd-model:|kfd:abi@|cuda:model@)'
+private='^(kfd-model:|kfd:abi@|cuda:model@|group:peers@)'
+# The programs that the tests start.
+helpers=(build/selftests/group/{puppet,crowd-member})
 
 # Prints "TOPIC/PROGRAM@SETUP" for each run that the release's quick tier had.
 list_runs() {
@@ -30,7 +32,7 @@ build_once() {
 	cp -r "$BERTH_BUILD/kselftest" "$tree/build"
 	list_runs | sed 's|^|build/selftests/|; s/@.*//' | sort -u >"$scratch/programs"
 	# shellcheck disable=SC2046 # one target a line
-	fresh_make -C "$tree" CFLAGS=-O1 $(cat "$scratch/programs")
+	fresh_make -C "$tree" CFLAGS=-O1 $(cat "$scratch/programs") "${helpers[@]}"
 	touch "$tree/built"
 }
 

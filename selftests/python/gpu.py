@@ -24,6 +24,10 @@ def bytes_of(tensor):
     return {int(each) for each in torch.aminmax(tensor.cpu())}
 
 
+def free():
+    return torch.cuda.mem_get_info()[0]
+
+
 def held(node="cuda0"):
     return berth.node_usage(node).held_bytes / MiB
 

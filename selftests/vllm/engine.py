@@ -92,10 +92,6 @@ def new_executor():
     return Executor(config)
 
 
-def free():
-    return torch.cuda.mem_get_info()[0]
-
-
 class EngineTest(unittest.TestCase):
     """Each test has a process of its own, so that none needs to clean up."""
 

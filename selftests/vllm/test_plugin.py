@@ -2,6 +2,7 @@
 """Whether the plugin takes over, and what it refuses."""
 
 import os
+from unittest import mock
 
 import torch
 import vllm
@@ -50,11 +51,19 @@ class Plugin(EngineTest):
                 os._exit(status)
         self.assertEqual(0, os.waitpid(child, 0)[1])
 
-    def test_an_unknown_vllm_is_refused_by_name(self):
-        for version in ("0.10.1", "0.10.2rc1", "0.10.20", "0.11.0+cu129", "dev"):
-            vllm.__version__ = version
+    def test_a_release_is_judged_by_what_it_has(self):
+        vllm.__version__ = "0.99.0"
+        with mock.patch.object(CuMemAllocator, "sleep", lambda self, offload_tags, keep: None):
             message = self.refusal(berth.NotSupportedError)
-            self.assertIn(f"vLLM {version}; install vLLM 0.10.2", message)
+        self.assertRegex(message, r"vLLM 0.99.0: .*sleep\(\) also takes keep")
+        wake_up = CuMemAllocator.wake_up
+        del CuMemAllocator.wake_up
+        self.assertIn("no CuMemAllocator.wake_up", self.refusal(berth.NotSupportedError))
+        CuMemAllocator.wake_up, CuMemAllocator.novelty = wake_up, lambda self: None
+        _vllm.register()
+        self.assertFalse(hasattr(CuMemAllocator.get_instance(), "novelty"))
+        with self.assertRaisesRegex(AttributeError, "lacks CuMemAllocator.novelty"):
+            CuMemAllocator.get_instance().novelty()
 
     def test_a_bad_setting_is_refused_by_name(self):
         for name, value, advice in (

@@ -3,11 +3,12 @@
 
 import errno
 import os
+import sys
 import tempfile
 
 import torch
-from engine import KV_CACHE, WEIGHTS, CuMemAllocator, EngineTest, Runner, free, new_executor
-from gpu import MiB, bytes_of, empty, full
+from engine import KV_CACHE, WEIGHTS, CuMemAllocator, EngineTest, Runner, new_executor
+from gpu import MiB, bytes_of, empty, free, full
 
 import berth
 
@@ -164,7 +165,43 @@ class Gains(EngineTest):
         self.assert_weights_are_right()
 
 
-class Seal(EngineTest):
+class LaterReleases(EngineTest):
+    """The calls that later releases make, as their sources read. No such release has run here."""
+
+    def test_the_kv_cache_is_discarded_alone(self):
+        self.start()
+        awake = free()
+        self.allocator.discard(("kv_cache",))
+        self.assertGreaterEqual(free() - awake, KV_CACHE)
+        self.assertFalse(self.allocator.pools["weights"].evicted)
+        self.allocator.sleep(("weights",))
+        self.allocator.discard("weights")
+        self.allocator.wake_up()
+        self.assert_weights_are_right()
+        self.assertEqual({0}, bytes_of(self.runner.kv_cache))
+
+    def test_any_wake_brings_graphs_and_tags_that_cannot_be_deferred(self):
+        sys.modules[CuMemAllocator.__module__].DEFERRABLE_TAGS = ("weights", "kv_cache")
+        self.start()
+        source, graph = full(4, 1), torch.cuda.CUDAGraph()
+        with self.allocator.use_memory_pool("workspace"):
+            _scratch = empty(4)
+        with self.allocator.use_cudagraph_pool() as memory, torch.cuda.graph(graph, pool=memory):
+            output = source.clone()
+        self.assertIn(output, self.allocator.pools["cudagraph"])
+        graph.replay()
+        self.allocator.sleep(())
+        self.allocator.wake_up(["weights"])
+        asleep = [tag for tag, pool in self.allocator.pools.items() if pool.evicted]
+        self.assertEqual((["kv_cache"], {1}), (asleep, bytes_of(output)))
+        del graph, output
+        self.allocator.release_cudagraph_pool()
+        self.assertEqual(0, self.allocator.pools["cudagraph"].stats().held_bytes)
+        self.allocator.release_pools()
+        self.assertEqual(0, self.allocator.get_current_usage())
+
+
+class KeptBackup(EngineTest):
     def test_without_it_each_sleep_saves_the_weights_as_they_are(self):
         self.start()
         self.sleep_and_wake()
@@ -176,17 +213,17 @@ class Seal(EngineTest):
         self.assertGreaterEqual(self.sleep_and_wake(), WEIGHTS)
         self.assertEqual([0, 0], [self.sleep_and_wake(), self.sleep_and_wake()])
 
-    def test_sealed_in_ram_only_the_first_sleep_copies(self):
+    def test_kept_in_ram_only_the_first_sleep_copies(self):
         self.only_the_first_sleep_copies()
 
-    def test_sealed_in_ram_and_on_disk_only_the_first_sleep_copies(self):
+    def test_kept_in_ram_and_on_disk_only_the_first_sleep_copies(self):
         self.only_the_first_sleep_copies(ram_limit="32M")
 
-    def test_sealed_on_disk_only_the_first_sleep_copies_and_no_ram_is_kept(self):
+    def test_kept_on_disk_only_the_first_sleep_copies_and_no_ram_is_kept(self):
         self.only_the_first_sleep_copies(tier="disk")
         self.assertEqual(0, backups_in_ram())
 
-    def test_level_2_drops_the_backup_and_new_weights_are_sealed_in_turn(self):
+    def test_level_2_drops_the_backup_and_new_weights_are_kept_in_turn(self):
         self.start(seal="1")
         self.sleep_and_wake()
         self.executor.sleep(2)
@@ -196,15 +233,10 @@ class Seal(EngineTest):
         self.assertGreaterEqual(self.sleep_and_wake(), WEIGHTS)
         self.assertEqual(0, self.sleep_and_wake())
 
-    def test_large_leaves_small_tensors_writable(self):
+    def test_weights_stay_writable_and_only_the_change_is_copied(self):
         self.start(seal="large")
         self.sleep_and_wake()
         self.runner.checkpoint["norm"] += 1
         self.runner.model.norm.copy_(self.runner.checkpoint["norm"])
-        self.assertIn(self.sleep_and_wake(), range(1, 2 * MiB + 1))
-
-    def test_the_workspace_of_cublas_is_not_sealed(self):
-        Runner.while_loading = lambda runner: torch.cuda.current_blas_handle()
-        self.start(seal="1")
-        self.sleep_and_wake()
-        self.assertEqual((40 + 12 + 20 + 2) * MiB, self.backup().sealed_bytes)
+        self.assertIn(self.sleep_and_wake(), range(1, 8 * MiB + 1))
+        self.assertEqual(0, self.backup().sealed_bytes)

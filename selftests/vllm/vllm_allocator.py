@@ -16,7 +16,7 @@ from berth import _vllm
 SETTINGS = {
     "to RAM": {"BERTH_VLLM_TIER": "host", "BERTH_VLLM_SEAL": "0"},
     "to disk": {"BERTH_VLLM_TIER": "disk", "BERTH_VLLM_SEAL": "0"},
-    "sealed": {"BERTH_VLLM_TIER": "host", "BERTH_VLLM_SEAL": "1"},
+    "kept": {"BERTH_VLLM_TIER": "host", "BERTH_VLLM_SEAL": "1"},
 }
 
 
@@ -33,7 +33,7 @@ def seconds(call, *arguments):
 
 
 def check(title, expected):
-    """Reports the second sleep, for which vLLM has its pinned RAM and a seal has its backup."""
+    """Reports the second sleep, for which vLLM has its pinned RAM and Berth a kept backup."""
     allocator, size = CuMemAllocator.get_instance(), sum(each.nbytes for each in expected)
     with allocator.use_memory_pool("weights"):
         weights = [each.cuda() for each in expected]

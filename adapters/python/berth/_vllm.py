@@ -1,8 +1,9 @@
 # SPDX-License-Identifier: MIT
 """The vLLM plugin: with BERTH_VLLM=1, sleep mode keeps each of vLLM's tags in a pool.
 
-vLLM has no interface for this. Its workers ask CuMemAllocator for its one instance, so the plugin
-puts an object with the same methods there first.
+vLLM has no interface for replacing its allocator. Its workers, and in later releases its default
+sleep back end, ask CuMemAllocator for its one instance. So the plugin puts an object with the same
+methods there first.
 """
 
 from __future__ import annotations
@@ -11,20 +12,21 @@ import contextlib
 import errno
 import gc
 import importlib
+import inspect
 import logging
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import cast
+from typing import Any, cast
 
 from . import _values, errors
-from ._library import lib
-from ._torch_private import cuda
+from ._torch_private import built_for, cuda
 from ._values import Tier
 from .pool import Pool
 
-# The releases whose workers are known to call only the methods of Allocator.
-_RELEASES = ("0.10.2",)
+# The methods that every release with sleep mode has. Later ones add the others of Allocator.
+_NEEDED = ("use_memory_pool", "sleep", "wake_up", "get_current_usage")
+_GRAPH_TAG = "cudagraph"
 _DEFAULT_TAG = "default"
 _SETTINGS = ("BERTH_VLLM_TIER", "BERTH_VLLM_RAM_LIMIT", "BERTH_VLLM_SEAL")
 
@@ -44,7 +46,7 @@ def _choice(name: str, *values: str) -> str:
 class Settings:
     tier: Tier
     ram_limit: int | None
-    seal: str
+    keep_backup: bool
 
     @classmethod
     def from_environment(cls) -> Settings:
@@ -61,15 +63,12 @@ class Settings:
         return cls(
             tier=cast(Tier, _choice("BERTH_VLLM_TIER", "auto", "host", "disk")),
             ram_limit=ram_limit,
-            seal=_choice("BERTH_VLLM_SEAL", "0", "1", "large"),
+            keep_backup=_choice("BERTH_VLLM_SEAL", "0", "1", "large") != "0",
         )
 
 
-def _unseal_small_tensors(pool: Pool) -> None:
-    """PyTorch cuts tensors of up to 1 MiB from segments of their own."""
-    for segment in cuda().memory_snapshot():
-        if segment["segment_type"] == "small" and segment["address"] in pool:
-            lib.unseal(segment["address"])
+def _tags(tags: Sequence[str] | str) -> set[str]:
+    return {tags} if isinstance(tags, str) else set(tags)
 
 
 class Allocator:
@@ -78,25 +77,60 @@ class Allocator:
     vLLM's executor notes a sleep or a wake only if it succeeds, so each undoes itself if it fails.
     """
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, deferrable: Sequence[str] | None = None) -> None:
         self.settings = settings
         # By tag. They are made on first use, since vLLM loads plugins before it forks its workers.
         self.pools: dict[str, Pool] = {}
         # The tags that sleep without a backup.
         self._discarded: set[str] = set()
+        # The only tags that a wake may leave asleep, in the releases that have such a list.
+        self._deferrable = deferrable
+        self._graph_memory: Any = None
 
-    def _seals(self, tag: str) -> bool:
-        return tag == "weights" and self.settings.seal != "0"
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(
+            f"Berth lacks CuMemAllocator.{name}; turn off the feature of vLLM that needs it, "
+            "or unset BERTH_VLLM",
+        )
+
+    def _pool(self, tag: str) -> Pool:
+        if tag not in self.pools:
+            self.pools[tag] = Pool(tag, f"{built_for()}{cuda().current_device()}")
+        return self.pools[tag]
 
     @contextlib.contextmanager
     def use_memory_pool(self, tag: str | None = None) -> Iterator[None]:
-        tag = _DEFAULT_TAG if tag is None else tag
-        if tag not in self.pools:
-            self.pools[tag] = Pool(tag, f"cuda{cuda().current_device()}")
-        with self.pools[tag].use("torch"):
+        pool = self._pool(_DEFAULT_TAG if tag is None else tag)
+        with pool.use("torch"):
             yield
         # Loading leaves segments that held only temporaries.
-        self.pools[tag].trim()
+        pool.trim()
+
+    @contextlib.contextmanager
+    def use_cudagraph_pool(self) -> Iterator[Any]:
+        """Gives what to pass to a capture as its `pool`, so that the graph's memory sleeps."""
+        self._graph_memory = self._graph_memory or cuda().graph_pool_handle()
+        with self._pool(_GRAPH_TAG).use("torch"):
+            yield self._graph_memory
+
+    # vLLM's sources have it under both names.
+    cudagraph_pool = use_cudagraph_pool
+
+    def release_cudagraph_pool(self) -> None:
+        """vLLM has destroyed all its graphs."""
+        self._graph_memory = None
+        if _GRAPH_TAG in self.pools:
+            self.pools[_GRAPH_TAG].release_captured()
+            self.pools[_GRAPH_TAG].trim()
+
+    def release_pools(self) -> None:
+        """For a worker that shuts down. Each pool goes with its last tensor."""
+        while self.pools:
+            self.pools.popitem()[1].close()
+        self._discarded.clear()
+        self._graph_memory = None
+
+    close = release_pools
 
     def get_current_usage(self) -> int:
         """The bytes of PyTorch's segments in all pools, asleep or not."""
@@ -104,12 +138,8 @@ class Allocator:
 
     def _save(self, tag: str) -> None:
         pool, settings = self.pools[tag], self.settings
-        pool.set_evict_options(keep_backup=self._seals(tag), ram_limit=settings.ram_limit)
-        # Sealing waits for a sleep, since vLLM's warm-up and a reload after level 2 still write.
-        if self._seals(tag) and not pool.evict_info().sealed_bytes:
-            pool.seal()
-            if settings.seal == "large":
-                _unseal_small_tensors(pool)
+        keeps = settings.keep_backup and tag == "weights"
+        pool.set_evict_options(keep_backup=keeps, ram_limit=settings.ram_limit)
         pool.evict(settings.tier)
 
     def _discard(self, tag: str) -> None:
@@ -123,9 +153,8 @@ class Allocator:
 
     def sleep(self, offload_tags: Sequence[str] | str | None = None) -> None:
         """Saves those tags and discards the others. A tag that is asleep stays as it is."""
-        if offload_tags is None:
-            offload_tags = _DEFAULT_TAG
-        saved = {offload_tags} if isinstance(offload_tags, str) else set(offload_tags)
+        # Graphs are replayed after a wake, and not captured again.
+        saved = _tags(_DEFAULT_TAG if offload_tags is None else offload_tags) | {_GRAPH_TAG}
         awake = [tag for tag, pool in self.pools.items() if not pool.evicted]
 
         gc.collect()
@@ -147,13 +176,18 @@ class Allocator:
             sum(backup.disk_bytes for backup in backups) / 2**30,
         )
 
+    def discard(self, tags: Sequence[str] | str) -> None:
+        """Drops those tags, and leaves the others awake. A tag that is asleep stays as it is."""
+        for tag in _tags(tags) & self.pools.keys():
+            if not self.pools[tag].evicted:
+                self._discard(tag)
+
     def wake_up(self, tags: Sequence[str] | None = None) -> None:
         """Restores those tags, or all. What was discarded comes back as zeros."""
-        asleep = [
-            tag
-            for tag, pool in self.pools.items()
-            if pool.evicted and (tags is None or tag in tags)
-        ]
+        wanted = set(self.pools) if tags is None else {*tags, _GRAPH_TAG}
+        if self._deferrable is not None:
+            wanted |= self.pools.keys() - self._deferrable
+        asleep = [tag for tag, pool in self.pools.items() if pool.evicted and tag in wanted]
         with contextlib.ExitStack() as undo:
             # Discarded tags go first, as they can be put back to sleep without a copy.
             for tag in sorted(asleep, key=lambda tag: tag not in self._discarded):
@@ -164,19 +198,35 @@ class Allocator:
             undo.pop_all()
 
 
+def _misfit(theirs: Any) -> str | None:
+    """How vLLM's allocator differs from what Allocator can stand in for."""
+    for name in ("instance", "get_instance", *_NEEDED):
+        if not hasattr(theirs, name):
+            return f"it has no CuMemAllocator.{name}"
+    for name, ours in vars(Allocator).items():
+        if callable(ours) and not name.startswith("_") and hasattr(theirs, name):
+            taken = inspect.signature(ours).parameters
+            for parameter in inspect.signature(getattr(theirs, name)).parameters:
+                if parameter not in taken:
+                    return f"its CuMemAllocator.{name}() also takes {parameter}"
+    return None
+
+
 def register() -> None:
     """The entry point. vLLM calls it in each of its processes, whether or not it is wanted."""
     if _choice("BERTH_VLLM", "0", "1") == "0":
         return
-    version = importlib.import_module("vllm").__version__
-    if version.partition("+")[0] not in _RELEASES:
+    module = None
+    with contextlib.suppress(ModuleNotFoundError):
+        module = importlib.import_module("vllm.device_allocator.cumem")
+    theirs: Any = getattr(module, "CuMemAllocator", None)
+    if misfit := _misfit(theirs):
+        version = importlib.import_module("vllm").__version__
         raise errors.unsupported(
-            f"Berth does not know the sleep mode of vLLM {version}; "
-            f"install vLLM {' or '.join(_RELEASES)}, or unset BERTH_VLLM"
+            f"Berth does not know the sleep mode of vLLM {version}: {misfit}; "
+            "update Berth, or unset BERTH_VLLM"
         )
     settings = Settings.from_environment()
-
-    theirs = importlib.import_module("vllm.device_allocator.cumem").CuMemAllocator
     if isinstance(theirs.instance, Allocator):
         return
     if theirs.instance is not None:
@@ -187,5 +237,5 @@ def register() -> None:
         )
     # NCCL would register the pages of a captured graph's buffers, and a wake brings new pages.
     os.environ.setdefault("NCCL_GRAPH_REGISTER", "0")
-    theirs.instance = Allocator(settings)
+    theirs.instance = Allocator(settings, getattr(module, "DEFERRABLE_TAGS", None))
     _log.info("Sleep mode uses Berth, with %s.", settings)

@@ -11,6 +11,13 @@ struct berth_pool *pool_if_alive(struct berth_pool *handle)
 	return pool && load_relaxed(&pool->handle) == handle ? handle : NULL;
 }
 
+bool pool_has_timeout(struct berth_pool *handle)
+{
+	struct pool *pool = handle_find(&pool_handles, handle);
+
+	return pool && pool->wait_ms;
+}
+
 int pool_serves(struct berth_pool *pool, int node)
 {
 	struct berth_pool_info info = { .sz = sizeof(info) };

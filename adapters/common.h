@@ -10,6 +10,9 @@
 /* Returns @handle, or NULL if its pool has been destroyed. It takes no lock and sets no error. */
 struct berth_pool *pool_if_alive(struct berth_pool *handle);
 
+/* Whether an allocation from this pool may wait for room. */
+bool pool_has_timeout(struct berth_pool *handle);
+
 /* call_leave() for an allocator's entry point, which has failed if @ptr is NULL. */
 static inline void *call_leave_with(struct call *call, void *ptr)
 {

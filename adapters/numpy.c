@@ -14,14 +14,18 @@ struct handler {
 	struct numpy_handler numpy;
 	struct berth_pool *pool;
 	void *owner;
+	bool waits;
 };
 
-/* Of the interpreter that has loaded us, and part of its stable ABI. Guarded by the GIL. */
+/* Of the interpreter that has loaded us. They are set under the GIL, before any handler exists. */
 static struct {
 	void *(*capsule_new)(void *pointer, const char *name, void (*destructor)(void *capsule));
 	void *(*capsule_pointer)(void *capsule, const char *name);
 	void (*incref)(void *object);
 	void (*decref)(void *object);
+	int (*holds_gil)(void);
+	void *(*release_gil)(void);
+	void (*take_gil)(void *thread);
 	void (*clear_error)(void);
 } python;
 
@@ -31,9 +35,12 @@ static bool find_python(void)
 	python.capsule_pointer = dlsym(RTLD_DEFAULT, "PyCapsule_GetPointer");
 	python.incref = dlsym(RTLD_DEFAULT, "Py_IncRef");
 	python.decref = dlsym(RTLD_DEFAULT, "Py_DecRef");
+	python.holds_gil = dlsym(RTLD_DEFAULT, "PyGILState_Check");
+	python.release_gil = dlsym(RTLD_DEFAULT, "PyEval_SaveThread");
+	python.take_gil = dlsym(RTLD_DEFAULT, "PyEval_RestoreThread");
 	python.clear_error = dlsym(RTLD_DEFAULT, "PyErr_Clear");
 	return python.capsule_new && python.capsule_pointer && python.incref && python.decref &&
-	       python.clear_error;
+	       python.holds_gil && python.release_gil && python.take_gil && python.clear_error;
 }
 
 static int handler_pool(const struct handler *handler, struct berth_pool **pool)
@@ -45,36 +52,49 @@ static int handler_pool(const struct handler *handler, struct berth_pool **pool)
 	return pool_serves(*pool, BERTH_CURRENT_HOST);
 }
 
+/* The thread that could give room may need the GIL. Returns what after_waiting() takes. */
+static void *before_waiting(const struct handler *handler)
+{
+	return handler->waits && python.holds_gil() ? python.release_gil() : NULL;
+}
+
+static void *after_waiting(void *thread, int ret, void *ptr)
+{
+	if (thread)
+		python.take_gil(thread);
+	return ret ? NULL : ptr;
+}
+
 /* NumPy takes NULL for failure whatever the size, so an empty request gets a byte. */
 static void *numpy_malloc(void *ctx, size_t size)
 {
+	void *thread = before_waiting(ctx), *ptr = NULL;
 	struct berth_pool *pool;
-	void *ptr;
+	int ret = handler_pool(ctx, &pool) ?: berth_alloc(pool, max_size(size, 1), 0, &ptr);
 
-	if (handler_pool(ctx, &pool) || berth_alloc(pool, max_size(size, 1), 0, &ptr))
-		return NULL;
-	return ptr;
+	return after_waiting(thread, ret, ptr);
 }
 
 static void *numpy_calloc(void *ctx, size_t count, size_t size)
 {
+	void *thread, *ptr = NULL;
 	struct berth_pool *pool;
-	void *ptr;
+	int ret;
 
 	if (!count || !size)
 		return numpy_malloc(ctx, 0);
-	if (handler_pool(ctx, &pool) || berth_calloc(pool, count, size, 0, &ptr))
-		return NULL;
-	return ptr;
+	thread = before_waiting(ctx);
+	ret = handler_pool(ctx, &pool) ?: berth_calloc(pool, count, size, 0, &ptr);
+	return after_waiting(thread, ret, ptr);
 }
 
 static void *numpy_realloc(void *ctx, void *ptr, size_t size)
 {
+	void *thread = before_waiting(ctx);
 	struct berth_pool *pool;
+	int ret = handler_pool(ctx, &pool) ?: berth_realloc(pool, max_size(size, 1), 0, &ptr);
 
-	if (handler_pool(ctx, &pool) || berth_realloc(pool, max_size(size, 1), 0, &ptr))
-		return NULL;
-	return ptr;
+	return after_waiting(thread, ret, ptr);
 }
 
 static void numpy_free(void *ctx, void *ptr, size_t size __maybe_unused)
@@ -108,6 +128,7 @@ static struct handler *new_handler(struct berth_pool *pool, void *owner)
 				     numpy_free },
 		.pool = pool,
 		.owner = owner,
+		.waits = pool_has_timeout(pool),
 	};
 	berth_pool_info(pool, &info);
 	snprintf(handler->numpy.name, sizeof(handler->numpy.name), "berth:%s", info.name);

@@ -229,6 +229,7 @@ class Adopted(unittest.TestCase):
         self.pool.save(twin.state_dict(), path)
         model.load_state_dict(self.pool.load(path), assign=True)
         self.pool.adopt(model)
+        self.pool.seal()
         for each in (model, twin) * 2:
             self.pool.evict()
             with self.pool.pinned():
@@ -236,6 +237,18 @@ class Adopted(unittest.TestCase):
                 torch.optim.SGD(each.parameters(), 0.01).step()
         torch.testing.assert_close(model.state_dict(), twin.state_dict())
         self.assertEqual(4 * 8 * (WIDTH + 1), self.pool.evict_info().sealed_bytes)
+
+    def test_a_checkpoint_may_come_between_backward_and_step(self):
+        path = self.enterContext(tempfile.TemporaryDirectory()) + "/weights"
+        twin = nn.Linear(WIDTH, 8192)
+        model = self.pool.adopt(copy.deepcopy(twin))
+        for each in (model, twin):
+            each(self.x).sum().backward()
+        self.pool.save(model.state_dict(), path, seal=True)
+        for each in (model, twin):
+            torch.optim.SGD(each.parameters(), 0.1).step()
+        self.pool.evict()
+        torch.testing.assert_close(model.state_dict(), twin.state_dict(), rtol=0, atol=0)
 
     def test_a_copy_is_free_of_the_pool(self):
         model, file = self.pool.adopt(Calls(None)), io.BytesIO()

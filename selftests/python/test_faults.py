@@ -55,7 +55,10 @@ class Faults(unittest.TestCase):
         before = f"berth.explain_faults(); {ENABLE}"
         self.assert_explained("sealed", True, before=before, touch=write, setting="")
 
-    def test_nothing_is_said_unless_asked(self):
+    def test_it_is_on_by_default(self):
+        self.assert_explained("evicted", False, setting="")
+
+    def test_nothing_is_said_if_it_is_turned_off(self):
         self.assertEqual(([], True), self.crash(before=ENABLE, setting="0"))
 
     def test_nothing_is_said_of_other_faults(self):

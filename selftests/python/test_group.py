@@ -3,16 +3,20 @@
 
 import ctypes
 import errno
+import faulthandler
 import gc
 import math
 import os
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 import unittest
 from concurrent.futures import ThreadPoolExecutor
+
+import numpy
 
 import berth
 from berth import _abi, _values
@@ -76,6 +80,9 @@ class Waiting(unittest.TestCase):
         self.held = self.holder.alloc(SIZE)
         berth.set_node_limit(berth.near(), SIZE)
         self.threads = ThreadPoolExecutor()
+        # Some of these wait without a limit, and must not hang the run if they go wrong.
+        faulthandler.dump_traceback_later(300, exit=True)
+        self.addCleanup(faulthandler.cancel_dump_traceback_later)
 
     def tearDown(self):
         berth.set_node_limit(berth.near(), None)
@@ -83,17 +90,17 @@ class Waiting(unittest.TestCase):
         del self.holder, self.sleeper, self.block, self.held
 
     def once_somebody_waits(self, action, aside):
-        """A pool that needs no room is refused only if it is behind a waiter."""
+        """That is when a thread is in the call that waits, and not in the trial before it."""
+
+        def is_waiting(frame):
+            name = "wait" if aside else "_wait_here"
+            return frame.f_code.co_name == name and frame.f_locals.get("limit")
 
         def watch():
             for _ in range(6000):
-                if not aside or stand_ins():
+                if any(map(is_waiting, sys._current_frames().values())):
                     break
                 time.sleep(0.01)
-            with berth.Pool("probe") as probe, self.assertRaises(TimeoutError):
-                for _ in range(6000):
-                    with probe.pinned(timeout=0):
-                        time.sleep(0.01)
             action()
 
         return self.threads.submit(watch)
@@ -131,6 +138,40 @@ class Waiting(unittest.TestCase):
 
     def test_another_thread_gets_room(self):
         self.threads.submit(self.gets_room, -1, aside=False).result()
+
+    def test_a_pool_with_a_timeout_waits_to_allocate_and_its_holder_hears_of_it(self):
+        self.assertRaises(berth.TimedOutError, berth.Pool(timeout=0.02).alloc, SIZE)
+        wants = []
+        self.holder.pin()
+        self.holder.set_evict_options(wanted=lambda want: (wants.append(want), self.holder.unpin()))
+        self.holder.set_evict_options(auto=True)
+        with berth.Pool(timeout=120) as pool:
+            pool.set_evict_options(priority=3)
+            self.threads.submit(pool.alloc, SIZE).result().free()
+        self.assertEqual([berth.Want(SIZE, 3, False)], wants)
+        self.assertTrue(self.holder.evicted)
+
+    def test_other_threads_run_while_an_array_waits_for_room(self):
+        with berth.Pool(timeout=60) as pool, pool.use("numpy"):
+            watcher = self.threads.submit(lambda: time.sleep(0.1) or self.holder.evict("discard"))
+            self.assertIn(numpy.empty(SIZE, "u1"), pool)
+        watcher.result()
+
+    def test_a_partial_eviction_takes_only_what_is_lacking(self):
+        berth.set_node_limit(berth.near(), 5 * SIZE)
+        with berth.Pool(dedicated=True) as pool, berth.Pool() as rival:
+            _blocks = [pool.alloc(SIZE) for _ in range(4)]
+            pool.set_evict_options(auto=True, partial=True)
+            rival.alloc(SIZE)
+            self.assertEqual(3 * SIZE, pool.stats().held_bytes)
+
+    def test_a_load_that_could_never_fit_evicts_nobody(self):
+        folder = self.enterContext(tempfile.TemporaryDirectory())
+        for n in (1, 2):
+            self.holder.save({str(n): numpy.ones(SIZE, "u1")}, f"{folder}/m-{n}-of-2.safetensors")
+        self.holder.set_evict_options(auto=True)
+        self.assertRaises(berth.OutOfMemoryError, berth.Pool().load, folder, "numpy")
+        self.assertFalse(self.holder.evicted)
 
     def interrupted(self, then, aside):
         def handler(*_):
@@ -200,6 +241,16 @@ class Groups(unittest.TestCase):
         second("pool.unpin()")
         first(f"pool.pin(timeout=60); assert block.read() == bytes([7]) * {SIZE}")
         second("assert pool.evicted")
+
+    def test_a_discard_from_outside_spares_what_a_file_has(self):
+        folder = self.enterContext(tempfile.TemporaryDirectory())
+        berth.Pool().save({"w": numpy.ones(1024)}, f"{folder}/model.safetensors")
+        run, pid = self.member(BERTH_GROUP="day")
+        run(f"pool = berth.Pool(); w = pool.load({folder!r}, 'numpy')['w']")
+        run("pool.set_evict_options(auto=True)")
+        command = [f"{os.environ['BERTH_BUILD']}/berth", "sleep", str(pid), "--group", "day"]
+        subprocess.run([*command, "--tier", "discard"], check=True, capture_output=True)
+        run("assert pool.evicted; pool.pin(); assert w.all()")
 
     def test_a_bad_name_is_refused(self):
         for name in ("../night", "", "a\0b", None):

@@ -46,6 +46,11 @@ class Sharing(unittest.TestCase):
             child.join()
         self.assertEqual((0, b"abcABC"), (child.exitcode, self.block.read(6)))
 
+    def test_blocks_share_a_buffer_only_in_a_packed_pool(self):
+        with berth.Pool(node=NODE, exportable=True, packed=True) as packed:
+            _blocks = packed.alloc(1000), packed.alloc(1000)
+            self.assertEqual((1, 2), (packed.stats().chunks, self.pool.stats().chunks))
+
     def test_a_read_only_share_is_mapped_so_or_refused(self):
         ours, theirs = socket.socketpair()
         with ours, theirs, self.block.export(read_only=True) as share:

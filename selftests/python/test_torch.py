@@ -439,13 +439,13 @@ class Sleeping(GpuTest):
             ]
 
         exposed = berth.Pool(node="cuda0", rdma=True)
-        with mock.patch.dict(os.environ, NCCL_GRAPH_REGISTER="0"):
-            self.assertEqual([], warnings_from(exposed))
+        self.assertEqual(([], "0"), (warnings_from(exposed), os.environ["NCCL_GRAPH_REGISTER"]))
+        os.environ["NCCL_GRAPH_REGISTER"] = "1"
         said = [warnings_from(pool) for pool in (self.pool, exposed, exposed)]
         self.assertEqual([[], [(__file__, True)], []], said)
 
     def test_any_eviction_warns_once_pytorch_has_an_nccl_group(self):
-        store = torch.distributed.HashStore()
+        os.environ["NCCL_GRAPH_REGISTER"], store = "1", torch.distributed.HashStore()
         torch.distributed.init_process_group("nccl", store=store, rank=0, world_size=1)
         with warnings.catch_warnings(action="error"):
             self.assertRaisesRegex(UserWarning, "NCCL_GRAPH_REGISTER=0", self.pool.evict)

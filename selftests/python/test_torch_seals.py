@@ -28,15 +28,17 @@ class Seals(GpuTest):
         self.assertRaisesRegex(berth.BusyError, "graph", self.pool.seal)
         self.assertIn(output, self.pool)
 
-    def test_a_sealed_save_takes_all_the_tensors_of_a_segment_or_none(self):
+    def test_a_sealed_save_takes_some_tensors_of_a_segment_or_all(self):
         path = self.enterContext(tempfile.TemporaryDirectory()) + "/weights"
         with self.pool.use():
             tensors = {"a": full(0.25, 1), "b": full(0.3, 2), "c": full(3, 3)}
-        with self.assertRaisesRegex(ValueError, "'a'.*shares its block"):
-            self.pool.save({"a": tensors["a"]}, path, seal=True)
-        self.pool.save(tensors, path, seal=True)
+        self.pool.save({"a": tensors["a"]}, path, seal=True)
         self.pool.evict("disk")
-        self.assertLess(self.pool.evict_info().written_bytes, 64 << 10)
+        self.pool.restore()
+        self.pool.save(tensors, path, seal=True)
+        written = self.pool.evict_info().written_bytes
+        self.pool.evict("disk")
+        self.assertLess(self.pool.evict_info().written_bytes - written, 64 << 10)
         self.pool.restore()
         for each in (tensors, safetensors.torch.load_file(path)):
             self.assertEqual([{1}, {2}, {3}], [bytes_of(each[name]) for name in "abc"])

@@ -170,7 +170,7 @@ class Weights(unittest.TestCase):
         gc.collect()
         self.assertEqual(0, self.pool.stats().live_blocks)
 
-    def test_an_adopted_module_wakes_from_the_file_that_sealed_it(self):
+    def test_an_adopted_module_wakes_from_the_file_that_it_was_saved_to(self):
         model = Tied().eval()
         row = model(999)
         self.pool.adopt(model)
@@ -180,6 +180,29 @@ class Weights(unittest.TestCase):
             self.pool.evict()
             self.assertTrue(model(999).equal(row))
             self.assertEqual((False, 0), (self.pool.evicted, self.pool.evict_info().pins))
+
+    def test_a_load_into_a_module_keeps_its_addresses_and_changes_all_or_nothing(self):
+        source, model = Tied(), self.pool.adopt(Tied())
+        addresses, held = [each.data_ptr() for each in model.parameters()], self.pool.stats()
+        before, tensors = contents(model.state_dict()), source.state_dict()
+        faults = {
+            "lacks tensor 'steps'": {name: tensors[name] for name in tensors.keys() - {"steps"}},
+            "has no tensor 'more'": {**tensors, "more": torch.ones(1)},
+            r"'steps' is \(2,\)": {**tensors, "steps": torch.ones(2)},
+        }
+        for words, some in faults.items():
+            self.pool.save(some, self.path)
+            self.assertRaisesRegex(berth.Error, words, self.pool.load, self.path, into=model)
+        self.assertTrue(before == contents(model.state_dict()))
+        safetensors.torch.save_model(source.bfloat16(), self.path)
+        self.assertRaisesRegex(
+            berth.Error, "not in the pool", self.pool.load, self.path, into=source
+        )
+        self.pool.evict("discard")
+        self.pool.load(self.path, into=model)
+        self.assert_same(source.float().state_dict(), model.state_dict())
+        self.assertEqual(addresses, [each.data_ptr() for each in model.parameters()])
+        self.assertEqual(held.peak_live, self.pool.stats().peak_live)
 
     def test_an_adoption_that_fails_changes_nothing(self):
         model = torch.nn.Sequential(*(torch.nn.Linear(1024, 1024) for _ in range(3)))

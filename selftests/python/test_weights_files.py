@@ -197,13 +197,12 @@ class Files(unittest.TestCase):
         else:
             self.fail("12 MiB fitted in 8")
 
-    def test_loaded_arrays_are_aligned_and_read_only_and_sleep_without_a_write(self):
+    def test_loaded_arrays_are_aligned_and_writable_and_sleep_without_a_write(self):
         values = numpy.arange(MiB, dtype="f8")
         header = {"odd": entry(0, 3, shape=[3]), "wide": entry(3, 3 + 8 * MiB, "F64", [MiB])}
         self.path.write_bytes(file_of(header, b"abc" + values.tobytes()))
         wide = self.load()["wide"]
         self.assertTrue(wide.flags.aligned and wide in self.pool)
-        self.assertRaisesRegex(ValueError, "read-only", wide.fill, 0)
         self.path.unlink()
         self.pool.evict()
         self.assertEqual(
@@ -211,8 +210,6 @@ class Files(unittest.TestCase):
         )
         self.pool.restore()
         self.assertTrue((wide == values).all())
-        self.pool.unseal()
-        wide.flags.writeable = True
         wide += 1
         self.pool.evict()
         self.pool.restore()
@@ -233,8 +230,8 @@ class Files(unittest.TestCase):
         with self.pool.use("numpy"):
             square = numpy.arange(MiB).reshape(1024, 1024).copy()
         arrays = {"part": square[5], "all": square, "turned": square.T, "again": square[:]}
-        for words, some in {"not in the pool": square + 1, "shares its block": square[5]}.items():
-            self.assertRaisesRegex(ValueError, words, self.pool.save, {"a": some}, self.path, True)
+        with self.assertRaisesRegex(ValueError, "not in the pool"):
+            self.pool.save({"a": square + 1}, self.path, seal=True)
         self.assertEqual([], list(self.folder.iterdir()))
         self.pool.save(arrays, self.path, seal=True)
         self.pool.evict()
@@ -244,6 +241,16 @@ class Files(unittest.TestCase):
         self.assertIs(loaded["all"], loaded["again"])
         for name, array in arrays.items():
             self.assertTrue((loaded[name] == array).all(), name)
+
+    def test_a_sealed_save_of_a_part_leaves_all_writable_and_loses_nothing(self):
+        with self.pool.use("numpy"):
+            numbers = numpy.arange(MiB).copy()
+        self.pool.save({"part": numbers[1000:9000]}, self.path, seal=True)
+        numbers[2000] = numbers[-1] = -1
+        expected = numbers.copy()
+        self.pool.evict()
+        self.pool.restore()
+        self.assertTrue((numbers == expected).all())
 
     def test_what_a_file_cannot_hold_is_refused(self):
         one = numpy.ones(1)

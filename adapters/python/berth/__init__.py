@@ -19,8 +19,8 @@ from .errors import (
     OutOfMemoryError,
     TimedOutError,
 )
-from .eviction import EvictInfo, Job, wait_for
-from .group import join, set_group_limit
+from .eviction import EvictInfo, Job, Want, wait_for
+from .group import join, make_room, set_group_limit
 from .machine import (
     Link,
     Node,
@@ -59,11 +59,13 @@ __all__ = [
     "TimedOutError",
     "Topology",
     "Usage",
+    "Want",
     "available",
     "explain_faults",
     "join",
     "last_error",
     "library_path",
+    "make_room",
     "near",
     "node_usage",
     "pools",

@@ -1,67 +1,58 @@
 # SPDX-License-Identifier: MIT
-"""Pool.adopt(): moves a module into a pool, and makes each of its forwards hold that pool."""
+"""Pool.adopt(): moves modules and optimizers into a pool, and makes their methods hold that pool.
+
+The guards would make each operation safe by itself. A method that holds the pool pins it once, and
+also covers kernels that take raw addresses.
+"""
 
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import functools
-import sys
 import threading
+import types
 import weakref
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from . import _frameworks, _overlap, _tensors, _torch_private, _values, errors
+import torch
+
+from . import _frameworks, _guarded, _guards, _overlap, _residents, _tensors, _torch_private, errors
 from ._handle import Handle
-from ._lease import Weight
-from ._library import lib, query
-from .block import new_block
+from ._headroom import Headroom
+from ._overrides import Override, plain_method, strip
+from ._residents import Residents, named_tensors
 
 _adoptions: weakref.WeakSet[_Adoption] = weakref.WeakSet()
 
 
-def _storage_address(tensor: Any) -> int:
-    return int(tensor.untyped_storage().data_ptr())
-
-
-def _block_in(handle: Handle, tensor: Any) -> Any:
-    block = query(_storage_address(tensor))
-    return block if block and _values.address(block.pool) == handle.pointer else None
-
-
-def _unseal(handle: Handle, tensor: Any) -> None:
-    block = _block_in(handle, tensor)
-    if block:
-        lib.unseal(block.base)
-
-
-class _Thread(threading.local):
-    in_forward = False
-
-
 class _Adoption:
-    """What the modules of one adopt() share."""
+    """What the modules under one root share."""
 
     def __init__(self, handle: Handle, root: Any, overlap: bool | None) -> None:
         self.handle, self.root, self.overlap = handle, root, overlap
-        self.thread = _Thread()
+        self.thread = handle.guards.thread
+        self.residents = handle.guards.residents = handle.guards.residents or Residents(handle)
         self._watching = threading.Lock()
         self._hooked: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        self._on_gpu = _tensors.torch_device(handle).type == "cuda"
+        # By the id() of the module whose forward it is.
+        self._orders: dict[int, _overlap.Order] = defaultdict(_overlap.Order)
+        self._headrooms: dict[int, Headroom] = defaultdict(lambda: Headroom(handle))
+        self.residents.roots.add(root)
         _adoptions.add(self)
 
     def _allow_training(self, module: Any) -> None:
         """Unseals what training is about to write, since that write would be a crash."""
-        handle = self.handle
-        if not handle.evict_info().sealed_bytes:
-            return
+        unseal = functools.partial(_residents.unseal, self.handle)
         for each in module.modules():
             for buffer in each.buffers(recurse=False) if each.training else ():
-                _unseal(handle, buffer)
-        for parameter in module.parameters() if sys.modules["torch"].is_grad_enabled() else ():
+                unseal(buffer)
+        for parameter in module.parameters() if torch.is_grad_enabled() else ():
             if parameter.requires_grad and parameter.is_leaf and id(parameter) not in self._hooked:
                 self._hooked[id(parameter)] = parameter
-                parameter.register_post_accumulate_grad_hook(functools.partial(_unseal, handle))
+                parameter.register_post_accumulate_grad_hook(unseal)
 
     def _may_overlap(self) -> bool:
         if self.overlap is not None:
@@ -69,122 +60,287 @@ class _Adoption:
         return all(
             _overlap.is_known(code)
             for each in self.root.modules()
-            for code in (type(each), getattr(each.forward, "inner", each.forward))
-            + tuple(_torch_private.forward_hooks(each))
+            for code in (
+                type(each),
+                plain_method(each, "forward"),
+                *_torch_private.forward_hooks(each),
+            )
         )
 
-    @contextlib.contextmanager
-    def holding(self, forward: _Forward) -> Iterator[None]:
-        """Surrounds a thread's outermost forward."""
-        with contextlib.ExitStack() as stack:
-            self._allow_training(forward.module)
-            if self._may_overlap() and self._watching.acquire(blocking=False):
-                stack.callback(self._watching.release)
-                stack.enter_context(_overlap.waking(self.handle, self.root, forward.order))
-            else:
-                stack.enter_context(_frameworks.pinned(self.handle))
-            stack.callback(setattr, self.thread, "in_forward", False)
-            self.thread.in_forward = True
+    def _wake(self, stack: contextlib.ExitStack, module: Any, info: Any) -> None:
+        order = self._orders[id(module)]
+        if (info.state == _guards.RESIDENT and order.spans is not None) or (
+            self.residents.needs_mending(info)
+        ):
+            stack.enter_context(_frameworks.pinned(self.handle))
+        # Overlap begins with a lazy pin, which would jump the queue for room.
+        elif (
+            self.handle.timeout is not None
+            or not self._may_overlap()
+            or not _overlap.can_watch(self.root)
+        ):
+            order.spans = order.spans or []
+            stack.enter_context(_frameworks.pinned(self.handle))
+        elif self._watching.acquire(blocking=False):
+            stack.callback(self._watching.release)
+            stack.enter_context(_overlap.waking(self.handle, self.root, order))
+        else:
+            stack.enter_context(_frameworks.pinned(self.handle))
+
+    def _enter(self, stack: contextlib.ExitStack) -> None:
+        stack.callback(setattr, self.thread, "inside", False)
+        self.thread.inside = True
+
+    def begin_forward(self, stack: contextlib.ExitStack, module: Any, inputs: Any) -> None:
+        """Holds the pool for a thread's outermost forward, until `stack` ends."""
+        info = self.handle.evict_info()
+        if info.sealed_bytes:
+            self._allow_training(module)
+        if torch.is_grad_enabled():
+            self.residents.drop_old_gradients()
+        self._wake(stack, module, info)
+        if self._on_gpu:
+            stack.enter_context(self._headrooms[id(module)].around(inputs))
+        self._enter(stack)
+
+    def begin(self, stack: contextlib.ExitStack) -> None:
+        """The same for any other method."""
+        stack.enter_context(_frameworks.pinned(self.handle))
+        if not self.thread.inside:
+            self._enter(stack)
+
+
+class _Holding(contextlib.ExitStack):
+    """Its frames are hidden from the compiler, whose hook is active around a compiled forward."""
+
+    def __init__(self, begin: Callable[..., None], *arguments: Any) -> None:
+        super().__init__()
+        self._begin = functools.partial(begin, self, *arguments)
+
+    def __enter__(self) -> _Holding:
+        begin = vars(self).pop("_begin")
+        try:
+            begin()
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    def __exit__(self, *failure: Any) -> Any:
+        return super().__exit__(*failure)
+
+
+def _call(method: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A frame for the compiler to start from. It never starts from one of PyTorch's own."""
+    return method(*args, **kwargs)
+
+
+def _forward(adoption: _Adoption, module: Any, method: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if torch.compiler.is_dynamo_compiling() or adoption.thread.inside:
+        return method(*args, **kwargs)
+    with _Holding(adoption.begin_forward, module, (*args, *kwargs.values())):
+        return method(*args, **kwargs)
+
+
+def _stock_forward(adoption: _Adoption, module: Any, method: Any, /, *args: Any, **kw: Any) -> Any:
+    """For the modules of torch.nn."""
+    if torch.compiler.is_dynamo_compiling():
+        return method(*args, **kw)
+    if adoption.thread.inside:
+        return _call(method, *args, **kw)
+    with _Holding(adoption.begin_forward, module, (*args, *kw.values())):
+        return _call(method, *args, **kw)
+
+
+def _held(adoption: _Adoption, _: Any, method: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if torch.compiler.is_dynamo_compiling():
+        return method(*args, **kwargs)
+    with _Holding(adoption.begin):
+        adoption.residents.changed = True
+        return method(*args, **kwargs)
+
+
+def _state_dict(adoption: _Adoption, _: Any, method: Any, /, *args: Any, **kwargs: Any) -> Any:
+    # A child is given the dict of its parent, who tracks all of it.
+    if torch.compiler.is_dynamo_compiling() or (
+        adoption.thread.inside and kwargs.get("destination") is not None
+    ):
+        return method(*args, **kwargs)
+    with _Holding(adoption.begin):
+        result = method(*args, **kwargs)
+        _guarded.track_views(list(result.values()) if isinstance(result, Mapping) else result)
+        return result
+
+
+class _Thread(threading.local):
+    converting = False
+
+
+_thread = _Thread()
+
+
+@contextlib.contextmanager
+def _replacing_tensors(adoption: _Adoption, module: Any) -> Iterator[None]:
+    with _Holding(adoption.begin):
+        # PyTorch cannot swap a tensor to which anything has a weak reference.
+        _guards.forget(tensor for _, tensor in named_tensors(module))
+        _thread.converting = True
+        try:
             yield
+        finally:
+            _thread.converting = False
+            adoption.residents.gather([module])
+            if adoption.handle.guards.auto:
+                adoption.residents.copy_hidden_buffers()
 
 
-def _same(thing: Any) -> Any:
-    return thing
+def _convert(adoption: _Adoption, module: Any, method: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """For the method behind to(), half() and the like."""
+    if torch.compiler.is_dynamo_compiling() or (_thread.converting and adoption.thread.inside):
+        return method(*args, **kwargs)
+    with _replacing_tensors(adoption, module):
+        return method(*args, **kwargs)
 
 
-class _Forward:
-    """Takes the place of a module's forward.
+def _load(adoption: _Adoption, module: Any, method: Any, /, *args: Any, **kwargs: Any) -> Any:
+    with _replacing_tensors(adoption, module):
+        for _, tensor in named_tensors(module) if adoption.handle.evict_info().sealed_bytes else ():
+            _residents.unseal(adoption.handle, tensor)
+        return method(*args, **kwargs)
 
-    Hooks would not do: they miss direct calls of forward(), do not run on Ctrl-C, and turn off the
-    fast path of PyTorch's transformer layers.
-    """
 
-    def __init__(self, adoption: _Adoption, module: Any) -> None:
-        inner = module.forward
-        inner = inner.inner if isinstance(inner, _Forward) else inner
+def _replicate(_: _Adoption, __: Any, method: Any) -> Any:
+    """A replica has weights of its own, and so must not keep methods bound to the original."""
+    replica = method()
+    strip(vars(replica))
+    return replica
+
+
+def _get_state(_: _Adoption, __: Any, method: Any) -> Any:
+    """A copy of the module is not adopted."""
+    state = method()
+    if isinstance(state, dict):
+        state = dict(state)
+        strip(state)
+    return state
+
+
+_OVERRIDES: dict[str, Callable[..., Any]] = {
+    "forward": _forward,
+    "state_dict": _state_dict,
+    "load_state_dict": _load,
+    "save_pretrained": _held,
+    "flatten_parameters": _held,
+    "__getstate__": _get_state,
+    _torch_private.CONVERT: _convert,
+    _torch_private.REPLICATE: _replicate,
+}
+
+# Under torch.compile() these run as they are, and so wake the pool before the compiled code starts.
+for _function in (_forward, _stock_forward, _held, _state_dict, _convert):
+    _torch_private.never_compile(_function, or_its_callees=False)
+for _function in (_Holding.__init__, _Holding.__enter__, _Holding.__exit__):  # type: ignore[assignment]
+    _torch_private.never_compile(_function, or_its_callees=True)
+
+
+def _override_methods(adoption: _Adoption, module: Any) -> None:
+    for name, function in _OVERRIDES.items():
+        method = plain_method(module, name)
+        if method is None:
+            continue
+        if name == "forward" and (getattr(method, "__module__", "") or "").startswith("torch.nn."):
+            function = _stock_forward
+        override = Override(function, adoption, module, method)
         # Transformers reads the signature.
-        functools.update_wrapper(self, inner, updated=())
-        self.inner: Callable[..., Any] = inner
-        self.adoption, self.module = adoption, module
-        self.order = _overlap.Order()
-
-    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
-        if self.adoption.thread.in_forward:
-            return self.inner(*arguments, **keywords)
-        with self.adoption.holding(self):
-            return self.inner(*arguments, **keywords)
-
-    def __reduce__(self) -> Any:
-        """A copy of the module is not in the pool, and so gets the forward that it had."""
-        if getattr(self.inner, "__func__", None) is type(self.module).forward:
-            return getattr, (self.module, "forward")
-        return _same, (self.inner,)
+        functools.update_wrapper(override, method, updated=())
+        override.name = name
+        vars(module)[name] = override
 
 
-def _named_tensors(module: Any) -> list[tuple[str, Any]]:
-    return [*module.named_parameters(), *module.named_buffers()]
+def _override_step(adoption: _Adoption, optimizer: Any) -> None:
+    """A scheduler wraps step() in its turn, and needs it to be a real method."""
+    method = getattr(optimizer.step, "unadopted", optimizer.step)
+
+    @functools.wraps(method)
+    def step(_: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return _held(adoption, optimizer, method, *args, **kwargs)
+
+    vars(step)["unadopted"] = method
+    _torch_private.never_compile(step, or_its_callees=False)
+    optimizer.step = types.MethodType(step, optimizer)
 
 
-def _refuse_if_needed_elsewhere(handle: Handle, module: Any, moving: dict[str, Any]) -> None:
-    """The forwards of a module wake only its own pool."""
-    inside = {id(each) for each in module.modules()}
-    names = {id(tensor): name for name, tensor in moving.items()}
+def roots_of(thing: Any) -> list[Any]:
+    """The modules and optimizers in what adopt() was given."""
+    if isinstance(thing, (torch.nn.Module, torch.optim.Optimizer)):
+        return [thing]
+    if isinstance(thing, (list, tuple)):
+        return [root for each in thing for root in roots_of(each)]
+    if isinstance(getattr(thing, "components", None), Mapping):
+        return [each for each in thing.components.values() if isinstance(each, torch.nn.Module)]
+    # A pipeline of transformers.
+    if isinstance(getattr(thing, "model", None), torch.nn.Module):
+        return [thing.model]
+    raise TypeError(
+        "adopt() takes a torch.nn.Module, an optimizer, a pipeline or a list of these, "
+        f"not a {type(thing).__name__}"
+    )
+
+
+def _refuse_if_needed_elsewhere(handle: Handle, roots: list[Any], moving: dict[int, str]) -> None:
+    """The methods of a module hold only its own pool."""
+    inside = {id(each) for root in roots for each in getattr(root, "modules", lambda r=root: [r])()}
     for other in list(_adoptions):
         if other.handle is handle or id(other.root) in inside:
             continue
-        for _, tensor in _named_tensors(other.root):
-            if id(tensor) in names:
+        for _, tensor in named_tensors(other.root):
+            if id(tensor) in moving:
                 raise errors.invalid(
-                    f"tensor {names[id(tensor)]!r} also belongs to a module that another pool has "
-                    "adopted; adopt both into one pool"
+                    f"tensor {moving[id(tensor)]!r} also belongs to a module or an optimizer that "
+                    "another pool has adopted; adopt both into one pool"
                 )
 
 
-def _copy_storage(handle: Handle, tensor: Any) -> Any:
-    storage, address = tensor.untyped_storage(), ctypes.c_void_p()
-    size = storage.nbytes()
-    _frameworks.wake(lambda pool: lib.alloc(pool, size, 0, ctypes.byref(address)), handle)
-    copy = _tensors.torch_bytes(new_block(Weight(handle, address.value or 0), size))
-    with _tensors.held([(storage.data_ptr(), size)]):
-        return copy.untyped_storage().copy_(storage)
+def _take_over(handle: Handle, root: Any, overlap: bool | None) -> None:
+    is_module = isinstance(root, torch.nn.Module)
+    modules = list(root.modules()) if is_module else [root]
+    inside = {id(each) for each in modules}
+    for other in list(_adoptions):
+        if id(other.root) in inside:
+            other.residents.roots.discard(other.root)
+            _adoptions.discard(other)
+    adoption = _Adoption(handle, root, overlap)
+    if not is_module:
+        _override_step(adoption, root)
+        return
+    for each in modules:
+        # A module without tensors has nothing to wake, and may well be shared with other models.
+        if each is root or any(named_tensors(each)):
+            _override_methods(adoption, each)
 
 
-def _move(handle: Handle, tensors: list[Any]) -> None:
-    """Moves all or none. Each tensor stays the same object, and those that share a storage do."""
-    torch, device = sys.modules["torch"], _tensors.torch_device(handle)
-    copies: dict[int, Any] = {}
-    try:
-        for tensor in tensors:
-            if tensor.numel() and _storage_address(tensor) not in copies:
-                copies[_storage_address(tensor)] = _copy_storage(handle, tensor)
-        for tensor in tensors:
-            with torch.inference_mode(tensor.is_inference()):
-                moved = torch.empty(0, dtype=tensor.dtype, device=device)
-                if tensor.numel():
-                    storage = copies[_storage_address(tensor)]
-                    moved.set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
-                moved = moved.conj() if tensor.is_conj() else moved
-                tensor.data = moved.view(tensor.shape)
-            if tensor.is_leaf and tensor.grad is not None:
-                tensor.grad.data = tensor.grad.to(device)
-    finally:
-        copies.clear()
-
-
-def adopt(handle: Handle, module: Any, overlap: bool | None) -> None:
-    torch = sys.modules.get("torch")
-    if not torch or not isinstance(module, torch.nn.Module):
-        raise TypeError(f"adopt() takes a torch.nn.Module, not a {type(module).__name__}")
-    named = _named_tensors(module)
+def adopt(
+    handle: Handle,
+    thing: Any,
+    overlap: bool | None,
+    load: Callable[[list[Any]], dict[int, Any]] = lambda _: {},
+) -> None:
+    """`load` may bring the storages of some tensors into the pool, and gives them by address."""
+    roots, device = roots_of(thing), _tensors.torch_device(handle)
+    named = [pair for root in roots for pair in named_tensors(root)]
     for name, tensor in named:
         _tensors.check_plain(name, tensor)
-    moving = {name: tensor for name, tensor in named if not _block_in(handle, tensor)}
-    _refuse_if_needed_elsewhere(handle, module, moving)
-    with _frameworks.pinned(handle):
-        _move(handle, list(moving.values()))
-    adoption = _Adoption(handle, module, overlap)
-    for each in module.modules():
-        # A module without tensors has nothing to wake, and may well be shared with other models.
-        if each is module or _named_tensors(each):
-            with contextlib.suppress(AttributeError):  # A scripted container has no forward.
-                vars(each)["forward"] = _Forward(adoption, each)
+    state = [each for root in roots for each in _residents.training_state(root, device)]
+    tensors = [*(tensor for _, tensor in named), *filter(_tensors.is_plain, state)]
+    moving = [tensor for tensor in tensors if _tensors.pool_of(tensor) != handle.pointer]
+    ids = {id(tensor) for tensor in moving}
+    _refuse_if_needed_elsewhere(handle, roots, {id(t): name for name, t in named if id(t) in ids})
+    _frameworks.pool_created(handle)
+    spans = {_torch_private.storage_span(tensor) for tensor in moving}
+    with _frameworks.pinned(handle, sum(size for _, size in spans)):
+        _residents.move(handle, moving, load(moving))
+        handle.guards.track(tensor for tensor in tensors if tensor.numel())
+        for root in roots:
+            _take_over(handle, root, overlap)
+        if handle.guards.auto and handle.guards.residents:
+            handle.guards.residents.copy_hidden_buffers()

@@ -11,7 +11,8 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 
-from . import _cupy, _torch, _torch_cache, _torch_graphs, _torch_private, _values, errors
+from . import _cupy, _torch, _torch_cache, _torch_graphs, _torch_private, _values, _waiting, errors
+from ._guards import RESIDENT
 from ._handle import Handle, reap
 from ._library import lib
 from .machine import available
@@ -29,6 +30,9 @@ def _has_torch(kind: str) -> bool:
 def pool_created(handle: Handle) -> None:
     """A capture may begin before the first use() inside it."""
     kind, _ = handle.node()
+    if kind in KINDS:
+        # The library has done the same, but os.environ does not see that.
+        os.environ.setdefault("NCCL_GRAPH_REGISTER", "0")
     if kind in KINDS and _has_torch(kind):
         _torch.follow_captures()
 
@@ -74,8 +78,13 @@ def take_back_caches(handle: Handle) -> bool:
     return True
 
 
-def wake(call: Callable[[Handle], object], handle: Handle) -> None:
-    """Makes a `call` that restores the pool. The frameworks may have cached its room meanwhile."""
+def wake(call: Callable[[Handle], object], handle: Handle, room: int = 0) -> None:
+    """Makes a `call` that restores the pool, or takes `room` more.
+
+    The frameworks may have cached that room meanwhile.
+    """
+    if handle.timeout:
+        make_room_to_wake(handle, room)
     try:
         call(handle)
     except errors.OutOfMemoryError:
@@ -86,22 +95,61 @@ def wake(call: Callable[[Handle], object], handle: Handle) -> None:
         route.pin()
 
 
+def _pin_with_room(handle: Handle, timeout: float | None, room: int) -> None:
+    def pin() -> None:
+        _waiting.pin(handle, timeout or 0, room, lambda: take_back_caches(handle))
+
+    try:
+        try:
+            pin()
+        except errors.OutOfMemoryError:
+            # What the pool holds unused counts against the request.
+            lib.pool_trim(handle)
+            pin()
+    except errors.TimedOutError:
+        if timeout is not None:
+            raise
+        # Somebody else waits, or the room is pinned. Those who do not wait take what is free.
+        lib.pool_pin(handle)
+
+
+def pin(handle: Handle, timeout: float | None = None, room: int = 0) -> None:
+    """Handle.unpin() ends it. With `room`, nobody is evicted if that much more could never fit."""
+    timeout = handle.timeout if timeout is None else timeout
+    if timeout is None and not room:
+        wake(lib.pool_pin, handle)
+    else:
+        wake(lambda _: _pin_with_room(handle, timeout, room), handle, room)
+    try:
+        handle.guards.hold()
+    except BaseException:
+        handle.unpin()
+        raise
+
+
 @contextlib.contextmanager
-def pinned(handle: Handle) -> Iterator[None]:
-    wake(lib.pool_pin, handle)
+def pinned(handle: Handle, room: int = 0) -> Iterator[None]:
+    pin(handle, room=room)
     try:
         yield
     finally:
-        lib.pool_unpin(handle)
+        handle.unpin()
 
 
-def make_room_to_wake(handle: Handle) -> None:
-    """For a restore in the background, which cannot try again."""
+def empty_torch_cache() -> None:
+    with _torch.paused():
+        _torch_cache.empty_cache()
+
+
+def make_room_to_wake(handle: Handle, room: int = 0) -> None:
+    """For a call that cannot try again, since it runs in the background or would wait."""
+    info = handle.evict_info()
+    needed = room + (0 if info.state == RESIDENT else info.returned_bytes)
+    if not needed:
+        return
     kind, device = handle.node()
-    if _serves_frameworks(kind):
-        free, _ = available(f"{kind}{device}")
-        if free < handle.evict_info().returned_bytes:
-            make_room(kind, device)
+    if _serves_frameworks(kind) and available(f"{kind}{device}")[0] < needed:
+        make_room(kind, device)
 
 
 def _refuse_during_capture(handle: Handle) -> None:
@@ -110,6 +158,13 @@ def _refuse_during_capture(handle: Handle) -> None:
         raise errors.from_errno(
             errno.EBUSY, "PyTorch is capturing a graph on the GPU; end it first"
         )
+
+
+def finish_work(handle: Handle) -> None:
+    """Waits for the kernels that the frameworks have queued on the pool's GPU."""
+    _refuse_during_capture(handle)
+    if _serves_frameworks(handle.node()[0]):
+        lib.node_drain(handle.info().node)
 
 
 def _zero_gap(address: int, size: int) -> None:
@@ -125,7 +180,7 @@ def _drop_dead_cache(handle: Handle, saves: bool) -> None:
     """Frees the segments without a tensor, and zeroes the gaps in the others."""
     with _torch_cache.lock:
         state = handle.evict_info()
-        if state.pins or _values.enum_name("STATE", state.state) != "resident":
+        if state.pins or state.state != RESIDENT:
             return
         _torch_cache.retire_idle(handle.pointer, only_to_free=True)
         _torch_cache.free_retired(handle.pointer)
@@ -153,7 +208,8 @@ def _nccl_may_register(handle: Handle) -> bool:
 
 
 def _warn_of_nccl(handle: Handle) -> None:
-    if handle.node()[0] != "cuda" or os.environ.get("NCCL_GRAPH_REGISTER") == "0":
+    # Making the pool has set it to 0, unless the user chose something else.
+    if handle.node()[0] != "cuda" or os.environ.get("NCCL_GRAPH_REGISTER", "0") == "0":
         return
     if _nccl_may_register(handle):
         errors.warn_once(
@@ -163,9 +219,21 @@ def _warn_of_nccl(handle: Handle) -> None:
 
 
 @contextlib.contextmanager
-def evicting(handle: Handle, *, saves: bool) -> Iterator[None]:
+def evicting(handle: Handle, *, saves: bool) -> Iterator[contextlib.ExitStack]:
+    """Surrounds the call that evicts. It gives a stack, which a job takes over until it ends."""
     _refuse_during_capture(handle)
     _warn_of_nccl(handle)
+    residents, info = handle.guards.residents, handle.evict_info()
+    if residents and info.pins <= len(_torch.routes_to(handle)):
+        residents.before_sleep(resident=info.state == RESIDENT, discards=not saves)
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(handle.guards.evicting(handle.name()))
+        with _leaving_use(handle, saves):
+            yield stack
+
+
+@contextlib.contextmanager
+def _leaving_use(handle: Handle, saves: bool) -> Iterator[None]:
     if not _torch_cache.of(handle.pointer):
         yield
         return
@@ -204,8 +272,7 @@ def sealing(handle: Handle) -> Iterator[None]:
         if caches:
             _drop_dead_cache(handle, saves=True)
             _torch_cache.retire_idle(handle.pointer)
-        if _serves_frameworks(handle.node()[0]):
-            lib.node_drain(handle.info().node)
+        finish_work(handle)
         yield
 
 

@@ -7,10 +7,12 @@ import ctypes
 import gc
 import threading
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 from . import _abi, _torch_cache, _torch_graphs, _values, errors
-from ._library import lib
+from ._guards import Guards
+from ._library import lib, text
 
 # Pools without a handle, in which C code (PyTorch, oneDNN) still has blocks.
 _lingering: list[int] = []
@@ -28,19 +30,41 @@ class Handle:
     def __init__(self, pointer: int, *, owns: bool = True) -> None:
         self.pointer = pointer
         self._as_parameter_ = _typed(pointer)
+        self.guards = Guards(self)
+        self.timeout: float | None = None  # how long its calls wait for room, if they do
+        self.wanted: Callable[[Any], object] | None = None
         if owns:
             on_collection(self, _let_go, pointer)
-            _handles[pointer] = self
+        _handles[pointer] = self
 
     def info(self) -> Any:
         return _values.ask(_abi.PoolInfo, lib.pool_info, self)
 
+    def name(self) -> str:
+        return text(self.info().name) or ""
+
     def evict_info(self) -> Any:
         return _values.ask(_abi.EvictInfo, lib.pool_evict_info, self)
+
+    def unpin(self) -> None:
+        """Ends a pin that Guards.hold() was told of."""
+        try:
+            self.guards.release()
+        finally:
+            lib.pool_unpin(self)
 
     def node(self) -> tuple[str, int]:
         """The kind and the index. A migration changes them."""
         return _values.split_node(_values.node_name(self.info().node))
+
+
+def known() -> list[Handle]:
+    """Those that exist already."""
+    return [handle for ref in _handles.valuerefs() if (handle := ref())]
+
+
+def find(pointer: int) -> Handle | None:
+    return _handles.get(pointer)
 
 
 def every() -> list[Handle]:

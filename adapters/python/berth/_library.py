@@ -129,6 +129,7 @@ class _Calls:
 lib = _Calls()
 
 
+@functools.cache
 def unchecked_call(name: str) -> Any:
     """A function of the library whose result the caller passes to check()."""
     return ctypes.CFUNCTYPE(*_abi.CALLS[name])(("berth_" + name, _library()))

@@ -27,9 +27,11 @@ _CALLS = {
     "make_resident": "Block.make_resident()",
     "make_unresident": "Block.make_unresident()",
     "migrate": "Pool.migrate()",
+    "node_make_room": "berth.make_room()",
     "node_set_limit": "berth.set_node_limit()",
     "pool_create": "berth.Pool()",
     "pool_pin_wait": "Pool.pin(timeout=)",
+    "pool_pin_with_room": "Pool.pin(timeout=)",
     "pool_set_evict_opts": "Pool.set_evict_options()",
     "restore": "Pool.restore()",
     "save": "Pool.back_up()",
@@ -57,4 +59,5 @@ _CONSTANTS.update(
 def for_python(message: str) -> str:
     """What the package has no name for stays as it is."""
     message = re.sub(_CALL, lambda call: _CALLS.get(call[1], call[0]), message)
+    message = re.sub(r"\bwait_ms\b", "Pool(timeout=)", message)
     return re.sub(r"\bBERTH_(\w+)", lambda name: _CONSTANTS.get(name[1], name[0]), message)

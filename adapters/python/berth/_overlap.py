@@ -26,7 +26,8 @@ from typing import Any
 from . import _abi, _frameworks, _torch_private, _values, errors
 from ._handle import Handle
 from ._library import lib, query
-from .eviction import Job, request, wait_for
+from ._torch_private import storage_span
+from .eviction import Job, await_spans, request
 
 Span = tuple[int, int]
 
@@ -54,18 +55,13 @@ class _Watched(collections.UserDict[str, Any]):
         return dict, (self.data,)
 
 
-def _address(thing: Any) -> int:
-    """That of a tensor's storage, or 0."""
-    try:
-        return int(thing.untyped_storage().data_ptr())
-    except (AttributeError, RuntimeError, ValueError):
-        return 0
-
-
 class _Watch:
     """Calls `on_first_use` for each of `spans` before a forward can touch it."""
 
-    def __init__(self, spans: list[Span], on_first_use: Callable[[Span], None]) -> None:
+    def __init__(
+        self, handle: Handle, spans: list[Span], on_first_use: Callable[[Span], None]
+    ) -> None:
+        self._guards = handle.guards
         self._spans, self._on_first_use = sorted(spans), on_first_use
         self._unused = set(spans)
 
@@ -75,17 +71,20 @@ class _Watch:
             self._unused.discard(span)
 
     def _see(self, thing: Any) -> None:
-        address = _address(thing)
+        address = storage_span(thing)[0]
         index = bisect.bisect(self._spans, (address + 1, 0)) - 1
         if index >= 0 and address < sum(self._spans[index]):
             self._use(self._spans[index])
+        # PyTorch's fast paths are for plain tensors only.
+        self._guards.lower(thing)
 
-    def _see_operands(self, operands: list[Any] | None) -> None:
+    def _see_operands(self, call: Callable[[], Any], operands: list[Any] | None) -> Any:
         if operands is None:
             for span in self._spans:
                 self._use(span)
         for operand in operands or ():
             self._see(operand)
+        return call()
 
     @contextlib.contextmanager
     def over(self, root: Any) -> Iterator[None]:
@@ -96,22 +95,20 @@ class _Watch:
                     if table:
                         stack.callback(vars(module).__setitem__, name, table)
                         vars(module)[name] = _Watched(table, self._see)
-            stack.enter_context(_torch_private.before_each_operator(self._see_operands))
+            stack.enter_context(_torch_private.around_each_operator(self._see_operands))
             yield
 
 
 def _blocks_of(handle: Handle, root: Any) -> list[Span]:
-    blocks = [query(_address(tensor)) for tensor in (*root.parameters(), *root.buffers())]
+    blocks = [query(storage_span(each)[0]) for each in (*root.parameters(), *root.buffers())]
     ours = [each for each in blocks if each and _values.address(each.pool) == handle.pointer]
     return list(dict.fromkeys((block.base, block.size) for block in ours))
 
 
-def _can_watch(root: Any) -> bool:
+def can_watch(root: Any) -> bool:
     """Compiled code takes its tensors unseen, and a tracer must see the module as it is."""
     torch = sys.modules["torch"]
-    if torch.compiler.is_compiling() or torch.jit.is_tracing() or _torch_private.in_compiled_call():
-        return False
-    return not any(
+    return not _torch_private.is_tracing() and not any(
         isinstance(each, torch.jit.ScriptModule) or _torch_private.is_compiled(each)
         for each in root.modules()
     )
@@ -134,35 +131,36 @@ def _end(job: Job) -> None:
 @contextlib.contextmanager
 def _learning(handle: Handle, root: Any, order: Order) -> Iterator[None]:
     used: list[Span] = []
-    with _frameworks.pinned(handle), _Watch(_blocks_of(handle, root), used.append).over(root):
+    with (
+        _frameworks.pinned(handle),
+        _Watch(handle, _blocks_of(handle, root), used.append).over(root),
+    ):
         yield
     order.spans = used
 
 
 @contextlib.contextmanager
 def _restoring(handle: Handle, root: Any, first: list[Span], later: list[Span]) -> Iterator[None]:
-    def wait(spans: Any) -> None:
-        _frameworks.wake(lambda _: wait_for(spans), handle)
+    def wait(*spans: Span) -> None:
+        _frameworks.wake(lambda _: await_spans(list(spans)), handle)
 
     with contextlib.ExitStack() as stack:
         lib.pool_pin_lazy(handle)
         stack.callback(lib.pool_unpin, handle)
+        stack.callback(handle.guards.refresh, anew=True)
         _frameworks.make_room_to_wake(handle)
         wanted = request("auto", first + later)
         job = Job(handle, _values.ask(ctypes.POINTER(_abi.Job), lib.restore, handle, wanted))
         stack.callback(_end, job)
         # Threads that spin would take the CPUs from those that bring the weights.
         stack.enter_context(_torch_private.without_spinning())
-        wait(first)
-        stack.enter_context(_Watch(later, wait).over(root))
+        wait(*first)
+        stack.enter_context(_Watch(handle, later, wait).over(root))
         yield
 
 
 def waking(handle: Handle, root: Any, order: Order) -> contextlib.AbstractContextManager[None]:
     """Holds the pool for one forward. Only one thread at a time may do so for a `root`."""
-    resident = _values.enum_name("STATE", handle.evict_info().state) == "resident"
-    if (resident and order.spans is not None) or not _can_watch(root):
-        return _frameworks.pinned(handle)
     if order.spans is None:
         return _learning(handle, root, order)
     blocks = set(_blocks_of(handle, root))

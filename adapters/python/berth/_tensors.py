@@ -16,7 +16,7 @@ from ._library import lib, query
 from ._safetensors import DTYPES, Entry
 from .block import Block
 from .errors import quoted
-from .eviction import wait_for
+from .eviction import await_spans
 
 
 def torch_device(handle: Handle) -> Any:
@@ -43,9 +43,9 @@ def _lacks(framework: str, entry: Entry) -> errors.Error:
     )
 
 
-def torch_maker(handle: Handle, entry: Entry) -> Callable[[Block], Any]:
-    """Checks that PyTorch can have such a tensor, and returns what makes one of a block."""
-    torch, device, shape = importlib.import_module("torch"), torch_device(handle), entry.shape
+def torch_type(entry: Entry) -> tuple[Any, tuple[int, ...]]:
+    """The dtype and the shape that PyTorch gives such a tensor."""
+    torch, shape = importlib.import_module("torch"), entry.shape
     dtype = getattr(torch, DTYPES[entry.dtype].torch or "", None)
     if dtype is None:
         raise _lacks(f"PyTorch {torch.__version__}", entry)
@@ -56,9 +56,23 @@ def torch_maker(handle: Handle, entry: Entry) -> Callable[[Block], Any]:
                 f"PyTorch cannot pack the odd rows of tensor {quoted(entry.name)}"
             )
         shape = (*shape[:-1], shape[-1] // 2)
-    if not entry.size:
-        return lambda _: torch.empty(shape, dtype=dtype, device=device)
-    return lambda block: torch_bytes(block).view(dtype).view(shape)
+    return dtype, shape
+
+
+def torch_maker(handle: Handle, entry: Entry) -> Callable[[Block], Any]:
+    """Checks that PyTorch can have such a tensor, and returns what makes one of a block."""
+    torch, device = importlib.import_module("torch"), torch_device(handle)
+    dtype, shape = torch_type(entry)
+
+    def make(block: Block) -> Any:
+        if not entry.size:
+            return torch.empty(shape, dtype=dtype, device=device)
+        # A view would keep its base, which would look like a tensor that the guards do not know.
+        tensor = torch_bytes(block).view(dtype).view(shape).data
+        handle.guards.track([tensor])
+        return tensor
+
+    return make
 
 
 def numpy_maker(handle: Handle, entry: Entry) -> Callable[[Block], Any]:
@@ -74,24 +88,39 @@ def numpy_maker(handle: Handle, entry: Entry) -> Callable[[Block], Any]:
         raise errors.unsupported(
             f"tensor {quoted(entry.name)} has more dimensions than this NumPy allows"
         ) from None
+    return lambda block: numpy.frombuffer(memoryview(block), dtype).reshape(entry.shape)  # type: ignore[arg-type]
 
-    def make(block: Block) -> Any:
-        array = numpy.frombuffer(memoryview(block), dtype).reshape(entry.shape)  # type: ignore[arg-type]
-        # An error is kinder than the fault that a write to sealed pages would be.
-        array.flags.writeable = False
-        return array
 
-    return make
+def pool_of(tensor: Any) -> int:
+    """The pointer of the pool that has its storage, or 0."""
+    address = _torch_private.storage_span(tensor)[0]
+    block = query(address) if address else None
+    return _values.address(block.pool) if block else 0
+
+
+def _lacks_values(tensor: Any) -> bool:
+    return bool(sys.modules["torch"].nn.parameter.is_lazy(tensor) or tensor.is_meta)
+
+
+def is_plain(tensor: Any) -> bool:
+    """Whether its values are simply those in its storage."""
+    torch = sys.modules["torch"]
+    wraps_others = type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+    special = tensor.layout != torch.strided or tensor.is_quantized or tensor.is_nested
+    return not (_lacks_values(tensor) or special or wraps_others)
 
 
 def check_plain(name: str, tensor: Any) -> None:
-    """Refuses a tensor whose values are not simply those in its storage."""
-    torch = sys.modules["torch"]
-    if torch.nn.parameter.is_lazy(tensor) or tensor.is_meta:
+    if _lacks_values(tensor):
         raise errors.invalid(f"tensor {name!r} has no values yet; load or initialize it first")
-    wraps_others = type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
-    if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_nested or wraps_others:
+    if not is_plain(tensor):
         raise errors.unsupported(f"tensor {name!r} is not a plain dense tensor")
+
+
+def identity(tensor: Any) -> object:
+    """Equal for tensors that are the same view of the same memory."""
+    signs = tensor.is_conj(), tensor.is_neg()
+    return tensor.data_ptr(), tensor.device, tensor.dtype, tensor.shape, tensor.stride(), signs
 
 
 class Source(NamedTuple):
@@ -127,16 +156,15 @@ def _describe_tensor(name: str, tensor: Any) -> Source:
     if dtype == "F4":
         shape = (*shape[:-1], 2 * shape[-1]) if shape else (2,)
     entry = Entry(name, dtype, shape, 0, tensor.numel() * tensor.element_size())
-    identity = (tensor.data_ptr(), tensor.device, dtype, shape, tensor.stride(), signs)
     in_order = tensor.is_contiguous() and not any(signs)
-    return Source(entry, tensor, tensor.data_ptr(), in_order, identity)
+    return Source(entry, tensor, tensor.data_ptr(), in_order, identity(tensor))
 
 
 def _describe_array(name: str, array: Any) -> Source:
     entry = Entry(name, _file_dtype(name, "numpy", array.dtype.name), array.shape, 0, array.nbytes)
-    identity = (array.ctypes.data, array.dtype, array.shape, array.strides)
+    view = (array.ctypes.data, array.dtype, array.shape, array.strides)
     in_order = array.flags.c_contiguous and array.dtype.isnative
-    return Source(entry, array, array.ctypes.data, in_order, identity)
+    return Source(entry, array, array.ctypes.data, in_order, view)
 
 
 def describe(name: str, value: Any) -> Source:
@@ -163,5 +191,5 @@ def held(values: Iterable[Any]) -> Iterator[None]:
                 lib.pool_pin_lazy(block.pool)
                 pins.callback(lib.pool_unpin, block.pool)
                 pinned.add(_values.address(block.pool))
-            wait_for(span)
+            await_spans([span])
         yield

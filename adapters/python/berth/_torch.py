@@ -39,6 +39,7 @@ class _Route:
         if not self.pinned:
             lib.pool_pin(self.handle)
             self.pinned = True
+            self.handle.guards.hold()
 
     def unpin(self) -> None:
         """The heirs leave for good, since nothing can make another thread record again."""
@@ -47,7 +48,7 @@ class _Route:
             while self.heirs:
                 self.heirs.pop().leave(self)
         if was_pinned:
-            lib.pool_unpin(self.handle)
+            self.handle.unpin()
 
 
 class _Recorder:
@@ -150,7 +151,7 @@ def _run_as_heir(routes: list[_Route], work: Callable[..., Any], /, *args: Any, 
 
 def _start(inner: Callable[..., None], thread: Any) -> None:
     routes = _thread.recorder.innermost()
-    if routes:
+    if routes and not thread.name.startswith("berth-"):
         thread.run = functools.partial(_run_as_heir, routes, thread.run)
     inner(thread)
 
@@ -232,9 +233,9 @@ def route(handle: Handle, kind: str, device: int) -> Iterator[None]:
     # While a MemPool records, PyTorch reports that it is out of memory without emptying its cache.
     if not recorder.routes and _cache_crowds_gpu(device):
         _torch_cache.empty_cache()
-    ours.pin()
     recorder.routes.append(ours)
     try:
+        ours.pin()
         if len(recorder.routes) == 1:
             # Autograd's own threads would allocate the gradients outside the pool.
             autograd = torch_module().autograd

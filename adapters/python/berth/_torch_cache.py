@@ -137,20 +137,6 @@ def unused_ranges(pool: int) -> Iterator[tuple[int, int]]:
                 address += block["size"]
 
 
-def used_bytes(pool: int) -> dict[int, int]:
-    """What the live tensors of each segment asked for, by the segment's address."""
-    with lock:
-        return {
-            segment["address"]: sum(
-                block["requested_size"]
-                for block in segment["blocks"]
-                if block["state"] == "active_allocated"
-            )
-            for cache in of(pool)
-            for segment in cache.segments()
-        }
-
-
 def _after_fork() -> None:
     """CUDA does not work in the child, so it must leave its parent's caches alone."""
     global lock

@@ -46,6 +46,7 @@ class _Thread(threading.local):
     def __init__(self) -> None:
         # By device. None is a capture whose memory must stay PyTorch's own.
         self.captures: dict[int, _Memory | None] = {}
+        self.graph: Any = None  # the one that is being captured
         self.began_in: int | None = None  # the pool that was in use() when the last one began
 
 
@@ -78,7 +79,8 @@ def _begin(begin: Callable[[Any], Any], graph: Any, shared_with: Any, pool: int 
     graph._berth_capture, graph._berth_memory = device, memory
     _torch_cache.captures.append(device)
     _thread.captures[device] = None if compiling else memory
-    _thread.began_in = pool
+    _thread.graph, _thread.began_in = graph, pool
+    graph._berth_pools = set()
 
 
 def _ended(graph: Any) -> None:
@@ -86,6 +88,19 @@ def _ended(graph: Any) -> None:
     if device is not None:
         _torch_cache.captures.remove(device)
         _thread.captures.pop(device, None)
+        _thread.graph = None
+        graph._berth_pools.update(graph._berth_memory.caches)
+
+
+def note_use(pool: int, its_graphs: weakref.WeakSet[Any]) -> None:
+    """If this thread is capturing a graph, that graph needs the pool."""
+    if _thread.graph is not None:
+        _thread.graph._berth_pools.add(pool)
+        its_graphs.add(_thread.graph)
+
+
+def pools_of(graph: Any) -> set[int]:
+    return getattr(graph, "_berth_pools", set())
 
 
 @functools.cache

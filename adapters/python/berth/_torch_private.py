@@ -15,16 +15,21 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from types import FrameType
-from typing import Any
+from typing import Any, Optional
 
 from . import errors
 
 PoolId = tuple[int, int]
+_Run = Callable[[Callable[[], Any], Optional[list[Any]]], Any]
 
 # Before PyTorch 2.8, which brought the first of these, a MemPool took every thread's tensors.
 _CALLS = ("_cuda_beginAllocateCurrentThreadToPool", "_cuda_endAllocateToPool", "_cuda_releasePool")
 # Where a torch.nn.Module looks its own tensors up.
 TENSOR_TABLES = ("_parameters", "_buffers")
+# Its methods behind to() and the like, and behind DataParallel's replicas.
+CONVERT, REPLICATE = "_apply", "_replicate_for_data_parallel"
+# The attribute in which a locked storage keeps its address and size.
+_SPAN = "_berth_span"
 _SETTINGS = ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_HIP_ALLOC_CONF")
 
 
@@ -110,9 +115,117 @@ def called_by_compiler() -> bool:
     return _called_from("torch._inductor.cudagraph_trees")
 
 
-def in_compiled_call() -> bool:
+def is_tracing() -> bool:
+    """Whether a tracer or the compiler runs this thread, and must see operators as they are."""
+    torch = torch_module()
+    return bool(torch.compiler.is_compiling() or torch.jit.is_tracing() or _in_compiled_call())
+
+
+def _in_compiled_call() -> bool:
     """Whether a caller came from torch.compile(), even one that has fallen back to eager code."""
     return _called_from("torch._dynamo.eval_frame")
+
+
+def unguarded() -> Any:
+    """A context in which no tensor's __torch_function__() is called."""
+    return torch_module()._C.DisableTorchFunctionSubclass()
+
+
+def storage_span(thing: Any) -> tuple[int, int]:
+    """The address and size of a tensor's storage, or zeros if it has none. This wakes nothing."""
+    torch = torch_module()
+    # A tensor that wraps others, or that a tracer made up, has no address of its own.
+    if getattr(type(thing), "__torch_dispatch__", None) is not torch.Tensor.__torch_dispatch__:
+        return 0, 0
+    try:
+        with torch._C.DisableTorchFunction():
+            storage = thing.untyped_storage()
+            return vars(storage).get(_SPAN) or (storage.data_ptr(), storage.nbytes())
+    except (RuntimeError, ValueError):
+        return 0, 0
+
+
+def can_lock_storages() -> bool:
+    """Older releases can lock a storage, but never unlock it."""
+    return hasattr(torch_module()._C, "_clear_storage_data_ptr_access_error_msg")
+
+
+def lock_storage(storage: Any, reason: str) -> None:
+    """Whatever asks for its address from now on, even in C++, gets an exception."""
+    if _SPAN not in vars(storage):
+        vars(storage)[_SPAN] = storage.data_ptr(), storage.nbytes()
+        torch_module()._C._set_storage_data_ptr_access_error_msg(storage._cdata, reason)
+
+
+def unlock_storage(storage: Any) -> None:
+    torch_module()._C._clear_storage_data_ptr_access_error_msg(storage._cdata)
+    vars(storage).pop(_SPAN, None)
+
+
+def tensors_on(storage: Any) -> int:
+    """How many tensors have this storage, including those that only C++ knows."""
+    return int(torch_module()._C._storage_Use_Count(storage._cdata)) - 1
+
+
+def has_other_owners(tensor: Any) -> bool:
+    """Whether C++ refers to it, as autograd does to what it saves."""
+    # In older releases, a tensor that came from a weak reference may not count Python's.
+    tensor._fix_weakref()
+    return bool(tensor._use_count() > 1)
+
+
+def leaves(nest: Any) -> list[Any]:
+    """What lies in nested tuples, lists and dicts."""
+    return list(torch_module().utils._pytree.tree_leaves(nest))
+
+
+@functools.cache
+def _saved_names(kind: type) -> list[str]:
+    return [name for name in dir(kind) if name.startswith("_raw_saved_")]
+
+
+def saved_in(node: Any) -> Iterator[Any]:
+    """The tensors that a node of autograd's graph keeps.
+
+    No hook runs to unpack them, except in the oldest releases, which have no other way to them.
+    """
+    packed = hasattr(torch_module()._C._autograd.SavedTensor, "data")
+    yield getattr(node, "variable", None)
+    for name in _saved_names(type(node)):  # type: ignore[arg-type]
+        # An earlier backward pass may have freed them.
+        with contextlib.suppress(RuntimeError):
+            if packed:
+                yield from (getattr(each, "data", None) for each in leaves(getattr(node, name)))
+            else:
+                unpacked = "saved_tensors" if name == "_raw_saved_tensors" else name[len("_raw") :]
+                yield from leaves(getattr(node, unpacked, None))
+
+
+def backward_call() -> tuple[Any, str]:
+    """Where the function is through which backward() and grad() start the engine."""
+    return torch_module().autograd, "_engine_run_backward"
+
+
+def backend_call() -> tuple[Any, str]:
+    """Where the method is through which the compiler has its back end compile each graph."""
+    return importlib.import_module("torch._dynamo.output_graph").OutputGraph, "call_user_compiler"
+
+
+def never_compile(function: Any, *, or_its_callees: bool) -> None:
+    """The compiler will not start from its frames, though it may trace through it from a caller.
+
+    Unlike torch.compiler.disable(), this costs nothing at a call and does not import the compiler.
+    """
+    frames = torch_module()._C._dynamo.eval_frame
+    callees = frames._FrameAction.SKIP if or_its_callees else frames._FrameAction.DEFAULT
+    strategy = frames._FrameExecStrategy(frames._FrameAction.SKIP, callees)
+    frames.set_code_exec_strategy(function.__code__, strategy)
+
+
+def hidden_buffers(module: Any) -> list[Any]:
+    """Those of its own buffers that are in no state dict."""
+    hidden = getattr(module, "_non_persistent_buffers_set", ())
+    return [each for name, each in module.named_buffers(recurse=False) if name in hidden]
 
 
 def forward_hooks(module: Any) -> list[Any]:
@@ -155,9 +268,9 @@ def _operator_mode() -> Any:
     class Mode(base):  # type: ignore[misc]
         supports_higher_order_operators = True
 
-        def __init__(self, see: Callable[[list[Any] | None], None]) -> None:
+        def __init__(self, run: _Run) -> None:
             super().__init__()
-            self.see = see
+            self.run = run
 
         @classmethod
         def _should_skip_dynamo(cls) -> bool:
@@ -168,14 +281,12 @@ def _operator_mode() -> Any:
             operands: list[Any] = []
             for each in (*args, *(kwargs or {}).values()):
                 operands += each if isinstance(each, (list, tuple)) else [each]
-            self.see(
-                None if isinstance(call, torch_module()._ops.HigherOrderOperator) else operands
-            )
-            return call(*args, **(kwargs or {}))
+            unknown = isinstance(call, torch_module()._ops.HigherOrderOperator)
+            return self.run(lambda: call(*args, **(kwargs or {})), None if unknown else operands)
 
     return Mode
 
 
-def before_each_operator(see: Callable[[list[Any] | None], None]) -> Any:
-    """A context in which `see` gets this thread's operands, or None where they are unknown."""
-    return _operator_mode()(see)
+def around_each_operator(run: _Run) -> Any:
+    """A context in which `run` runs this thread's operators. It gets their operands, if known."""
+    return _operator_mode()(run)

@@ -7,14 +7,13 @@ import contextlib
 import ctypes
 import errno
 import os
-import resource
 import secrets
 import stat
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from . import _abi, _checkpoint, _frameworks, _safetensors, _tensors, _torch_cache, _values, errors
+from . import _abi, _checkpoint, _frameworks, _safetensors, _tensors, _values, errors
 from ._handle import Handle
 from ._lease import Weight
 from ._library import lib, query
@@ -22,14 +21,11 @@ from ._tensors import Source
 from .block import Block, new_block
 
 _MAKERS = {"torch": _tensors.torch_maker, "numpy": _tensors.numpy_maker}
-# The descriptors that loads leave to the rest of the program, unless that is over half of all.
-_SPARE_DESCRIPTORS = 64
-_COPY_STEP = 64 << 20
 
 
 def new_weight(handle: Handle, size: int) -> Block:
     address = ctypes.c_void_p()
-    _frameworks.wake(lambda pool: lib.alloc(pool, size, 0, ctypes.byref(address)), handle)
+    _frameworks.wake(lambda pool: lib.alloc(pool, size, 0, ctypes.byref(address)), handle, size)
     return new_block(Weight(handle, address.value or 0), size)
 
 
@@ -41,18 +37,9 @@ def read_exactly(file: BinaryIO, offset: int, size: int) -> bytearray:
     return data
 
 
-def _copy_block(handle: Handle, file: BinaryIO, offset: int, size: int) -> Block:
-    block = new_weight(handle, size)
-    for done in range(0, size, _COPY_STEP):
-        block.write(read_exactly(file, offset + done, min(_COPY_STEP, size - done)), done)
-    return block
-
-
 def load_blocks(handle: Handle, file: BinaryIO, parts: Sequence[tuple[int, int]]) -> list[Block]:
-    """A block for each offset and size. The file is their backup, if a descriptor can be spared."""
-    fd, limit = file.fileno(), resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    if len(os.listdir("/proc/self/fd")) >= max(limit - _SPARE_DESCRIPTORS, limit // 2):
-        return [_copy_block(handle, file, *part) for part in parts]
+    """A block for each offset and size, with the file as its backup."""
+    fd = file.fileno()
     array = (_abi.FileBlock * len(parts))(*(_abi.FileBlock(*part) for part in parts))
     _frameworks.wake(lambda pool: lib.pool_load(pool, fd, array, len(array), None), handle)
     return [new_block(Weight(handle, each.ptr or 0), each.size) for each in array]
@@ -65,7 +52,7 @@ def load(handle: Handle, path: Path, framework: str) -> dict[str, Any]:
     entries = [entry for shard in shards for entry in shard.entries]
     makers = [_MAKERS[framework](handle, entry) for entry in entries]
     with contextlib.ExitStack() as stack:
-        stack.enter_context(_frameworks.pinned(handle))
+        stack.enter_context(_frameworks.pinned(handle, sum(entry.size for entry in entries)))
         blocks: list[Block] = []
         # The frames of an exception would otherwise keep the earlier shards in the pool.
         stack.callback(blocks.clear)
@@ -111,27 +98,14 @@ def _replacing(path: Path) -> Iterator[BinaryIO]:
 
 
 def _choose_to_store(handle: Handle, sources: Sequence[Source]) -> dict[str, Source]:
-    """Those whose bytes the file can stand for. A seal must reach nothing that is not saved."""
+    """Those whose bytes the file can stand for: each byte once, and in the order of the memory."""
     chosen, end = {}, 0
-    unsaved: dict[int, int] = {}  # bytes, by the address of the block
-    names = {}
-    in_segments = _torch_cache.used_bytes(handle.pointer)
     for source in sorted(sources, key=lambda each: (each.address, -each.entry.size)):
-        name, size = source.entry.name, source.entry.size
-        block = query(source.address)
+        name, block = source.entry.name, query(source.address)
         if not block or _values.address(block.pool) != handle.pointer:
-            raise errors.invalid(f"tensor {name!r} is not in the pool, and so cannot be sealed")
-        names[block.base] = name
-        unsaved.setdefault(block.base, in_segments.get(block.base, block.size))
+            raise errors.invalid(f"tensor {name!r} is not in the pool, and so has no backup")
         if source.in_order and source.address >= end:
-            chosen[name], end = source, source.address + size
-            unsaved[block.base] -= size
-    for base, count in unsaved.items():
-        if count > 0:
-            raise errors.invalid(
-                f"tensor {names[base]!r} is not contiguous, or shares its block with {count} bytes "
-                "that are not being saved; save without seal=True, and then load the file"
-            )
+            chosen[name], end = source, source.address + source.entry.size
     return chosen
 
 
@@ -163,7 +137,7 @@ def save(
 
     with contextlib.ExitStack() as stack:
         if stored:
-            stack.enter_context(_frameworks.sealing(handle))
+            _frameworks.finish_work(handle)
         stack.enter_context(_tensors.held(source.value for source in sources.values()))
         file = stack.enter_context(_replacing(path))
         file.write(start)

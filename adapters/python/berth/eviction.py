@@ -3,16 +3,21 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import ctypes
+import functools
+import os
 import select
 import threading
+import weakref
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from . import _abi, _arrays, _values, errors
+from . import _abi, _arrays, _guards, _handle, _values, errors
 from ._handle import Handle, on_collection
-from ._library import lib
+from ._library import lib, never_free
 from ._values import Tier
 
 
@@ -43,6 +48,49 @@ class EvictInfo:
     restore_ns: int = 0
 
 
+@dataclass(frozen=True)
+class Want:
+    """struct berth_want. With `sleep`, "berth sleep" asks, and nobody waits for room."""
+
+    bytes: int
+    priority: int
+    sleep: bool
+
+
+_Wanted: Any = dict(_abi.EvictOpts._fields_)["wanted"]  # type: ignore[arg-type]
+
+
+def _call_wanted(pool: Any, want: Any, _data: Any) -> None:
+    handle = _handle.find(_values.address(pool))
+    if callback := handle and handle.wanted:
+        sleep = "sleep" in _values.flag_names("WANT", want.contents.flags)
+        callback(_values.record(Want, want.contents, sleep=sleep))
+
+
+def _end_callbacks() -> None:
+    """The library's threads must not enter an interpreter that is shutting down."""
+    for handle in _handle.known():
+        with contextlib.suppress(errors.Error):
+            if handle.wanted:
+                opts = _values.ask(_abi.EvictOpts, lib.pool_get_evict_opts, handle)
+                opts.wanted = _Wanted()
+                lib.pool_set_evict_opts(handle, opts)
+
+
+@functools.cache
+def _wanted_for_all() -> Any:
+    """One C function serves every pool, since a pool may outlive its objects in Python."""
+    atexit.register(_end_callbacks)
+    never_free(function := _Wanted(_call_wanted))
+    return function
+
+
+def set_wanted(handle: Handle, opts: Any, callback: Callable[[Want], object] | None) -> None:
+    if callback is not None and not callable(callback):
+        raise TypeError(f"wanted must be a function or None, not a {type(callback).__name__}")
+    handle.wanted, opts.wanted = callback, _wanted_for_all() if callback else _Wanted()
+
+
 def request(tier: Tier, only: Any) -> Any:
     """A struct berth_request for the memory of `only`, or for the whole pool if that is None."""
     result = _abi.Request(tier=_values.enum("TIER", tier))
@@ -58,25 +106,39 @@ def wait_for(things: Any) -> None:
 
     They go to the front of a running restore, or else only they are restored.
     """
-    for address, size in _arrays.spans(things):
+    _guards.unlock_all()
+    await_spans(_arrays.spans(things))
+
+
+def await_spans(spans: list[tuple[int, int]]) -> None:
+    for address, size in spans:
         getattr(lib, "await")(address, size)
 
 
-def _finish(_pool: Handle, job: Any) -> None:
-    with contextlib.suppress(errors.Error):
+def _finish(pool: Handle, job: Any, until_end: contextlib.ExitStack) -> None:
+    with until_end:
+        until_end.callback(pool.guards.refresh)
         lib.job_wait(job)
+
+
+def _abandon(*arguments: Any) -> None:
+    with contextlib.suppress(errors.Error):
+        _finish(*arguments)
 
 
 class Job:
     """From Pool.start_evict(), start_restore() or start_back_up(). Dropping it waits for it."""
 
-    def __init__(self, handle: Handle, job: Any) -> None:
+    def __init__(
+        self, handle: Handle, job: Any, until_end: contextlib.ExitStack | None = None
+    ) -> None:
         self._job = job
-        self._open = on_collection(self, _finish, handle, job)
+        self._open = on_collection(self, _abandon, handle, job, until_end or contextlib.ExitStack())
         self._lock = threading.Lock()  # keeps the C job while a call uses it
         self._waiting = threading.Lock()
         self._progress = (0, 0)
         self._error: errors.Error | None = None
+        _jobs.add(self)
 
     def fileno(self) -> int:
         """Readable once the job has ended, for select() or an event loop. wait() closes it."""
@@ -114,9 +176,10 @@ class Job:
 
     def _collect(self) -> None:
         self._read_progress()
-        _arguments = self._open.detach()  # They keep the pool until the job is freed.
+        finalizer = self._open.detach()
         try:
-            lib.job_wait(self._job)
+            if finalizer:
+                _finish(*finalizer[2])
         except errors.Error as error:
             self._error = error
 
@@ -129,3 +192,18 @@ class Job:
                     self._collect()
         if self._error:
             raise self._error
+
+
+_jobs: weakref.WeakSet[Job] = weakref.WeakSet()
+
+
+@atexit.register
+def _end_jobs() -> None:
+    """A job must not outlive the interpreter, or the driver that it uses."""
+    for job in list(_jobs):
+        with contextlib.suppress(errors.Error):
+            job.cancel()
+            job.wait()
+
+
+os.register_at_fork(after_in_child=_jobs.clear)

@@ -3,11 +3,20 @@
 
 from __future__ import annotations
 
-from . import _values
+import os
+from collections.abc import Callable
+
+from . import _values, _waiting
 from ._library import lib
 from ._values import Memory, Size
 
 _joined: str | None = None
+after_join: list[Callable[[], None]] = []
+
+
+def joined() -> bool:
+    """For a process that has a pool, since making one joins $BERTH_GROUP."""
+    return bool(_joined or os.environ.get("BERTH_GROUP"))
 
 
 def join(name: str | None = None) -> None:
@@ -19,6 +28,17 @@ def join(name: str | None = None) -> None:
     global _joined
     lib.group_join(_values.string(name))
     _joined = name
+    for hook in after_join:
+        hook()
+
+
+def make_room(node: str, size: Size, timeout: float | None = None) -> None:
+    """Evicts automatic pools, here and in the group, until `node` has `size` bytes free in all.
+
+    It is for memory that is not Berth's, and reserves nothing. If idle pools are not enough it
+    raises OutOfMemoryError, or with a `timeout` waits for pins to end as Pool.pin() does.
+    """
+    _waiting.make_room(node, _values.size(size, "the size"), timeout)
 
 
 def set_group_limit(

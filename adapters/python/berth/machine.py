@@ -84,6 +84,8 @@ class Usage:
     peak_held: int
     backup_bytes: int
     buffer_bytes: int = 0
+    evictable_bytes: int = 0
+    group_limit: int | None = None
 
 
 def _link(snapshot: object, source: int, node: int, region: int) -> Link:
@@ -154,4 +156,6 @@ def set_node_limit(node: str, limit: Size | None, memory: Memory = "device") -> 
 def node_usage(node: str, memory: Memory = "device") -> Usage:
     kind = _values.enum("MEMORY", memory)
     info = _values.ask(_abi.UsageInfo, lib.node_usage, _values.node(node), kind)
-    return _values.record(Usage, info, limit=info.limit or None)
+    return _values.record(
+        Usage, info, limit=info.limit or None, group_limit=info.group_limit or None
+    )

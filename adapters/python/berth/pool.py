@@ -6,19 +6,22 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import errno
+import importlib
 import os
+import sys
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from . import (
     _abi,
-    _adopt,
     _arrays,
     _frameworks,
+    _guards,
     _handle,
+    _idle_cache,
     _numpy,
     _routing,
     _values,
@@ -27,14 +30,14 @@ from . import (
     errors,
 )
 from ._lease import Allocated
-from ._library import lib, query, text
+from ._library import explain_faults, lib, query
 from ._routing import Framework
 from ._values import Grain, Memory, Nodes, Size, Tier
 from .block import Block, new_block
-from .eviction import EvictInfo, Job, request
+from .eviction import EvictInfo, Job, Want, request, set_wanted
 from .placement import Pages, Placement, PlacementInfo, list_pages, to_struct
 
-_Module = TypeVar("_Module")
+_Thing = TypeVar("_Thing")
 # The default of an option that stays as it is.
 _KEEP: Any = ...
 
@@ -56,12 +59,31 @@ class Stats:
     driver_calls: int
 
 
+def _with_torch(module: str) -> Any:
+    """One of the package's modules that import PyTorch."""
+    return importlib.import_module(f".{module}", __package__)
+
+
+def _unpin(handle: _handle.Handle, lazy: bool) -> None:
+    """A lazy pin lowers no guard. If it is taken for a full one, they only go up early."""
+    with _guards.lock:
+        full = not lazy and handle.guards.user_pins > 0
+        handle.guards.user_pins -= full
+    if full:
+        handle.unpin()
+    else:
+        lib.pool_unpin(handle)
+
+
 class Pool:
     """Memory on one node, with a budget, that can sleep and wake at the same addresses.
 
     `node` is a name such as "cpu1", "cuda0" or "hip0"; None follows the memory policy. On a GPU,
     `memory` chooses its own, pinned host memory near it, or memory that migrates. Every block is
     also resident on `peers`. The other options are those of struct berth_pool_opts.
+
+    With a `timeout`, its allocations, loads, restores, pins and adopted forwards queue for room for
+    that many seconds, and then raise TimedOutError; math.inf or -1 is no limit.
     """
 
     def __init__(
@@ -79,7 +101,9 @@ class Pool:
         strict: bool = False,
         dedicated: bool = False,
         exportable: bool = False,
+        packed: bool = False,
         rdma: bool = False,
+        timeout: float | None = None,
     ) -> None:
         self._handle: _handle.Handle | None = None
         peer_nodes = _values.nodes(peers)
@@ -91,7 +115,12 @@ class Pool:
             node=_values.node(node),
             memory=_values.enum("MEMORY", memory),
             flags=_values.flags(
-                "POOL", strict=strict, dedicated=dedicated, exportable=exportable, rdma=rdma
+                "POOL",
+                strict=strict,
+                dedicated=dedicated,
+                exportable=exportable,
+                packed=packed,
+                rdma=rdma,
             ),
             limit=_values.size(limit, "the limit"),
             spill_dir=_values.string(spill_dir),
@@ -100,10 +129,14 @@ class Pool:
             placement=ctypes.pointer(to_struct(placement)) if placement else None,
             chunk_size=_values.size(chunk_size, "chunk_size"),
             grain=_values.enum("GRAIN", grain),
+            wait_ms=_waiting.milliseconds(timeout or 0),
         )
         _handle.reap()
+        if os.environ.get("BERTH_EXPLAIN_FAULTS") != "0":
+            explain_faults()
         pointer = _values.ask(ctypes.POINTER(_abi.Pool), lib.pool_create, ctypes.byref(opts))
         self._handle = _handle.Handle(_values.address(pointer))
+        self._handle.timeout = timeout or None
         _pools[self._handle.pointer] = self
         _frameworks.pool_created(self._handle)
 
@@ -118,7 +151,7 @@ class Pool:
 
     @property
     def name(self) -> str:
-        return text(self._info().name) or ""
+        return self._live().name()
 
     @property
     def node(self) -> str:
@@ -173,6 +206,8 @@ class Pool:
     def alloc(self, size: Size, *, align: int = 0, zero: bool = False) -> Block:
         handle, count = self._live(), _values.size(size, "the size")
         align = _values.integer(align, "the alignment")
+        if handle.timeout:
+            _frameworks.make_room_to_wake(handle, count)
         if zero:
             address = _values.ask(ctypes.c_void_p, lib.calloc, handle, 1, count, align)
         else:
@@ -201,7 +236,8 @@ class Pool:
         """Inside the `with`, this thread's new arrays and tensors come from the pool.
 
         By default a pool of host memory serves NumPy, and any other serves PyTorch and CuPy if
-        they have been imported. While it serves PyTorch, only this thread can evict it.
+        they have been imported. While it serves PyTorch, only this thread can evict it, and it also
+        serves the threads and a ThreadPoolExecutor's tasks that this thread starts inside it.
         """
         # PyTorch would hand out evicted memory from its cache without asking.
         if self.evicted:
@@ -210,14 +246,29 @@ class Pool:
             yield self
 
     def load(
-        self, path: str | os.PathLike[str], framework: Literal["torch", "numpy"] = "torch"
+        self,
+        path: str | os.PathLike[str],
+        framework: Literal["torch", "numpy"] = "torch",
+        *,
+        into: Any = None,
     ) -> dict[str, Any]:
         """The tensors of a safetensors file, index or folder, in the pool.
 
-        They are sealed, and the file is their backup, so a sleep writes nothing. Call unseal()
-        before writing to one: PyTorch does not know that it is read-only, and would crash.
+        The file is their backup, so a sleep writes only what has changed.
+
+        With `into`, a module in the pool, they replace its weights at their addresses, so that its
+        graphs stay valid. Names and shapes must match, which is checked before any write.
         """
-        return _weights.load(self._live(), Path(path), framework)
+        if into is None:
+            return _weights.load(self._live(), Path(path), framework)
+        return dict(_with_torch("_pretrained").load_into(self._live(), Path(path), into))
+
+    def from_pretrained(self, cls: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        """What cls.from_pretrained() of transformers, diffusers or peft gives, adopted by the pool.
+
+        The tensors that the library does not convert have their file as their backup.
+        """
+        return _with_torch("_pretrained").from_pretrained(self._live(), cls, arguments, keywords)
 
     def save(
         self,
@@ -229,18 +280,25 @@ class Pool:
     ) -> None:
         """Writes tensors or NumPy arrays as a safetensors file, which replaces `path` once whole.
 
-        With `seal` they must be in the pool. They are sealed, and the file becomes their backup.
+        With `seal` they must be in the pool. The file becomes their backup, and they stay
+        writable.
         """
         _weights.save(self._live(), tensors, Path(path), seal, metadata or {})
 
-    def adopt(self, module: _Module, *, overlap: bool | None = None) -> _Module:
-        """Moves a torch.nn.Module's parameters and buffers into the pool, and returns the module.
+    def adopt(self, thing: _Thing, *, overlap: bool | None = None) -> _Thing:
+        """Moves the tensors of a module, an optimizer, a pipeline or a list of these into the pool.
 
-        Each forward then wakes the pool and pins it. With `overlap` it starts to compute before
-        all is back. Any other use of the tensors, such as backward(), needs pinned().
+        It returns `thing`, which now wakes when it is used. Gradients, and tensors that are
+        replaced later, join it before the pool sleeps.
+
+        With `overlap`, a forward starts to compute before all is back. True promises that it keeps
+        no weight's address from an earlier call. By default only the modules of PyTorch,
+        transformers, diffusers and peft overlap, and only without other code's hooks.
         """
-        _adopt.adopt(self._live(), module, overlap)
-        return module
+        if not sys.modules.get("torch"):
+            raise TypeError(f"adopt() takes PyTorch's objects, not a {type(thing).__name__}")
+        _with_torch("_adopt").adopt(self._live(), thing, overlap)
+        return thing
 
     def trim(self) -> None:
         """Gives back what holds no block, including PyTorch's cache of this pool."""
@@ -261,20 +319,21 @@ class Pool:
     def evict(self, tier: Tier = "auto", *, only: Any = None) -> None:
         """Gives the backing to its driver. Until restore(), touching the memory is a crash.
 
+        The exception is PyTorch: an operation on one of its tensors restores what that needs.
+
         `only` is a Block, an array, a tensor, a module, an (address, size) tuple, or a list or
         dict of them. A chunk that also holds anything else stays.
         """
         handle, wanted = self._live(), request(tier, only)
         with _frameworks.evicting(handle, saves=tier != "discard"):
-            if only is None:
-                lib.pool_evict(handle, wanted.tier)
-            else:
-                lib.evict(handle, wanted, None)
+            lib.evict(handle, wanted, None)
 
     def restore(self, *, only: Any = None) -> None:
         """Brings it back, or `only` those things in their order. A failure changes nothing."""
         wanted = request("auto", only)
         _frameworks.wake(lambda handle: lib.restore(handle, wanted, None), self._live())
+        self._live().guards.unlock()
+        self._live().guards.refresh()
 
     def back_up(self, tier: Tier = "auto", *, only: Any = None) -> None:
         """Changes where the backup is, and never what is present: berth_save().
@@ -284,16 +343,15 @@ class Pool:
         """
         lib.save(self._live(), request(tier, only), None)
 
-    def _start(self, call: Any, wanted: Any) -> Job:
+    def _start(self, call: Any, wanted: Any, until_end: contextlib.ExitStack | None = None) -> Job:
         handle = self._live()
-        return Job(handle, _values.ask(ctypes.POINTER(_abi.Job), call, handle, wanted))
+        job = _values.ask(ctypes.POINTER(_abi.Job), call, handle, wanted)
+        return Job(handle, job, until_end and until_end.pop_all())
 
     def start_evict(self, tier: Tier = "auto", *, only: Any = None) -> Job:
         wanted = request(tier, only)
-        with _frameworks.evicting(self._live(), saves=tier != "discard"):
-            if only is None:
-                return self._start(lib.pool_evict_start, wanted.tier)
-            return self._start(lib.evict, wanted)
+        with _frameworks.evicting(self._live(), saves=tier != "discard") as stack:
+            return self._start(lib.evict, wanted, stack)
 
     def start_restore(self, *, only: Any = None) -> Job:
         _frameworks.make_room_to_wake(self._live())
@@ -318,21 +376,23 @@ class Pool:
 
         A `lazy` pin restores nothing, so call berth.wait_for() before each access.
 
-        Where there is no room, it raises OutOfMemoryError at once. With a `timeout` it queues for
-        room for that many seconds, and then raises TimedOutError; math.inf or -1 is no limit.
+        Where there is no room, it raises OutOfMemoryError at once. With a `timeout`, its own or the
+        pool's, it queues for so many seconds and then raises TimedOutError; math.inf is no limit.
         While any pool of the process is pinned, Ctrl-C takes effect only after the wait.
         """
+        handle = self._live()
         if lazy and timeout is not None:
             raise errors.invalid("a lazy pin needs no room, so it takes no timeout")
         if lazy:
-            lib.pool_pin_lazy(self._live())
-        elif timeout is not None:
-            _waiting.pin(self._live(), timeout)
-        else:
-            _frameworks.wake(lib.pool_pin, self._live())
+            lib.pool_pin_lazy(handle)
+            handle.guards.unlock()
+            return
+        _frameworks.pin(handle, timeout)
+        with _guards.lock:
+            handle.guards.user_pins += 1
 
     def unpin(self) -> None:
-        lib.pool_unpin(self._live())
+        _unpin(self._live(), lazy=False)
 
     @contextlib.contextmanager
     def pinned(self, *, lazy: bool = False, timeout: float | None = None) -> Iterator[Pool]:
@@ -342,7 +402,7 @@ class Pool:
         try:
             yield self
         finally:
-            lib.pool_unpin(handle)
+            _unpin(handle, lazy)
 
     def set_evict_options(
         self,
@@ -353,15 +413,28 @@ class Pool:
         priority: int = _KEEP,
         backup_node: str | None = _KEEP,
         ram_limit: Size | None = _KEEP,
+        partial: bool = _KEEP,
+        no_discard: bool = _KEEP,
+        wanted: Callable[[Want], object] | None = _KEEP,
     ) -> None:
         """Changes those that are given, and keeps the others.
 
-        A new pool has False, False, "auto", 0, None and None. With `auto`, others may evict the
-        pool: use it only pinned.
+        In a new pool each is False, 0, None or "auto". With `auto`, others may evict the pool: use
+        it only pinned, or through what it has adopted. With `partial` they take only what they
+        lack, and with `no_discard` "berth sleep" cannot discard it.
+
+        `wanted` is called about every 100 ms while somebody waits for room that the pool has
+        pinned. It runs on any thread, must return promptly, and may call unpin().
         """
         handle = self._live()
         opts = _values.ask(_abi.EvictOpts, lib.pool_get_evict_opts, handle)
-        for name, on in {"keep_backup": keep_backup, "auto": auto}.items():
+        flags = {
+            "keep_backup": keep_backup,
+            "auto": auto,
+            "partial": partial,
+            "no_discard": no_discard,
+        }
+        for name, on in flags.items():
             if on is not _KEEP:
                 bit = _abi.FLAGS["EVICT"][name]
                 opts.flags = opts.flags | bit if on else opts.flags & ~bit
@@ -373,7 +446,11 @@ class Pool:
             opts.backup_node = _values.node(backup_node)
         if ram_limit is not _KEEP:
             opts.ram_limit = _values.size(ram_limit, "ram_limit")
-        lib.pool_set_evict_opts(handle, ctypes.byref(opts))
+        if wanted is not _KEEP:
+            set_wanted(handle, opts, wanted)
+        with handle.guards.becoming(auto=bool(opts.flags & _abi.FLAGS["EVICT"]["auto"])):
+            lib.pool_set_evict_opts(handle, ctypes.byref(opts))
+        _idle_cache.follow()
 
     def evict_info(self) -> EvictInfo:
         info = self._live().evict_info()

@@ -13,7 +13,6 @@ from typing import Any
 import torch
 import transformers
 from transformers import AutoConfig, AutoModelForCausalLM
-from transformers.initialization import no_init_weights
 
 import berth
 
@@ -24,16 +23,9 @@ PROMPT = torch.arange(16).unsqueeze(0)
 
 def serve(folder: Path, pool: berth.Pool) -> Any:
     """A model that sleeps when another needs its room, and wakes when it is called."""
-    with no_init_weights():
-        model = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(folder))
-    # The file lacks a head that is tied to the embedding.
-    model.load_state_dict(pool.load(folder), assign=True, strict=False)
-    model.tie_weights()
-    pool.adopt(model.eval())
-    # The few buffers that are in no file are saved now, so that no sleep has anything to write.
-    pool.seal()
-    pool.back_up()
-    pool.set_evict_options(auto=True)
+    model = pool.from_pretrained(AutoModelForCausalLM, folder)
+    # The few buffers that are in no file are saved at the first sleep, and never again.
+    pool.set_evict_options(auto=True, keep_backup=True)
     return model
 
 
@@ -60,6 +52,8 @@ def main(root: Path) -> None:
     berth.set_node_limit(berth.near(), largest * 3 // 2)
     pools = {name: berth.Pool(name) for name in FAMILIES}
     models = {name: serve(root / name, pool) for name, pool in pools.items()}
+    for pool in pools.values():
+        pool.evict()
     written = sum(pool.evict_info().written_bytes for pool in pools.values())
 
     for name in FAMILIES * ROUNDS:

@@ -1,10 +1,11 @@
 # SPDX-License-Identifier: MIT
-"""switch.py [ROUNDS]: from a request for a sleeping model to its first output, beside mmap.
+"""switch.py [ROUNDS [WIDTH]]: from a request for a sleeping model to its output, beside mmap.
 
 The models are those of examples/python/model_server.py, at over 500 MB each. The peer has its
 module built already, and only maps the file with safetensors, assigns the tensors and computes.
 Berth's time includes putting the previous model to sleep; the peer's leaves out unmapping it.
-Each request goes to all three ways in turn, and the figure is the median of the paired ratios.
+Berth's weights are writable. Its switch is timed with the file out of the page cache, against a
+cold mmap, and with it cached, against a warm one. Each figure is the median of the paired ratios.
 """
 
 import os
@@ -22,7 +23,12 @@ from transformers.initialization import no_init_weights
 
 import berth
 
-TARGET = 0.7
+# For each peer: its title, Berth's run that it is compared with, and the target for their ratio.
+PEERS = {
+    "cold": ("mmap, cold", "berth", 0.7),
+    "warm": ("mmap, warm", "cached", 1.5),
+    "resident": ("resident", "berth", None),
+}
 
 
 def drop_from_cache(path):
@@ -51,17 +57,20 @@ def time_mmap(path, logits):
     return timed(answer, logits)
 
 
-def measure(path, model, logits):
+def measure(path, model, logits, other):
     drop_from_cache(path)
     ours = timed(lambda: model(PROMPT), logits)
     resident = timed(lambda: model(PROMPT), logits)
     drop_from_cache(path)
     cold = time_mmap(path, logits)
-    return {"berth": ours, "resident": resident, "cold": cold, "warm": time_mmap(path, logits)}
+    warm = time_mmap(path, logits)
+    other(PROMPT)
+    cached = timed(lambda: model(PROMPT), logits)
+    return {"berth": ours, "resident": resident, "cold": cold, "warm": warm, "cached": cached}
 
 
-def main(root, rounds):
-    logits = {name: make_model(root / name, name, width=1024, layers=8) for name in FAMILIES}
+def main(root, rounds=5, width=1024):
+    logits = {name: make_model(root / name, name, width=width, layers=8) for name in FAMILIES}
     paths = {name: root / name / "model.safetensors" for name in FAMILIES}
     sizes = [path.stat().st_size for path in paths.values()]
     berth.set_node_limit(berth.near(), max(sizes) * 5 // 4)
@@ -70,23 +79,27 @@ def main(root, rounds):
         drop_from_cache(path)
     models = {name: serve(root / name, pool) for name, pool in pools.items()}
     # The first forward of each shows Berth the order of its weights.
-    for model in models.values():
+    for model in [*models.values()] * 2:
         model(PROMPT)
     written = sum(pool.evict_info().written_bytes for pool in pools.values())
-    runs = [measure(paths[name], models[name], logits[name]) for name in FAMILIES * rounds]
+    others = dict(zip(FAMILIES, (FAMILIES[-1], *FAMILIES)))
+    runs = [
+        measure(paths[name], models[name], logits[name], models[others[name]])
+        for name in FAMILIES * rounds
+    ]
     written = sum(pool.evict_info().written_bytes for pool in pools.values()) - written
 
     print(f"switch to first output, {min(sizes) // 10**6} to {max(sizes) // 10**6} MB, seconds")
-    ours = statistics.median(run["berth"] for run in runs)
-    print(f"  berth       {ours:.3f}, {written} bytes written")
-    for key, title in {"cold": "mmap, cold", "warm": "mmap, warm", "resident": "resident"}.items():
-        ratios = sorted(run["berth"] / run[key] for run in runs)
+    medians = {key: statistics.median(run[key] for run in runs) for key in runs[0]}
+    print(f"  berth, cold {medians['berth']:.3f}, {written} bytes written")
+    print(f"  berth, warm {medians['cached']:.3f}")
+    for key, (title, ours, target) in PEERS.items():
+        ratios = sorted(run[ours] / run[key] for run in runs)
         ratio = statistics.median(ratios)
-        verdict = f"; the target of {TARGET} is {'met' if ratio <= TARGET else 'missed'}"
+        verdict = target and f"; the target of {target} is {'met' if ratio <= target else 'missed'}"
         print(
-            f"  {title:12}{statistics.median(run[key] for run in runs):.3f}, berth takes "
-            f"{ratio:.2f} of that ({ratios[0]:.2f} to {ratios[-1]:.2f})"
-            f"{verdict if key == 'cold' else ''}"
+            f"  {title:12}{medians[key]:.3f}, berth takes "
+            f"{ratio:.2f} of that ({ratios[0]:.2f} to {ratios[-1]:.2f}){verdict or ''}"
         )
 
 
@@ -94,4 +107,4 @@ if __name__ == "__main__":
     logging.disable_progress_bar()
     # A folder in RAM has no cold cache, so the files go beside the build.
     with tempfile.TemporaryDirectory(dir=os.environ["BERTH_BUILD"]) as scratch, torch.no_grad():
-        main(Path(scratch), int(sys.argv[1]) if sys.argv[1:] else 5)
+        main(Path(scratch), *map(int, sys.argv[1:]))

@@ -11,6 +11,7 @@
  *   ipc.c     memory that other processes map
  *   queues.c  kernel dispatches, and the drain
  *   copies.c  asynchronous copies, and their part of the drain
+ *   scratch.c room for the scratch memory of kernels
  *   faults.c  the CPU's accesses to memory that sleeps
  */
 #ifndef PRELOAD_HSA_FRONT_H
@@ -30,6 +31,7 @@ void hook_vmem(struct rocr_calls *hooks);
 void hook_ipc(struct rocr_calls *hooks);
 void hook_queues(struct rocr_calls *hooks);
 void hook_copies(struct rocr_calls *hooks);
+void hook_scratch(struct rocr_table *events);
 
 /* tool.c */
 

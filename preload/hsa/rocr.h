@@ -22,6 +22,7 @@ enum rocr_status {
 };
 
 #define ROCR_AGENT_DEVICE 17
+#define ROCR_AGENT_COMPUTE_UNITS 0xa002
 #define ROCR_AGENT_BDFID 0xa006
 #define ROCR_AGENT_DOMAIN 0xa00f
 #define ROCR_AGENT_MEMORY_AVAIL 0xa015
@@ -41,6 +42,7 @@ enum rocr_status {
 #define ROCR_CONDITION_LT 2
 #define ROCR_PERMISSION_READ 1
 #define ROCR_PERMISSION_READ_WRITE 3
+#define ROCR_QUEUE_AGENT 0
 #define ROCR_QUEUE_RUNS_KERNELS 1
 
 struct rocr_queue {
@@ -60,6 +62,19 @@ struct rocr_barrier {
 
 /* A barrier-AND packet that waits for all before it, and acquires and releases at system scope. */
 #define ROCR_FULL_BARRIER (3 | 1 << 8 | 2 << 9 | 2 << 11)
+
+struct rocr_dispatch {
+	uint32_t header, workgroup[2], grid[3];
+	uint32_t private_size; /* of each lane's scratch */
+	uint32_t rest[9];
+};
+
+struct rocr_scratch_event {
+	uint32_t kind;
+	const struct rocr_queue *queue;
+	uint32_t flags;
+	uint64_t dispatch_id;
+};
 
 struct rocr_pointer {
 	uint32_t size, type;
@@ -83,7 +98,7 @@ struct rocr_table {
 
 struct rocr_tables {
 	uint32_t major, size, step, reserved;
-	struct rocr_table *core, *amd, *finalizer, *image;
+	struct rocr_table *core, *amd, *finalizer, *image, *events;
 };
 
 #define ROCR_TABLES_MAJOR 3
@@ -175,6 +190,7 @@ struct rocr_tables {
 	X(amd, 65, enum rocr_status, amd_vmem_retain_alloc_handle, uint64_t *, void *) \
 	X(amd, 66, enum rocr_status, amd_vmem_get_alloc_properties_from_handle, uint64_t, uint64_t *, \
 	  uint32_t *) \
+	X(amd, 68, enum rocr_status, amd_queue_get_info, const struct rocr_queue *, uint32_t, void *) \
 	X(amd, 69, enum rocr_status, amd_vmem_address_reserve_align, void **, size_t, uint64_t, \
 	  uint64_t, uint64_t)
 /* clang-format on */
@@ -182,6 +198,9 @@ struct rocr_tables {
 /* The entries of the image table that copy or clear on the GPU: import, export, copy and clear. */
 #define ROCR_FIRST_IMAGE_TRANSFER 3
 #define ROCR_IMAGE_TRANSFERS 4
+
+/* The entry of the table of events that ROCr calls before it allocates scratch memory. */
+#define ROCR_BEFORE_SCRATCH 0
 
 #define ROCR_MEMBER(table, index, type, name, ...) type (*name)(__VA_ARGS__);
 

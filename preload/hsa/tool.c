@@ -121,6 +121,7 @@ static void replace_entries(struct rocr_tables *tables)
 	hook_queues(&hooks);
 	hook_copies(&hooks);
 	ROCR_CALLS(REPLACE_ENTRY)
+	hook_scratch(tables->events);
 }
 
 EXPORT bool OnLoad(struct rocr_tables *tables);

@@ -121,4 +121,20 @@ TEST_F_TIMEOUT(two, small_blocks_sleep_and_an_exported_handle_stays, 300)
 	DO(first, "check", 1);
 }
 
+TEST_F_TIMEOUT(two, an_idle_program_makes_room_for_scratch_memory, 300)
+{
+	struct hip_tenant *first = &self->tenants[0], *second = first + 1;
+
+	MOVE_IN(first, NULL, 0);
+	tenant_start(second, "HSA_TOOLS_LIB=./profiler.so");
+	DO(second, "launch", 0);
+	DO(second, "scratch", 16);
+	DO(first, "read-from", 0);
+	/* On an MI210 this is 78 MiB. On a loaded machine one wait may be too short. */
+	for (int tries = 0; tries < 60 && !tenant_do(first, "read-from", 0); tries++)
+		DO(second, "scratch", 384);
+	ASSERT_EQ(-EFAULT, tenant_do(first, "read-from", 0));
+	DO(first, "check", 0);
+}
+
 TEST_HARNESS_MAIN

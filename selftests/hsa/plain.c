@@ -410,6 +410,13 @@ static long count_dispatches(long unused)
 	return profiler ? CALL(profiler, profiler_count, 0) : -1;
 }
 
+static long lack_scratch(long private_size)
+{
+	void *profiler = dlopen("./profiler.so", RTLD_NOW | RTLD_NOLOAD);
+
+	return profiler ? CALL(profiler, profiler_lack_scratch, private_size) : -1;
+}
+
 static const struct {
 	const char *name;
 	long (*run)(long number);
@@ -448,6 +455,7 @@ static const struct {
 	{ "handler", handle_faults },
 	{ "crash", crash },
 	{ "faults", count_faults },
+	{ "scratch", lack_scratch },
 	{ "dispatches", count_dispatches },
 };
 

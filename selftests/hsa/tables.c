@@ -47,7 +47,8 @@ FIXTURE_SETUP(rocr)
 	self->tables = (struct rocr_tables){ .major = ROCR_TABLES_MAJOR,
 					     .core = new_table(ROCR_CORE_ENTRIES + NEW_ENTRIES),
 					     .amd = new_table(ROCR_AMD_ENTRIES + NEW_ENTRIES),
-					     .image = new_table(ROCR_IMAGE_ENTRIES) };
+					     .image = new_table(ROCR_IMAGE_ENTRIES),
+					     .events = new_table(1) };
 	self->tables.core->entries[ITERATE_AGENTS] = list_no_agents;
 }
 
@@ -56,6 +57,7 @@ FIXTURE_TEARDOWN(rocr)
 	free(self->tables.core);
 	free(self->tables.amd);
 	free(self->tables.image);
+	free(self->tables.events);
 }
 
 TEST_F(rocr, entries_of_a_newer_one_are_wrapped_and_keep_their_arguments)

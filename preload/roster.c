@@ -14,6 +14,7 @@
 #define ROSTER_FILE "roster-1"
 #define SEATS 256
 #define SILENCE_NS (5 * SECOND)
+#define RANK_PATIENCE_NS (60 * SECOND)
 #define QUEUE_POLL_NS (5 * MS)
 
 #define get(field) __atomic_load_n(&(field), __ATOMIC_SEQ_CST)
@@ -28,7 +29,7 @@ struct seat {
 	int32_t pid; /* 0: the seat was never taken, or is being taken. */
 	uint64_t job;
 	uint64_t beat_ns;
-	uint64_t ticket; /* Since when it is queued. */
+	uint64_t ticket; /* Since when it is paused or queued. */
 	struct {
 		uint64_t id, need;
 	} devices[GATE_DEVICES_MAX];
@@ -210,6 +211,8 @@ static bool is_rival(const struct census *census, struct seat *seat)
 
 void roster_set_state(enum seat_state state)
 {
+	if (state == SEAT_PAUSED)
+		put(own->ticket, now_ns());
 	put(own->state, state);
 }
 
@@ -224,7 +227,7 @@ static bool is_held_up(void)
 	for_each_seat(seat, &census) {
 		uint32_t state = get(seat->state);
 
-		if (state == SEAT_ASLEEP || !is_rival(&census, seat))
+		if (state < SEAT_QUEUED || !is_rival(&census, seat))
 			continue;
 		if (state == SEAT_OPEN && get(own->state) != SEAT_QUEUED)
 			ring(seat);
@@ -233,7 +236,7 @@ static bool is_held_up(void)
 	return held_up;
 }
 
-void roster_wait_for_rivals(void)
+static void wait_for_rivals(void)
 {
 	put(own->ticket, now_ns());
 	for (;;) {
@@ -246,6 +249,48 @@ void roster_wait_for_rivals(void)
 		put(own->state, SEAT_QUEUED);
 		pause_for(QUEUE_POLL_NS);
 	}
+}
+
+static uint64_t first_device(struct seat *seat)
+{
+	uint64_t first = UINT64_MAX;
+
+	for (unsigned int i = 0; i < nr_devices(seat); i++)
+		first = min_size(first, get(seat->devices[i].id));
+	return first;
+}
+
+static bool is_coming_back(struct seat *seat)
+{
+	if (is_in(seat, 1U << SEAT_PAUSED))
+		return get(seat->ticket) + IDLE_NS > now_ns();
+	return is_in(seat, 1U << SEAT_DRAINED | 1U << SEAT_QUEUED | 1U << SEAT_OPENING);
+}
+
+static bool earlier_rank_waits(void)
+{
+	struct census census;
+
+	take_census(&census, false);
+	for_each_seat(seat, &census)
+		if (are_ranks(own, seat) && first_device(seat) < first_device(own) &&
+		    is_coming_back(seat))
+			return true;
+	return false;
+}
+
+/*
+ * A job that gave way takes its GPUs back in the order of their ids, as one process does. Else a
+ * rank would keep a later GPU, with a kernel that waits for the earlier one, from a process that has
+ * the earlier one and needs both. The limit is for ranks that do not in fact depend on each other.
+ */
+void roster_wait_for_turn(void)
+{
+	uint64_t deadline_ns = get(own->state) == SEAT_PAUSED ? now_ns() + RANK_PATIENCE_NS : 0;
+
+	wait_for_rivals();
+	while (now_ns() < deadline_ns && earlier_rank_waits())
+		pause_for(QUEUE_POLL_NS);
 }
 
 int roster_find_rival(unsigned int states)

@@ -17,6 +17,7 @@
 
 enum seat_state {
 	SEAT_ASLEEP,
+	SEAT_PAUSED, /* It has given way together with its ranks, and may be back at once. */
 	SEAT_QUEUED, /* It waits for another job to give way. */
 	/* From here on it keeps other jobs out. */
 	SEAT_OPENING,
@@ -44,8 +45,11 @@ void roster_set_device(unsigned int index, uint64_t id, uint64_t need);
 uint64_t roster_largest_need(uint64_t id, int *pid);
 
 void roster_set_state(enum seat_state state);
-/* Waits until no rival job is awake or has waited longer. The seat is then SEAT_OPENING. */
-void roster_wait_for_rivals(void);
+/*
+ * Waits until the process may ask for its GPUs: no rival job is awake or has waited longer, and the
+ * ranks that come before it have theirs. The seat is then SEAT_OPENING.
+ */
+void roster_wait_for_turn(void);
 /* The process id of a rival that is in one of the @states, a mask of their bits, or 0. */
 int roster_find_rival(unsigned int states);
 /* Whether a rank of this process is in one of the @states. It rings those that it finds if @ring. */

@@ -43,7 +43,7 @@ static int take_turn(void)
 	int ret;
 
 	gate_begin_wait();
-	roster_wait_for_rivals();
+	roster_wait_for_turn();
 	ret = devices_pin();
 	if (!ret && gate.front->before_open) {
 		ret = gate.front->before_open();
@@ -171,7 +171,7 @@ static int close_open_gate(enum gate_company company)
 	ret = (company == GATE_WITH_JOB ? settle_with_ranks : settle)(began_ns + limit_ns);
 	if (!ret)
 		devices_unpin();
-	roster_set_state(ret ? SEAT_OPEN : SEAT_ASLEEP);
+	roster_set_state(ret ? SEAT_OPEN : company == GATE_WITH_JOB ? SEAT_PAUSED : SEAT_ASLEEP);
 	pthread_mutex_lock(&gate.lock);
 	gate.passes = 0;
 	/* A kernel may be waiting for work that is held at the gate, so the program gets a new slice. */

@@ -108,7 +108,7 @@ SHARED_TEST(a_job_and_programs_with_both_gpus_take_turns)
 	for (int i = 0; i < 4; i++)
 		pids[i] = i < 2 ? start_rank(i) : program_start(use_both_gpus, i + 2, SHORT_SLICE);
 	for (int i = 0; i < 4; i++)
-		ASSERT_TRUE(has_woken(pids[i], 3) && goes_on(indexes[i])) stage_heard(NULL);
+		ASSERT_TRUE(has_woken(pids[i], 3) && goes_on(indexes[i]));
 	end_all();
 	for (int i = 0; i < 4; i++)
 		ASSERT_EQ(0, program_wait(pids[i]));

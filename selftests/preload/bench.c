@@ -71,7 +71,7 @@ static void *keep_calling(void *unused)
 static void measure_calls(int index)
 {
 	/* The layer leaves dlvsym() alone, and the driver's symbols have no versions. */
-	void *real = dlvsym(dlopen("libcuda.so.1", RTLD_NOW), "cuDoNothing", "");
+	void *real = dlvsym(dlopen("libcuda.so.1", RTLD_NOW), "cuDoNothing", "ANY");
 	double gated, plain;
 	pthread_t other;
 

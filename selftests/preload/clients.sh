@@ -14,7 +14,8 @@ if has_client llama-cuda; then
 		"${model[@]}" python3 "$tests/llama_turns.py" "$BERTH_CLIENTS/llama-cuda" "$scratch"
 fi
 if has_client pytorch-cuda; then
-	suite pytorch "${model[@]}" berth run --share -- "$BERTH_CLIENTS/pytorch-cuda/bin/python" \
+	# cuBLAS's workspaces would else take a third of this small GPU.
+	CUBLAS_WORKSPACE_CONFIG=:4096:1 suite pytorch "${model[@]}" berth run --share -- "$BERTH_CLIENTS/pytorch-cuda/bin/python" \
 		"$tests/torch_turns.py"
 fi
 finish

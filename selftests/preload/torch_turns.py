@@ -55,7 +55,9 @@ def serve(pipe, seed):
     batch = torch.zeros(8, 64, device="cuda")
     sample = torch.empty(len(weights), 1000, dtype=torch.int64, device="cuda")
     graph = torch.cuda.CUDAGraph()
-    with torch.no_grad(), torch.cuda.graph(graph):
+    # Expandable segments map memory during a capture, which the model allows only in this mode.
+    mode = "relaxed" if "expandable" in sys.argv[1] else "global"
+    with torch.no_grad(), torch.cuda.graph(graph, capture_error_mode=mode):
         network(batch)
         for row, tensor in zip(sample, weights, strict=True):
             row.copy_(tensor[-1000:].clone())
@@ -116,7 +118,7 @@ def use_berth_too(pipe):
 
     import berth
 
-    pool = berth.Pool("cuda0", name="own")
+    pool = berth.Pool("own", "cuda0")
     with pool.use():
         own = torch.arange(MiB).cuda()
     plain = torch.arange(MiB).cuda()

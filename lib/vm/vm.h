@@ -59,7 +59,10 @@ static inline struct view *view_first(uintptr_t start, uintptr_t end)
 #define for_each_view(view, from, to) \
 	for (view = view_first(from, to); view; view = view_first(view->area.end, to))
 
-/* Guards all of the above. It is held across driver calls, but never across a drain. */
+/*
+ * Guards all of the above. It is held across driver calls, and dropped for a drain. But a back end
+ * may itself wait for a GPU before it changes a live mapping between read-only and writable.
+ */
 void vm_lock(void);
 void vm_unlock(void);
 

@@ -21,13 +21,21 @@ from pathlib import Path
 from typing import NamedTuple
 
 SOURCE = Path(__file__).resolve().parents[2]
+sys.path.append(str(SOURCE / "selftests/preload"))
+import small_gguf  # noqa: E402
+
 FENCE = re.compile(r"^```(\S*)\n(.*?)^```\n(?:\n```text\n(.*?)^```\n)?", re.MULTILINE | re.DOTALL)
 
 MACHINES = {r"cuda\d|BERTH_CUDA": "h100x2", r"amd\d|BERTH_AMD": "mi210x8", r"hip\d": "hipx2"}
+# It has room for one llama-server with the small model, and not for two.
+SMALL_GPU = ("berth-model", "--vram", "256M", "h100x1", "--")
 
 # Where a page shows one of these, a run may print any other of the same form.
 VARYING = (
+    r"\d+ in [\d.]+ (?:ns|µs|ms|s)\b",  # how often a program slept or woke, and for how long
     r"[\d.]+ (?:ns|µs|ms|s)\b",  # a time
+    r"\d+ tenant|example-\d+",  # a process id
+    r"\b(?:busy|idle|asleep|waiting) yes",  # what a program last told "berth ps" of itself
     r"0x[0-9a-f]{6,}",  # an address
 )
 
@@ -80,7 +88,9 @@ def is_excused(snippet: Snippet) -> bool:
 
 
 def client_of(snippet: Snippet) -> str | None:
-    """The environment under $BERTH_CLIENTS that has what the snippet imports."""
+    """The environment under $BERTH_CLIENTS that has what the snippet runs or imports."""
+    if "llama-server" in snippet.code:
+        return "llama-cuda"
     if not re.search(r"\btorch\b|\btransformers\b", snippet.code):
         return None
     return "pytorch-cuda" if launcher_of(snippet) else "pytorch-cpu"
@@ -126,6 +136,8 @@ def make_inputs(snippet: Snippet) -> None:
         Path("weights.bin").write_bytes(os.urandom(8 << 20))
     if '"llama/"' in snippet.code:
         output_of(python_of(snippet), "-c", MAKE_MODEL)
+    for name in re.findall(r"\w+\.gguf", snippet.code):
+        small_gguf.write_model(Path(name))
 
 
 def run_c(snippet: Snippet) -> None:
@@ -152,6 +164,15 @@ def run_python(snippet: Snippet) -> None:
 
 def run_session(snippet: Snippet) -> None:
     """One shell runs all the commands, and marks where the output of each begins."""
+    if client_of(snippet) == "llama-cuda":
+        os.environ["PATH"] += f":{os.environ['BERTH_CLIENTS']}/llama-cuda/bin"
+        servers = Path(__file__).with_name("llama_servers.py")
+        commands = re.findall(r"^\$ (.*) &$", snippet.code, re.MULTILINE)
+        compare(
+            re.sub(r"\$ .* &\n", "", snippet.code),
+            output_of(*SMALL_GPU, sys.executable, str(servers), *commands),
+        )
+        return
     steps = re.findall(r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", snippet.code, re.MULTILINE)
     script = "".join(f"printf '\\f'\n{command}\n" for command, _ in steps)
     printed = output_of("bash", "-e", "-o", "pipefail", "-c", script).split("\f")[1:]

@@ -124,7 +124,10 @@ def compare(shown: str | None, printed: str) -> None:
         f"(\\s*\\.\\.\\.\\s*|{'|'.join(VARYING)})", " ".join((shown or "").split())
     ):
         form = next((form for form in VARYING if re.fullmatch(form, part)), None)
-        pattern += ".*" if part.strip() == "..." else form or re.escape(part)
+        if part.strip() == "...":
+            pattern += ".*"
+        else:
+            pattern += f"(?:{form})" if form else re.escape(part)
     if not re.fullmatch(pattern, " ".join(printed.split())):
         sys.exit(f"the page shows:\n{shown or ''}\nbut it printed:\n{printed}")
 

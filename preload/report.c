@@ -23,7 +23,7 @@ struct standing {
 	bool kept_by_capture;
 };
 
-struct note {
+struct status_note {
 	char text[128];
 };
 
@@ -65,7 +65,7 @@ static enum berth_activity activity_of(const struct standing *standing,
 
 static void publish(const struct standing *standing, struct gate_device *device)
 {
-	struct note note = { "" };
+	struct status_note note = { "" };
 	BERTH_OPTS(berth_pool_status, status, .activity = activity_of(standing, device),
 		   .waited_ns = standing->waited_ns, .note = note.text);
 
@@ -109,7 +109,7 @@ static void name_holders(void)
 	int rival = roster_find_rival(1U << SEAT_OPENING | 1U << SEAT_OPEN | 1U << SEAT_CLOSING);
 	BERTH_OPTS(berth_group_member_info, member);
 	struct berth_group_snapshot *snapshot = NULL;
-	struct note holders = { "" };
+	struct status_note holders = { "" };
 
 	berth_group_snapshot_open(NULL, &snapshot);
 	for (size_t i = 0; snapshot && !berth_group_snapshot_member(snapshot, i, &member); i++) {

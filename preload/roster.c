@@ -21,7 +21,7 @@
 #define put(field, value) __atomic_store_n(&(field), value, __ATOMIC_SEQ_CST)
 
 /* A kernel lock on the byte at a seat's index shows that its process lives. */
-struct seat {
+struct roster_seat {
 	uint32_t bell;
 	uint32_t state;
 	uint32_t capturing;
@@ -37,15 +37,15 @@ struct seat {
 
 /* The living members at one moment. */
 struct census {
-	struct seat *seats[SEATS];
+	struct roster_seat *seats[SEATS];
 	size_t count;
 };
 
-#define for_each_seat(each, census)                                  \
-	for (struct seat *const *each##_at = (census)->seats, *each; \
+#define for_each_seat(each, census)                                         \
+	for (struct roster_seat *const *each##_at = (census)->seats, *each; \
 	     each##_at < (census)->seats + (census)->count && (each = *each##_at); each##_at++)
 
-static struct seat *seats, *own;
+static struct roster_seat *seats, *own;
 static int roster_fd = -1;
 
 static struct flock lock_on(size_t index)
@@ -106,7 +106,7 @@ void roster_sleep(uint32_t bell, uint64_t ns)
 	syscall(SYS_futex, &own->bell, FUTEX_WAIT, bell, &time);
 }
 
-static void ring(struct seat *seat)
+static void ring(struct roster_seat *seat)
 {
 	__atomic_add_fetch(&seat->bell, 1, __ATOMIC_SEQ_CST);
 	syscall(SYS_futex, &seat->bell, FUTEX_WAKE, 1);
@@ -123,7 +123,7 @@ static void take_census(struct census *census, bool with_silent)
 	uint64_t now = now_ns();
 
 	census->count = 0;
-	for (struct seat *seat = seats; seat < seats + SEATS; seat++) {
+	for (struct roster_seat *seat = seats; seat < seats + SEATS; seat++) {
 		struct flock lock = lock_on(seat - seats);
 
 		if (seat == own ||
@@ -133,7 +133,7 @@ static void take_census(struct census *census, bool with_silent)
 	}
 }
 
-static unsigned int nr_devices(struct seat *seat)
+static unsigned int nr_devices(struct roster_seat *seat)
 {
 	return min_size(get(seat->nr_devices), GATE_DEVICES_MAX);
 }
@@ -164,7 +164,7 @@ uint64_t roster_largest_need(uint64_t id, int *pid)
 	return largest;
 }
 
-static unsigned int common_devices(struct seat *a, struct seat *b)
+static unsigned int common_devices(struct roster_seat *a, struct roster_seat *b)
 {
 	unsigned int count = 0;
 
@@ -174,18 +174,18 @@ static unsigned int common_devices(struct seat *a, struct seat *b)
 	return count;
 }
 
-static bool are_ranks(struct seat *a, struct seat *b)
+static bool are_ranks(struct roster_seat *a, struct roster_seat *b)
 {
 	return get(a->job) == get(b->job) && nr_devices(a) && nr_devices(b) &&
 	       common_devices(a, b) < max_size(nr_devices(a), nr_devices(b));
 }
 
-static bool is_in(struct seat *seat, unsigned int states)
+static bool is_in(struct roster_seat *seat, unsigned int states)
 {
 	return states >> (get(seat->state) % 32) & 1;
 }
 
-static bool has_rank(const struct census *census, struct seat *seat, unsigned int states)
+static bool has_rank(const struct census *census, struct roster_seat *seat, unsigned int states)
 {
 	for_each_seat(other, census)
 		if (are_ranks(seat, other) && is_in(other, states))
@@ -203,7 +203,7 @@ static bool jobs_meet(const struct census *census, uint64_t job, uint64_t other_
 }
 
 /* Rivals are ranks of two jobs that have a GPU in common. */
-static bool is_rival(const struct census *census, struct seat *seat)
+static bool is_rival(const struct census *census, struct roster_seat *seat)
 {
 	return get(seat->job) != own->job && has_rank(census, own, ~0U) &&
 	       has_rank(census, seat, ~0U) && jobs_meet(census, own->job, get(seat->job));
@@ -251,7 +251,7 @@ static void wait_for_rivals(void)
 	}
 }
 
-static uint64_t first_device(struct seat *seat)
+static uint64_t first_device(struct roster_seat *seat)
 {
 	uint64_t first = UINT64_MAX;
 
@@ -260,7 +260,7 @@ static uint64_t first_device(struct seat *seat)
 	return first;
 }
 
-static bool is_coming_back(struct seat *seat)
+static bool is_coming_back(struct roster_seat *seat)
 {
 	if (is_in(seat, 1U << SEAT_PAUSED))
 		return get(seat->ticket) + IDLE_NS > now_ns();

@@ -12,11 +12,11 @@ static DEFINE_LIST(live);
 /* The program freed these during a capture, and queued work may still use them. */
 static DEFINE_LIST(freed);
 
-struct allocation *allocation_add(const struct allocation *fields)
+struct front_allocation *allocation_add(const struct front_allocation *fields)
 {
 	/* The top bit keeps these apart from the driver's own ids. */
 	static uint64_t serials = 1ULL << 63;
-	struct allocation *allocation = record_new(sizeof(*allocation));
+	struct front_allocation *allocation = record_new(sizeof(*allocation));
 
 	*allocation = *fields;
 	allocation->serial = ++serials;
@@ -25,14 +25,14 @@ struct allocation *allocation_add(const struct allocation *fields)
 	return allocation;
 }
 
-struct allocation *allocation_find(CUdeviceptr ptr)
+struct front_allocation *allocation_find(CUdeviceptr ptr)
 {
 	return extent_find(&tree, ptr, 1);
 }
 
-int allocations_visit(int (*visit)(struct allocation *allocation, void *data), void *data)
+int allocations_visit(int (*visit)(struct front_allocation *allocation, void *data), void *data)
 {
-	struct allocation *allocation;
+	struct front_allocation *allocation;
 	int ret = 0;
 
 	list_for_each_entry(allocation, &live, link)
@@ -40,7 +40,7 @@ int allocations_visit(int (*visit)(struct allocation *allocation, void *data), v
 	return ret;
 }
 
-void allocation_remove(struct allocation *allocation)
+void allocation_remove(struct front_allocation *allocation)
 {
 	extent_remove(&tree, &allocation->extent);
 	list_del(&allocation->link);
@@ -57,7 +57,7 @@ void allocations_take_freed(struct list *list)
 
 void allocations_release(struct list *list)
 {
-	struct allocation *allocation, *next;
+	struct front_allocation *allocation, *next;
 
 	memory_lock();
 	list_for_each_entry_safe(allocation, next, list, link) {
@@ -78,7 +78,7 @@ void allocations_release(struct list *list)
 static CUresult release_after_work(struct list *list)
 {
 	CUresult result = CUDA_SUCCESS;
-	struct allocation *allocation;
+	struct front_allocation *allocation;
 	CUcontext synced = NULL;
 
 	if (!gate_begin_sync()) {
@@ -102,7 +102,7 @@ static CUresult release_after_work(struct list *list)
 	return result;
 }
 
-CUresult allocation_free(struct allocation *allocation)
+CUresult allocation_free(struct front_allocation *allocation)
 {
 	DEFINE_LIST(list);
 	CUresult result;
@@ -116,7 +116,7 @@ CUresult allocation_free(struct allocation *allocation)
 
 void allocations_end_context(CUcontext context)
 {
-	struct allocation *allocation, *next;
+	struct front_allocation *allocation, *next;
 	DEFINE_LIST(list);
 
 	memory_lock();
@@ -132,7 +132,7 @@ void allocations_end_context(CUcontext context)
 
 static CUresult allocate(CUdeviceptr *ptr, size_t size)
 {
-	struct allocation fields = { .extent.size = size };
+	struct front_allocation fields = { .extent.size = size };
 	DEFINE_LIST(none);
 	CUresult result;
 
@@ -175,7 +175,7 @@ static CUresult allocate_pitched(CUdeviceptr *ptr, size_t *pitch, size_t width, 
 
 static CUresult deallocate(CUdeviceptr ptr)
 {
-	struct allocation *allocation;
+	struct front_allocation *allocation;
 	bool valid;
 
 	memory_lock();

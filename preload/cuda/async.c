@@ -15,15 +15,15 @@
 struct mempool {
 	struct list link; /* Empty once the program has destroyed the pool. */
 	CUmemoryPool handle;
-	struct gpu *gpu;
+	struct front_gpu *gpu;
 	bool served; /* Its blocks come from Berth. */
 	size_t limit;
 	uint64_t peers; /* A bit for each further GPU that has access. */
 	size_t used, peak_used, peak_reserved;
 };
 
-struct request {
-	struct gpu *gpu;
+struct ordered_request {
+	struct front_gpu *gpu;
 	size_t size;
 	CUstream stream;
 	void *block;
@@ -118,14 +118,14 @@ static int share_block(void *block, uint64_t peers)
 
 static int try_to_allocate(void *data)
 {
-	struct request *request = data;
+	struct ordered_request *request = data;
 
 	return berth_alloc_on(request->gpu->shared->pool, request->size, BLOCK_ALIGN,
 			      request->stream, &request->block);
 }
 
 /* Inside the gate. The request is counted in @mempool already, which keeps that alive. */
-static CUresult serve(struct request *request, struct mempool *mempool)
+static CUresult serve(struct ordered_request *request, struct mempool *mempool)
 {
 	int ret = gate_alloc(request->gpu->shared, request->size, try_to_allocate, request);
 
@@ -136,9 +136,10 @@ static CUresult serve(struct request *request, struct mempool *mempool)
 	} else {
 		mempool->peak_used = max_size(mempool->peak_used, mempool->used);
 		mempool->peak_reserved = max_size(mempool->peak_reserved, mempool->used);
-		allocation_add(&(struct allocation){ { (uintptr_t)request->block, request->size },
-						     .gpu = request->gpu,
-						     .mempool = mempool });
+		allocation_add(
+			&(struct front_allocation){ { (uintptr_t)request->block, request->size },
+						    .gpu = request->gpu,
+						    .mempool = mempool });
 	}
 	memory_unlock();
 	if (ret && request->block)
@@ -147,7 +148,8 @@ static CUresult serve(struct request *request, struct mempool *mempool)
 }
 
 /* Inside the gate. */
-static CUresult allocate_from(CUdeviceptr *ptr, struct request *request, CUmemoryPool handle)
+static CUresult allocate_from(CUdeviceptr *ptr, struct ordered_request *request,
+			      CUmemoryPool handle)
 {
 	bool captured = stream_is_capturing(request->stream), served, fits = true;
 	struct mempool *mempool;
@@ -177,7 +179,7 @@ static CUresult allocate_from(CUdeviceptr *ptr, struct request *request, CUmemor
 /* With no @handle, it takes the current pool of the stream's GPU. */
 static CUresult allocate(CUdeviceptr *ptr, size_t size, CUmemoryPool handle, CUstream stream)
 {
-	struct request request = { .size = size, .stream = stream_of_call(stream) };
+	struct ordered_request request = { .size = size, .stream = stream_of_call(stream) };
 	CUcontext context;
 	CUresult result;
 
@@ -210,7 +212,7 @@ static CUresult allocate_from_pool(CUdeviceptr *ptr, size_t size, CUmemoryPool h
 static CUresult free_async(CUdeviceptr ptr, CUstream stream)
 {
 	bool captured = stream_is_capturing(stream_of_call(stream)), valid;
-	struct allocation *allocation;
+	struct front_allocation *allocation;
 
 	memory_lock();
 	allocation = allocation_find(ptr);
@@ -279,7 +281,7 @@ static CUresult trim(CUmemoryPool handle)
 {
 	CUresult result = forward_quietly();
 	struct mempool *mempool;
-	struct gpu *gpu;
+	struct front_gpu *gpu;
 
 	memory_lock();
 	mempool = result ? NULL : mempool_find(handle);
@@ -290,7 +292,7 @@ static CUresult trim(CUmemoryPool handle)
 	return result;
 }
 
-static int share_if_in(struct allocation *allocation, void *mempool)
+static int share_if_in(struct front_allocation *allocation, void *mempool)
 {
 	return allocation->mempool != mempool ?
 		       0 :

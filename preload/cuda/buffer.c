@@ -7,12 +7,12 @@
 
 static void *buffers, *mappings;
 
-static struct buffer *buffer_add(const struct buffer *fields)
+static struct front_buffer *buffer_add(const struct front_buffer *fields)
 {
-	struct buffer *buffer = record_new(sizeof(*buffer));
+	struct front_buffer *buffer = record_new(sizeof(*buffer));
 
 	*buffer = *fields;
-	buffer->key = (struct extent){ (uintptr_t)buffer, 1 };
+	buffer->key = (struct front_extent){ (uintptr_t)buffer, 1 };
 	buffer->handles = 1;
 	memory_lock();
 	extent_add(&buffers, &buffer->key);
@@ -21,9 +21,9 @@ static struct buffer *buffer_add(const struct buffer *fields)
 }
 
 /* Nobody can tell yet which buffers will be exported, and being exportable costs nothing. */
-int buffer_create(struct gpu *gpu, size_t size, struct buffer **buffer)
+int buffer_create(struct front_gpu *gpu, size_t size, struct front_buffer **buffer)
 {
-	struct buffer fields = { .gpu = gpu, .size = size };
+	struct front_buffer fields = { .gpu = gpu, .size = size };
 	int ret = berth_alloc_dedicated(gpu->shared->pool, size,
 					gpu->can_export ? BERTH_POOL_EXPORTABLE : 0, &fields.block);
 
@@ -32,27 +32,27 @@ int buffer_create(struct gpu *gpu, size_t size, struct buffer **buffer)
 	return ret;
 }
 
-static void count_fixed(const struct buffer *buffer, int64_t bytes)
+static void count_fixed(const struct front_buffer *buffer, int64_t bytes)
 {
 	if (buffer->why != NR_GATE_FIXED)
 		gate_count_fixed(buffer->gpu->shared, buffer->why, bytes);
 }
 
-struct buffer *buffer_adopt(struct gpu *gpu, CUmemGenericAllocationHandle real, size_t size,
-			    enum gate_fixed why)
+struct front_buffer *buffer_adopt(struct front_gpu *gpu, CUmemGenericAllocationHandle real,
+				  size_t size, enum gate_fixed why)
 {
-	struct buffer fields = { .gpu = gpu, .size = size, .real = real, .why = why };
+	struct front_buffer fields = { .gpu = gpu, .size = size, .real = real, .why = why };
 
 	count_fixed(&fields, size);
 	return buffer_add(&fields);
 }
 
-struct buffer *buffer_find(CUmemGenericAllocationHandle handle)
+struct front_buffer *buffer_find(CUmemGenericAllocationHandle handle)
 {
 	return extent_find(&buffers, handle, 1);
 }
 
-static void release_if_unused(struct buffer *buffer)
+static void release_if_unused(struct front_buffer *buffer)
 {
 	CUstreamCaptureMode mode;
 
@@ -70,13 +70,13 @@ static void release_if_unused(struct buffer *buffer)
 	free(buffer);
 }
 
-void buffer_put(struct buffer *buffer)
+void buffer_put(struct front_buffer *buffer)
 {
 	buffer->handles--;
 	release_if_unused(buffer);
 }
 
-CUresult buffer_detach(struct buffer *buffer)
+CUresult buffer_detach(struct front_buffer *buffer)
 {
 	CUstreamCaptureMode mode;
 	CUresult result;
@@ -95,14 +95,14 @@ CUresult buffer_detach(struct buffer *buffer)
 	return CUDA_SUCCESS;
 }
 
-struct mapping *mapping_find(CUdeviceptr start, size_t size)
+struct front_mapping *mapping_find(CUdeviceptr start, size_t size)
 {
 	return extent_find(&mappings, start, size);
 }
 
-struct mapping *mapping_first(CUdeviceptr start, CUdeviceptr end)
+struct front_mapping *mapping_first(CUdeviceptr start, CUdeviceptr end)
 {
-	struct mapping *first = NULL, *found;
+	struct front_mapping *first = NULL, *found;
 
 	while (start < end && (found = mapping_find(start, end - start))) {
 		first = found;
@@ -114,7 +114,7 @@ struct mapping *mapping_first(CUdeviceptr start, CUdeviceptr end)
 CUresult mappings_detach(CUdeviceptr start, size_t size)
 {
 	CUresult result = CUDA_SUCCESS;
-	struct gpu *gpu = NULL;
+	struct front_gpu *gpu = NULL;
 	size_t bytes = 0;
 
 	memory_lock();
@@ -136,7 +136,7 @@ CUresult mappings_detach(CUdeviceptr start, size_t size)
 
 /* The calls from here to mapping_create() are made between own_calls_begin() and its end. */
 
-static CUresult grant(const struct mapping *mapping, uint64_t devices)
+static CUresult grant(const struct front_mapping *mapping, uint64_t devices)
 {
 	CUmemAccessDesc descs[GPUS_MAX];
 	size_t count = 0;
@@ -151,7 +151,7 @@ static CUresult grant(const struct mapping *mapping, uint64_t devices)
 }
 
 /* The program did not ask for a span's peers, and a GPU can have only so many. */
-static CUresult grant_all(const struct mapping *mapping)
+static CUresult grant_all(const struct front_mapping *mapping)
 {
 	CUresult result = grant(mapping, UINT64_MAX);
 
@@ -159,9 +159,9 @@ static CUresult grant_all(const struct mapping *mapping)
 					    result;
 }
 
-static CUresult map(struct mapping *mapping)
+static CUresult map(struct front_mapping *mapping)
 {
-	const struct buffer *buffer = mapping->buffer;
+	const struct front_buffer *buffer = mapping->buffer;
 	CUmemGenericAllocationHandle real = buffer->real;
 	CUresult result = buffer->block ? driver.MemRetainAllocationHandle(&real, buffer->block) :
 					  CUDA_SUCCESS;
@@ -180,7 +180,7 @@ static CUresult map(struct mapping *mapping)
 	return result;
 }
 
-static CUresult unmap(struct mapping *mapping)
+static CUresult unmap(struct front_mapping *mapping)
 {
 	CUresult result = driver.MemUnmap(mapping->extent.start, mapping->extent.size);
 
@@ -188,15 +188,16 @@ static CUresult unmap(struct mapping *mapping)
 	return result;
 }
 
-CUresult mapping_create(CUdeviceptr start, struct buffer *buffer, bool in_span)
+CUresult mapping_create(CUdeviceptr start, struct front_buffer *buffer, bool in_span)
 {
-	struct mapping *mapping = record_new(sizeof(*mapping));
-	struct gpu *gpu = buffer->gpu;
+	struct front_mapping *mapping = record_new(sizeof(*mapping));
+	struct front_gpu *gpu = buffer->gpu;
 	CUstreamCaptureMode mode = own_calls_begin(gpu->primary);
 	CUresult result;
 
-	*mapping =
-		(struct mapping){ { start, buffer->size }, .buffer = buffer, .in_span = in_span };
+	*mapping = (struct front_mapping){ { start, buffer->size },
+					   .buffer = buffer,
+					   .in_span = in_span };
 	for (int device = 0; in_span && device < GPUS_MAX; device++)
 		if (device == gpu->device || gpu->peers >> device & 1)
 			mapping->access[device] = CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
@@ -212,9 +213,9 @@ CUresult mapping_create(CUdeviceptr start, struct buffer *buffer, bool in_span)
 	return CUDA_SUCCESS;
 }
 
-void mapping_forget(struct mapping *mapping)
+void mapping_forget(struct front_mapping *mapping)
 {
-	struct buffer *buffer = mapping->buffer;
+	struct front_buffer *buffer = mapping->buffer;
 
 	extent_remove(&mappings, &mapping->extent);
 	list_del(&mapping->link);
@@ -223,7 +224,7 @@ void mapping_forget(struct mapping *mapping)
 	release_if_unused(buffer);
 }
 
-CUresult mapping_destroy(struct mapping *mapping)
+CUresult mapping_destroy(struct front_mapping *mapping)
 {
 	CUstreamCaptureMode mode = own_calls_begin(mapping->buffer->gpu->primary);
 	CUresult result = mapping->present ? unmap(mapping) : CUDA_SUCCESS;
@@ -235,11 +236,11 @@ CUresult mapping_destroy(struct mapping *mapping)
 }
 
 /* Brings each mapping of a buffer that can sleep to the state of @present. */
-static CUresult set_presence(struct gpu *gpu, bool present)
+static CUresult set_presence(struct front_gpu *gpu, bool present)
 {
 	CUstreamCaptureMode mode = own_calls_begin(gpu->primary);
 	CUresult result = CUDA_SUCCESS;
-	struct mapping *mapping;
+	struct front_mapping *mapping;
 
 	memory_lock();
 	list_for_each_entry(mapping, &gpu->mappings, link)
@@ -251,12 +252,12 @@ static CUresult set_presence(struct gpu *gpu, bool present)
 }
 
 /* A mapping that stayed would keep the old pages, and writes to those would be lost. */
-int mappings_withdraw(struct gpu *gpu)
+int mappings_withdraw(struct front_gpu *gpu)
 {
 	return set_presence(gpu, false) ? -EBUSY : 0;
 }
 
-int mappings_put_back(struct gpu *gpu)
+int mappings_put_back(struct front_gpu *gpu)
 {
 	CUresult result = set_presence(gpu, true);
 
@@ -267,10 +268,10 @@ int mappings_put_back(struct gpu *gpu)
 	return result == CUDA_ERROR_OUT_OF_MEMORY ? -ENOMEM : -EIO;
 }
 
-void mappings_add_peer(struct gpu *gpu, const struct gpu *peer)
+void mappings_add_peer(struct front_gpu *gpu, const struct front_gpu *peer)
 {
 	CUstreamCaptureMode mode = own_calls_begin(gpu->primary);
-	struct mapping *mapping;
+	struct front_mapping *mapping;
 
 	memory_lock();
 	gpu->peers |= 1ULL << peer->device;

@@ -31,7 +31,7 @@ extern const struct hook alloc_hooks[], async_hooks[], capture_hooks[], context_
 	fixed_hooks[], ipc_hooks[], lookup_hooks[], nvml_hooks[], pointer_hooks[], vmm_hooks[];
 
 /* What is behind one thunk. It never changes once @real is set. */
-struct route {
+struct front_route {
 	void *real;
 	const struct hook *hook;
 	enum call_kind kind;
@@ -40,15 +40,15 @@ struct route {
 };
 
 /* Fill in all but @real: for a symbol, or for what cuGetProcAddress() gave. In classify.c. */
-void classify_symbol(const char *symbol, struct route *route);
-void classify_lookup(const char *name, int version, struct route *route);
+void classify_symbol(const char *symbol, struct front_route *route);
+void classify_lookup(const char *name, int version, struct front_route *route);
 
 /* The thunk for @route, which is made if there is none yet. These are in route.c. */
-void *route_thunk(const struct route *route);
+void *route_thunk(const struct front_route *route);
 void *route_symbol(const char *name, void *real);
 
-struct call {
-	const struct route *route;
+struct front_call {
+	const struct front_route *route;
 	const void *caller;
 	/* A hook may change these before it passes the call on. */
 	uint64_t words[CALL_WORDS];
@@ -56,7 +56,7 @@ struct call {
 };
 
 /* The call that this thread's hook is serving. */
-extern __thread struct call *this_call;
+extern __thread struct front_call *this_call;
 
 /* These give a hook's call to the driver: as it is, as CALL_QUIET does, and as CALL_WORK does. */
 CUresult forward(void);

@@ -6,7 +6,7 @@
 #include "preload/cuda/call.h"
 #include "preload/cuda/memory.h"
 
-struct capture {
+struct front_capture {
 	struct list link;
 	CUstream origin;
 	/* The handle of a per-thread stream means another stream in each thread and context. */
@@ -27,9 +27,9 @@ bool stream_is_capturing(CUstream stream)
 
 static CUresult begin_capture(CUstream stream)
 {
-	struct capture *capture;
+	struct front_capture *capture;
 	CUcontext context;
-	struct gpu *gpu;
+	struct front_gpu *gpu;
 	CUresult result = driver.StreamGetCtx(stream_of_call(stream), &context);
 
 	result = result ?: gpu_of_context(context, &gpu);
@@ -41,9 +41,9 @@ static CUresult begin_capture(CUstream stream)
 		gate_end_capture();
 	} else {
 		capture = record_new(sizeof(*capture));
-		*capture = (struct capture){ .origin = stream_of_call(stream),
-					     .thread = pthread_self(),
-					     .context = context };
+		*capture = (struct front_capture){ .origin = stream_of_call(stream),
+						   .thread = pthread_self(),
+						   .context = context };
 		pthread_mutex_lock(&captures_lock);
 		list_add(&capture->link, &captures);
 		pthread_mutex_unlock(&captures_lock);
@@ -52,7 +52,7 @@ static CUresult begin_capture(CUstream stream)
 	return result;
 }
 
-static bool began_on(const struct capture *capture, CUstream stream)
+static bool began_on(const struct front_capture *capture, CUstream stream)
 {
 	CUcontext current;
 
@@ -63,9 +63,9 @@ static bool began_on(const struct capture *capture, CUstream stream)
 }
 
 /* Takes the record out first, since another thread may begin on the stream once this has ended. */
-static struct capture *take_capture(CUstream stream, CUcontext context)
+static struct front_capture *take_capture(CUstream stream, CUcontext context)
 {
-	struct capture *capture;
+	struct front_capture *capture;
 
 	pthread_mutex_lock(&captures_lock);
 	list_for_each_entry(capture, &captures, link)
@@ -77,7 +77,7 @@ static struct capture *take_capture(CUstream stream, CUcontext context)
 	return capture;
 }
 
-static void settle_capture(struct capture *capture, bool ended)
+static void settle_capture(struct front_capture *capture, bool ended)
 {
 	if (ended) {
 		free(capture);
@@ -92,7 +92,7 @@ static void settle_capture(struct capture *capture, bool ended)
 /* Most failures end the capture too, but not one from the wrong thread. */
 static CUresult end_capture(CUstream stream)
 {
-	struct capture *capture = take_capture(stream_of_call(stream), NULL);
+	struct front_capture *capture = take_capture(stream_of_call(stream), NULL);
 	CUresult result = forward_quietly();
 
 	if (capture)
@@ -102,7 +102,7 @@ static CUresult end_capture(CUstream stream)
 
 static CUresult destroy_stream(CUstream stream)
 {
-	struct capture *capture = take_capture(stream, NULL);
+	struct front_capture *capture = take_capture(stream, NULL);
 	CUresult result = forward_quietly();
 
 	if (capture)
@@ -112,7 +112,7 @@ static CUresult destroy_stream(CUstream stream)
 
 void captures_end_context(CUcontext context)
 {
-	struct capture *capture;
+	struct front_capture *capture;
 
 	while ((capture = take_capture(NULL, context)))
 		settle_capture(capture, true);

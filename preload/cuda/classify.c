@@ -57,7 +57,7 @@ static const struct hook *find_hook(const char *name, int revision, int version)
 	return found;
 }
 
-static void classify(const char *name, int revision, int version, struct route *route)
+static void classify(const char *name, int revision, int version, struct front_route *route)
 {
 	route->hook = find_hook(name, revision, version);
 	route->launches = is_among(name, launches);
@@ -72,7 +72,7 @@ static void classify(const char *name, int revision, int version, struct route *
 }
 
 /* A symbol is a name, then perhaps a revision such as _v2, and then perhaps _ptsz or _ptds. */
-void classify_symbol(const char *symbol, struct route *route)
+void classify_symbol(const char *symbol, struct front_route *route)
 {
 	const char *suffix = strchrnul(symbol, '_');
 	int revision = strncmp(suffix, "_v", 2) ? 1 : (int)strtol(suffix + 2, NULL, 10);
@@ -83,7 +83,7 @@ void classify_symbol(const char *symbol, struct route *route)
 	classify(name, revision ?: 1, 0, route);
 }
 
-void classify_lookup(const char *name, int version, struct route *route)
+void classify_lookup(const char *name, int version, struct front_route *route)
 {
 	classify(name, 0, version, route);
 }

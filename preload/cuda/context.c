@@ -98,14 +98,14 @@ static CUresult create_as_asked(void *unused __maybe_unused)
 	return forward();
 }
 
-static CUresult admit(CUdevice device, struct gpu **gpu)
+static CUresult admit(CUdevice device, struct front_gpu **gpu)
 {
 	return gpu_get(device, gpu) ?: result_of(gate_admit_fixed((*gpu)->shared, 0, "a context"));
 }
 
 static CUresult retain_primary(CUcontext *handle __maybe_unused, CUdevice device)
 {
-	struct gpu *gpu = gpu_if_started(device);
+	struct front_gpu *gpu = gpu_if_started(device);
 	bool unseen = !gpu && primary_is_active(device);
 	CUresult result = gpu ? forward() : gpu_create_context(device, create_as_asked, NULL);
 
@@ -123,7 +123,7 @@ static CUresult retain_primary(CUcontext *handle __maybe_unused, CUdevice device
 }
 
 /* The library has streams and registrations in the primary context, so that itself must live on. */
-static void clear_primary(struct gpu *gpu)
+static void clear_primary(struct front_gpu *gpu)
 {
 	gate_enter_quietly();
 	allocations_end_context(gpu->primary);
@@ -133,7 +133,7 @@ static void clear_primary(struct gpu *gpu)
 
 static CUresult release_primary(CUdevice device)
 {
-	struct gpu *gpu = gpu_if_started(device);
+	struct front_gpu *gpu = gpu_if_started(device);
 	unsigned int retains;
 	CUresult result;
 
@@ -154,7 +154,7 @@ static CUresult release_primary(CUdevice device)
 
 static CUresult reset_primary(CUdevice device)
 {
-	struct gpu *gpu = gpu_if_started(device);
+	struct front_gpu *gpu = gpu_if_started(device);
 
 	if (!gpu)
 		return forward();
@@ -166,7 +166,7 @@ static CUresult create_on(CUcontext *handle, CUdevice device)
 {
 	CUresult result = gpu_create_context(device, create_as_asked, NULL);
 	struct context *context;
-	struct gpu *gpu;
+	struct front_gpu *gpu;
 
 	if (result)
 		return result;
@@ -225,7 +225,7 @@ static void forget_created(CUcontext handle)
 /* Its work must have ended by the time that a drain no longer knows of it. */
 static CUresult destroy(CUcontext handle)
 {
-	struct gpu *gpu;
+	struct front_gpu *gpu;
 	CUresult result;
 
 	if (!is_created(handle) || gpu_of_context(handle, &gpu))
@@ -247,7 +247,7 @@ static CUresult get_memory_info(size_t *free_bytes)
 {
 	CUresult result = forward();
 	CUcontext context;
-	struct gpu *gpu;
+	struct front_gpu *gpu;
 
 	if (result || !free_bytes)
 		return result;

@@ -6,9 +6,9 @@
 #include "preload/cuda/memory.h"
 
 struct fixed {
-	struct extent key; /* Its address, or the handle of an array. */
+	struct front_extent key; /* Its address, or the handle of an array. */
 	struct list link;
-	struct gpu *gpu;
+	struct front_gpu *gpu;
 	CUcontext context; /* With which it dies, or NULL. */
 	size_t size;
 	enum gate_fixed why;
@@ -96,7 +96,8 @@ void fixed_end_context(CUcontext context, bool lives_on)
 	}
 }
 
-CUresult fixed_alloc(struct gpu *gpu, const CUdeviceptr *ptr, size_t size, enum gate_fixed why)
+CUresult fixed_alloc(struct front_gpu *gpu, const CUdeviceptr *ptr, size_t size,
+		     enum gate_fixed why)
 {
 	CUresult result = result_of(gate_admit_fixed(gpu->shared, size, "an allocation"));
 
@@ -116,7 +117,7 @@ static CUresult allocate_managed(const CUdeviceptr *ptr, size_t size)
 
 	if (result)
 		return result;
-	fields.key = (struct extent){ *ptr, 1 };
+	fields.key = (struct front_extent){ *ptr, 1 };
 	count(&fields);
 	return CUDA_SUCCESS;
 }
@@ -135,7 +136,7 @@ static CUresult create_any_array(const uint64_t *handle, const char *destroyer)
 	if (result)
 		return result;
 	gate_free_memory(fields.gpu->shared, &after);
-	fields.key = (struct extent){ *handle, 1 };
+	fields.key = (struct front_extent){ *handle, 1 };
 	fields.size = before - min_size(before, after);
 	if (fields.size && gate_admit_fixed(fields.gpu->shared, 0, "an array")) {
 		destroy(&fields);

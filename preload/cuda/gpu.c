@@ -5,7 +5,7 @@
 #include "preload/cuda/call.h"
 #include "preload/cuda/memory.h"
 
-struct gpu gpus[GPUS_MAX];
+struct front_gpu gpus[GPUS_MAX];
 
 static void drain(void)
 {
@@ -69,14 +69,14 @@ CUresult gpu_create_context(CUdevice device, CUresult (*create)(void *data), voi
 
 static CUresult retain_primary(void *data)
 {
-	struct gpu *gpu = data;
+	struct front_gpu *gpu = data;
 
 	return driver.DevicePrimaryCtxRetain(&gpu->primary, gpu->device);
 }
 
 static CUresult take_specimen(void *data)
 {
-	struct gpu *gpu = data;
+	struct front_gpu *gpu = data;
 	CUstreamCaptureMode mode = own_calls_begin(gpu->primary);
 	CUresult result = driver.MemAlloc(&gpu->specimen, 1);
 
@@ -86,7 +86,7 @@ static CUresult take_specimen(void *data)
 	return result;
 }
 
-static bool reaches(const struct gpu *from, const struct gpu *to)
+static bool reaches(const struct front_gpu *from, const struct front_gpu *to)
 {
 	int can = 0;
 
@@ -97,7 +97,7 @@ static bool reaches(const struct gpu *from, const struct gpu *to)
  * The driver copies plain allocations between GPUs without being asked, but needs leave for mapped
  * memory. So each GPU that the program uses gets access to those of its peers.
  */
-static void introduce(struct gpu *gpu)
+static void introduce(struct front_gpu *gpu)
 {
 	for_each_gpu(other) {
 		if (reaches(other, gpu))
@@ -107,7 +107,7 @@ static void introduce(struct gpu *gpu)
 	}
 }
 
-static CUresult start(struct gpu *gpu)
+static CUresult start(struct front_gpu *gpu)
 {
 	char pci[32] = "";
 	int can_export = 0;
@@ -131,7 +131,7 @@ static CUresult start(struct gpu *gpu)
 	return CUDA_SUCCESS;
 }
 
-CUresult gpu_get(CUdevice device, struct gpu **gpu)
+CUresult gpu_get(CUdevice device, struct front_gpu **gpu)
 {
 	static pthread_mutex_t starting = PTHREAD_MUTEX_INITIALIZER;
 	CUresult result = CUDA_SUCCESS;
@@ -150,7 +150,7 @@ CUresult gpu_get(CUdevice device, struct gpu **gpu)
 	return result;
 }
 
-CUresult gpu_of_context(CUcontext context, struct gpu **found)
+CUresult gpu_of_context(CUcontext context, struct front_gpu **found)
 {
 	CUdevice device;
 	CUresult result;
@@ -166,7 +166,7 @@ CUresult gpu_of_context(CUcontext context, struct gpu **found)
 	return result ?: gpu_get(device, found);
 }
 
-CUresult gpu_current(struct gpu **gpu, CUcontext *context)
+CUresult gpu_current(struct front_gpu **gpu, CUcontext *context)
 {
 	CUdevice device;
 	CUresult result = driver.CtxGetCurrent(context) ?: driver.CtxGetDevice(&device);
@@ -177,7 +177,7 @@ CUresult gpu_current(struct gpu **gpu, CUcontext *context)
 	return result;
 }
 
-struct gpu *gpu_current_if_started(void)
+struct front_gpu *gpu_current_if_started(void)
 {
 	CUdevice device;
 

@@ -11,7 +11,7 @@
 /* The step of the driver's virtual memory. */
 #define GRANULE (2 * MiB)
 
-struct gpu {
+struct front_gpu {
 	struct gate_device *shared; /* NULL until the GPU is started. It is set last. */
 	CUdevice device;
 	CUcontext primary; /* The front keeps it, as the library does. */
@@ -30,25 +30,25 @@ struct gpu {
 	struct list mappings, slabs;
 };
 
-extern struct gpu gpus[GPUS_MAX];
+extern struct front_gpu gpus[GPUS_MAX];
 
-static inline struct gpu *gpu_if_started(CUdevice device)
+static inline struct front_gpu *gpu_if_started(CUdevice device)
 {
 	return device >= 0 && device < GPUS_MAX && load_acquire(&gpus[device].shared) ?
 		       &gpus[device] :
 		       NULL;
 }
 
-#define for_each_gpu(each)                                            \
-	for (struct gpu *each = gpus; each < gpus + GPUS_MAX; each++) \
+#define for_each_gpu(each)                                                  \
+	for (struct front_gpu *each = gpus; each < gpus + GPUS_MAX; each++) \
 		if (load_acquire(&each->shared))
 
 /* These start the GPU if need be, so the thread is outside the gate and holds no lock. */
-CUresult gpu_get(CUdevice device, struct gpu **gpu);
-CUresult gpu_of_context(CUcontext context, struct gpu **gpu);
-CUresult gpu_current(struct gpu **gpu, CUcontext *context);
+CUresult gpu_get(CUdevice device, struct front_gpu **gpu);
+CUresult gpu_of_context(CUcontext context, struct front_gpu **gpu);
+CUresult gpu_current(struct front_gpu **gpu, CUcontext *context);
 
-struct gpu *gpu_current_if_started(void);
+struct front_gpu *gpu_current_if_started(void);
 
 /* Repeats @create, which makes a context on @device, with more room each time that it lacks some. */
 CUresult gpu_create_context(CUdevice device, CUresult (*create)(void *data), void *data);

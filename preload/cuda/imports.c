@@ -14,21 +14,21 @@
 #include "preload/cuda/call.h"
 
 /* Both supported machines are 64-bit, and have relocations with addends. */
-struct object {
+struct loaded_object {
 	uintptr_t base;
 	const Elf64_Dyn *dynamic;
 	uintptr_t relro_start, relro_end;
 	char *path;
 };
 
-struct objects {
-	struct object *items;
+struct loaded_objects {
+	struct loaded_object *items;
 	size_t count;
 	unsigned long long loads, unloads; /* The loader's counts when they were listed. */
 };
 
 /* Those that have been checked. A thread that finds the lock taken leaves the work to its holder. */
-static struct objects checked;
+static struct loaded_objects checked;
 static pthread_mutex_t checked_lock = PTHREAD_MUTEX_INITIALIZER;
 
 static int count_loads(struct dl_phdr_info *info, size_t size __maybe_unused, void *loads)
@@ -39,8 +39,8 @@ static int count_loads(struct dl_phdr_info *info, size_t size __maybe_unused, vo
 
 static int list_object(struct dl_phdr_info *info, size_t size __maybe_unused, void *data)
 {
-	struct object object = { info->dlpi_addr, .path = strdup(info->dlpi_name) };
-	struct objects *objects = data;
+	struct loaded_object object = { info->dlpi_addr, .path = strdup(info->dlpi_name) };
+	struct loaded_objects *objects = data;
 
 	objects->items = reallocarray(objects->items, objects->count + 1, sizeof(object));
 	if (!object.path || !objects->items)
@@ -62,7 +62,7 @@ static int list_object(struct dl_phdr_info *info, size_t size __maybe_unused, vo
 	return 0;
 }
 
-static uint64_t entry_value(const struct object *object, int64_t tag)
+static uint64_t entry_value(const struct loaded_object *object, int64_t tag)
 {
 	const Elf64_Dyn *entry = object->dynamic;
 
@@ -72,14 +72,14 @@ static uint64_t entry_value(const struct object *object, int64_t tag)
 }
 
 /* The loader has added the base already, unless the section is read-only. */
-static const void *entry_address(const struct object *object, int64_t tag)
+static const void *entry_address(const struct loaded_object *object, int64_t tag)
 {
 	uintptr_t value = entry_value(object, tag);
 
 	return (const void *)(value && value < object->base ? value + object->base : value);
 }
 
-static void rewrite(const struct object *object, void **place, void *thunk)
+static void rewrite(const struct loaded_object *object, void **place, void *thunk)
 {
 	uintptr_t page = align_down((uintptr_t)place, getpagesize());
 	bool sealed = page >= object->relro_start && page < object->relro_end;
@@ -93,7 +93,7 @@ static void rewrite(const struct object *object, void **place, void *thunk)
 }
 
 /* An import that is bound lazily still points into its own object. */
-static bool awaits_binding(const struct object *object, void *target)
+static bool awaits_binding(const struct loaded_object *object, void *target)
 {
 	struct link_map *owner;
 	Dl_info info;
@@ -102,7 +102,7 @@ static bool awaits_binding(const struct object *object, void *target)
 	       owner->l_ld == object->dynamic;
 }
 
-static void check_import(const struct object *object, const char *name, void **place)
+static void check_import(const struct loaded_object *object, const char *name, void **place)
 {
 	void *library = dlopen(library_of(name), RTLD_LAZY | RTLD_NOLOAD), *real;
 
@@ -114,7 +114,8 @@ static void check_import(const struct object *object, const char *name, void **p
 	dlclose(library);
 }
 
-static void check_relocations(const struct object *object, int64_t table, int64_t size, size_t from)
+static void check_relocations(const struct loaded_object *object, int64_t table, int64_t size,
+			      size_t from)
 {
 	const Elf64_Rela *relocations = entry_address(object, table);
 	const Elf64_Sym *symbols = entry_address(object, DT_SYMTAB);
@@ -131,7 +132,7 @@ static void check_relocations(const struct object *object, int64_t table, int64_
 }
 
 /* Opening the object waits for a thread that is still relocating it, and keeps it loaded. */
-static void check_object(const struct object *object)
+static void check_object(const struct loaded_object *object)
 {
 	void *handle = dlopen(*object->path ? object->path : NULL, RTLD_LAZY | RTLD_NOLOAD);
 	struct link_map *map;
@@ -146,7 +147,7 @@ static void check_object(const struct object *object)
 }
 
 /* After an unload, another object may have come to the same address. */
-static bool was_checked(const struct objects *now, const struct object *object)
+static bool was_checked(const struct loaded_objects *now, const struct loaded_object *object)
 {
 	for (size_t i = 0; i < checked.count; i++)
 		if (checked.items[i].dynamic == object->dynamic)
@@ -156,7 +157,7 @@ static bool was_checked(const struct objects *now, const struct object *object)
 
 void imports_check(void)
 {
-	struct objects now = { 0 };
+	struct loaded_objects now = { 0 };
 
 	if (pthread_mutex_trylock(&checked_lock))
 		return;

@@ -28,8 +28,8 @@ static uint64_t own_server;
 /* The descriptor and the size of the buffer at @offset of an exported span, or -1. */
 static int export_buffer(uint64_t serial, uint64_t offset, uint64_t *size)
 {
-	const struct mapping *mapping = NULL;
-	const struct span *span;
+	const struct front_mapping *mapping = NULL;
+	const struct front_span *span;
 	int fd = -1;
 
 	memory_lock();
@@ -50,9 +50,9 @@ static int export_buffer(uint64_t serial, uint64_t offset, uint64_t *size)
 }
 
 /* Locked. A slab that others can reach, and that cannot sleep, takes no further allocations. */
-static CUresult publish(const struct allocation *allocation, CUipcMemHandle *handle)
+static CUresult publish(const struct front_allocation *allocation, CUipcMemHandle *handle)
 {
-	struct span *span = allocation ? allocation->span : NULL;
+	struct front_span *span = allocation ? allocation->span : NULL;
 	struct ticket ticket;
 
 	if (!span)
@@ -73,8 +73,8 @@ static CUresult publish(const struct allocation *allocation, CUipcMemHandle *han
 
 static CUresult get_handle(CUipcMemHandle *handle, CUdeviceptr ptr)
 {
-	const struct allocation *allocation;
-	struct extent extent = { 0 };
+	const struct front_allocation *allocation;
+	struct front_extent extent = { 0 };
 	CUresult result;
 
 	memory_lock();
@@ -96,12 +96,12 @@ static CUresult get_handle(CUipcMemHandle *handle, CUdeviceptr ptr)
 }
 
 /* Receives one buffer, and maps it at *@done of @span. */
-static CUresult import_buffer(int connection, const struct span *span, size_t *done)
+static CUresult import_buffer(int connection, const struct front_span *span, size_t *done)
 {
 	CUresult result = CUDA_ERROR_INVALID_HANDLE;
 	CUmemGenericAllocationHandle real;
 	CUstreamCaptureMode mode;
-	struct buffer *buffer;
+	struct front_buffer *buffer;
 	uint64_t size;
 	int fd = courier_receive(connection, &size);
 
@@ -124,7 +124,7 @@ static CUresult import_buffer(int connection, const struct span *span, size_t *d
 	return result;
 }
 
-static CUresult fill_from_exporter(const struct span *span, const struct ticket *ticket)
+static CUresult fill_from_exporter(const struct front_span *span, const struct ticket *ticket)
 {
 	int connection = courier_ask(ticket->server, ticket->span_serial);
 	CUresult result = CUDA_SUCCESS;
@@ -137,14 +137,14 @@ static CUresult fill_from_exporter(const struct span *span, const struct ticket 
 	return result;
 }
 
-static CUresult import(struct allocation *fields, const struct ticket *ticket)
+static CUresult import(struct front_allocation *fields, const struct ticket *ticket)
 {
 	CUresult result = span_reserve(fields->gpu, ticket->span_size, &fields->span);
 
 	if (result)
 		return result;
 	fields->extent =
-		(struct extent){ fields->span->extent.start + ticket->offset, ticket->size };
+		(struct front_extent){ fields->span->extent.start + ticket->offset, ticket->size };
 	result = fill_from_exporter(fields->span, ticket);
 	memory_lock();
 	if (result)
@@ -156,9 +156,9 @@ static CUresult import(struct allocation *fields, const struct ticket *ticket)
 }
 
 /* A context that opens a handle again gets the same address, and must close it as often. */
-static int open_again(struct allocation *allocation, void *data)
+static int open_again(struct front_allocation *allocation, void *data)
 {
-	struct allocation *wanted = data;
+	struct front_allocation *wanted = data;
 
 	if (!allocation->opens || allocation->context != wanted->context ||
 	    memcmp(&allocation->handle, &wanted->handle, sizeof(wanted->handle)))
@@ -170,7 +170,7 @@ static int open_again(struct allocation *allocation, void *data)
 
 static CUresult open_handle(CUdeviceptr *ptr, CUipcMemHandle handle)
 {
-	struct allocation fields = { .opens = 1, .handle = handle };
+	struct front_allocation fields = { .opens = 1, .handle = handle };
 	struct ticket ticket;
 	CUresult result;
 	bool own, open;
@@ -198,7 +198,7 @@ static CUresult open_handle(CUdeviceptr *ptr, CUipcMemHandle handle)
 
 static CUresult close_handle(CUdeviceptr ptr)
 {
-	struct allocation *allocation;
+	struct front_allocation *allocation;
 	bool valid, last;
 
 	memory_lock();

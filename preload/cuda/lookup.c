@@ -5,7 +5,7 @@
 /* Whether a driver that is newer than the hooks has given @real another signature since. */
 static bool has_changed(void *real)
 {
-	struct call asked = *this_call, *theirs = this_call;
+	struct front_call asked = *this_call, *theirs = this_call;
 	unsigned int status;
 	void *known = NULL;
 
@@ -20,8 +20,8 @@ static bool has_changed(void *real)
 
 static CUresult get_proc_address(const char *name, void **function, int version, cuuint64_t flags)
 {
-	struct route route = { .per_thread =
-				       flags & CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM };
+	struct front_route route = { .per_thread = flags &
+						   CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM };
 	CUresult result = forward();
 
 	if (result || !*function)
@@ -30,7 +30,7 @@ static CUresult get_proc_address(const char *name, void **function, int version,
 	classify_lookup(name, version, &route);
 	if (version > NEWEST_KNOWN_VERSION && route.hook &&
 	    route.hook->function != get_proc_address && has_changed(route.real))
-		route = (struct route){ route.real, .kind = CALL_WORK };
+		route = (struct front_route){ route.real, .kind = CALL_WORK };
 	*function = route_thunk(&route);
 	return CUDA_SUCCESS;
 }

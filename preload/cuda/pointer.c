@@ -14,8 +14,8 @@ enum owner {
 };
 
 struct facts {
-	struct allocation allocation;
-	struct extent block; /* The granules that hold it. */
+	struct front_allocation allocation;
+	struct front_extent block; /* The granules that hold it. */
 	uint64_t block_id;
 	CUmemoryPool pool;
 };
@@ -23,7 +23,7 @@ struct facts {
 static enum owner find_owner(CUdeviceptr ptr, struct facts *facts)
 {
 	enum owner owner = OWNER_ALLOCATION;
-	const struct allocation *found;
+	const struct front_allocation *found;
 
 	memory_lock();
 	found = allocation_find(ptr);
@@ -40,7 +40,7 @@ static enum owner find_owner(CUdeviceptr ptr, struct facts *facts)
 
 static void correct(void *data, unsigned int attribute, const struct facts *facts, CUdeviceptr ptr)
 {
-	const struct allocation *allocation = &facts->allocation;
+	const struct front_allocation *allocation = &facts->allocation;
 	const struct {
 		unsigned int attribute;
 		uint64_t value;
@@ -111,11 +111,11 @@ static CUresult set_attribute(const void *value __maybe_unused, unsigned int att
 
 static CUresult get_range(CUdeviceptr *base, size_t *size, CUdeviceptr ptr)
 {
-	const struct extent *extent;
-	const struct mapping *mapping;
+	const struct front_extent *extent;
+	const struct front_mapping *mapping;
 
 	memory_lock();
-	extent = (const struct extent *)allocation_find(ptr);
+	extent = (const struct front_extent *)allocation_find(ptr);
 	mapping = extent ? NULL : mapping_find(ptr, 1);
 	if (mapping && !mapping->in_span)
 		extent = &mapping->extent;

@@ -30,7 +30,7 @@ void *record_new(size_t size)
 	return needed(calloc(1, size));
 }
 
-static bool lies_below(const struct extent *a, const struct extent *b)
+static bool lies_below(const struct front_extent *a, const struct front_extent *b)
 {
 	return a->start < b->start && a->size <= b->start - a->start;
 }
@@ -42,18 +42,18 @@ static int compare(const void *a, const void *b)
 
 void *extent_find(void **tree, CUdeviceptr start, size_t size)
 {
-	struct extent key = { start, size };
+	struct front_extent key = { start, size };
 	void **node = size ? tfind(&key, tree, compare) : NULL;
 
 	return node ? *node : NULL;
 }
 
-void extent_add(void **tree, struct extent *extent)
+void extent_add(void **tree, struct front_extent *extent)
 {
 	needed(tsearch(extent, tree, compare));
 }
 
-void extent_remove(void **tree, struct extent *extent)
+void extent_remove(void **tree, struct front_extent *extent)
 {
 	tdelete(extent, tree, compare);
 }

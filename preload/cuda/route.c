@@ -14,10 +14,10 @@
 #define FLOAT_OF_CALL(n) call->floats[n]
 
 const struct shim *shim;
-__thread struct call *this_call;
+__thread struct front_call *this_call;
 
 /* By the number of the thunk. Those of the shim's exports come first, and are filled in on demand. */
-static struct route routes[THUNKS];
+static struct front_route routes[THUNKS];
 static size_t nr_routes;
 /* It is never held across a call of the dynamic loader, whose own lock a caller may have. */
 static pthread_mutex_t routes_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -25,14 +25,14 @@ static pthread_mutex_t routes_lock = PTHREAD_MUTEX_INITIALIZER;
 static bool counts_launches;
 static uint64_t launches;
 
-static inline CUresult call_function(void *function, const struct call *call)
+static inline CUresult call_function(void *function, const struct front_call *call)
 {
 	CUresult (*any)(ANY_PARAMETERS) = function;
 
 	return any(FOR_EACH_WORD(WORD_OF_CALL), FOR_EACH_FLOAT(FLOAT_OF_CALL));
 }
 
-static CUresult call_quietly(const struct call *call)
+static CUresult call_quietly(const struct front_call *call)
 {
 	CUresult result;
 
@@ -46,10 +46,10 @@ static CUresult call_quietly(const struct call *call)
  * The driver lacked memory of its own: for a module, a graph, or a kernel's stack. It does not say
  * how much, so the room doubles until the call succeeds or nobody has more to give.
  */
-static __cold CUresult retry_with_room(const struct call *call)
+static __cold CUresult retry_with_room(const struct front_call *call)
 {
 	CUresult result = CUDA_ERROR_OUT_OF_MEMORY;
-	struct gpu *gpu = gpu_current_if_started();
+	struct front_gpu *gpu = gpu_current_if_started();
 	size_t size = FIRST_EXTRA_ROOM;
 
 	while (gpu && result == CUDA_ERROR_OUT_OF_MEMORY && gate_make_more_room(gpu->shared, &size))
@@ -57,7 +57,7 @@ static __cold CUresult retry_with_room(const struct call *call)
 	return result;
 }
 
-static inline CUresult call_as_work(const struct call *call)
+static inline CUresult call_as_work(const struct front_call *call)
 {
 	CUresult result;
 	int ret = gate_enter();
@@ -87,9 +87,9 @@ CUresult forward_as_work(void)
 }
 
 /* A hook may wait with locks held or a count raised, so it is no cancellation point. */
-static CUresult call_hook(struct call *call)
+static CUresult call_hook(struct front_call *call)
 {
-	struct call *outer = this_call;
+	struct front_call *outer = this_call;
 	CUresult result;
 	int cancel;
 
@@ -101,7 +101,7 @@ static CUresult call_hook(struct call *call)
 	return result;
 }
 
-static void set_route(struct route *place, const struct route *route)
+static void set_route(struct front_route *place, const struct front_route *route)
 {
 	place->hook = route->hook;
 	place->kind = route->kind;
@@ -114,7 +114,7 @@ static void set_route(struct route *place, const struct route *route)
 static __cold bool bind_export(size_t number)
 {
 	const char *at = load_relaxed(&shim)->names;
-	struct route route;
+	struct front_route route;
 	char name[120] = "";
 
 	for (size_t i = 0; i < number; i++)
@@ -136,9 +136,9 @@ static __cold bool bind_export(size_t number)
 
 static CUresult dispatch(ANY_PARAMETERS, double number_bits)
 {
-	struct call call = { .caller = __builtin_return_address(0),
-			     .words = { FOR_EACH_WORD(WORD_VALUE) },
-			     .floats = { FOR_EACH_FLOAT(FLOAT_VALUE) } };
+	struct front_call call = { .caller = __builtin_return_address(0),
+				   .words = { FOR_EACH_WORD(WORD_VALUE) },
+				   .floats = { FOR_EACH_FLOAT(FLOAT_VALUE) } };
 	size_t number;
 
 	memcpy(&number, &number_bits, sizeof(number));
@@ -164,13 +164,13 @@ static size_t count_exports(void)
 	return count;
 }
 
-static bool routes_equal(const struct route *a, const struct route *b)
+static bool routes_equal(const struct front_route *a, const struct front_route *b)
 {
 	return a->real == b->real && a->hook == b->hook && a->kind == b->kind &&
 	       a->per_thread == b->per_thread;
 }
 
-void *route_thunk(const struct route *route)
+void *route_thunk(const struct front_route *route)
 {
 	size_t number = 0;
 
@@ -190,7 +190,7 @@ void *route_thunk(const struct route *route)
 
 void *route_symbol(const char *name, void *real)
 {
-	struct route route = { real };
+	struct front_route route = { real };
 
 	if (*name == 'c')
 		driver_load();

@@ -13,16 +13,16 @@
 #define SLAB_UNITS (GRANULE / UNIT)
 
 /* Smaller buffers let an eviction stop nearer the shortfall, and larger ones take fewer calls. */
-static size_t largest_buffer(const struct gpu *gpu)
+static size_t largest_buffer(const struct front_gpu *gpu)
 {
 	return min_size(align_up(gpu->total / 32, GRANULE), 128 * MiB);
 }
 
-CUresult span_reserve(struct gpu *gpu, size_t size, struct span **reserved)
+CUresult span_reserve(struct front_gpu *gpu, size_t size, struct front_span **reserved)
 {
 	static uint64_t serials;
 	CUstreamCaptureMode mode = own_calls_begin(gpu->primary);
-	struct span *span;
+	struct front_span *span;
 	CUdeviceptr start;
 	CUresult result = driver.MemAddressReserve(&start, size, GRANULE, 0, 0);
 
@@ -30,7 +30,7 @@ CUresult span_reserve(struct gpu *gpu, size_t size, struct span **reserved)
 	if (result)
 		return result;
 	span = record_new(sizeof(*span));
-	*span = (struct span){ { start, size }, gpu, .users = 1 };
+	*span = (struct front_span){ { start, size }, gpu, .users = 1 };
 	span->serial = __atomic_add_fetch(&serials, 1, __ATOMIC_RELAXED);
 	list_init(&span->link);
 	list_init(&span->export_link);
@@ -39,19 +39,19 @@ CUresult span_reserve(struct gpu *gpu, size_t size, struct span **reserved)
 }
 
 /* Locked. */
-static CUresult empty_span(const struct span *span)
+static CUresult empty_span(const struct front_span *span)
 {
 	CUresult result = CUDA_SUCCESS;
-	struct mapping *mapping;
+	struct front_mapping *mapping;
 
 	while (!result && (mapping = mapping_find(span->extent.start, span->extent.size)))
 		result = mapping_destroy(mapping);
 	return result;
 }
 
-static int add_buffer(struct span *span, size_t offset, size_t size)
+static int add_buffer(struct front_span *span, size_t offset, size_t size)
 {
-	struct buffer *buffer;
+	struct front_buffer *buffer;
 	CUresult result;
 	int ret = buffer_create(span->gpu, size, &buffer);
 
@@ -67,7 +67,7 @@ static int add_buffer(struct span *span, size_t offset, size_t size)
 /* It keeps nothing after a failure, or a sleep that followed would save bytes of no value. */
 static int fill_span(void *data)
 {
-	struct span *span = data;
+	struct front_span *span = data;
 	size_t step = largest_buffer(span->gpu), size = span->extent.size;
 	int ret = 0;
 
@@ -81,7 +81,7 @@ static int fill_span(void *data)
 	return ret;
 }
 
-static CUresult span_create(struct gpu *gpu, size_t size, struct span **span)
+static CUresult span_create(struct front_gpu *gpu, size_t size, struct front_span **span)
 {
 	CUresult result = result_of(gate_make_room(gpu->shared, size));
 
@@ -103,10 +103,10 @@ static size_t units_of(size_t size)
 }
 
 /* Locked: takes the first run of free units that is long enough. */
-static struct span *take_units(struct gpu *gpu, size_t units, CUdeviceptr *start)
+static struct front_span *take_units(struct front_gpu *gpu, size_t units, CUdeviceptr *start)
 {
 	static const uint8_t free_run[SMALL_MAX / UNIT];
-	struct span *slab;
+	struct front_span *slab;
 
 	list_for_each_entry(slab, &gpu->slabs, link) {
 		uint8_t *run = memmem(slab->taken, SLAB_UNITS, free_run, units);
@@ -121,7 +121,8 @@ static struct span *take_units(struct gpu *gpu, size_t units, CUdeviceptr *start
 	return slab;
 }
 
-static CUresult alloc_small(struct gpu *gpu, size_t size, struct span **span, CUdeviceptr *start)
+static CUresult alloc_small(struct front_gpu *gpu, size_t size, struct front_span **span,
+			    CUdeviceptr *start)
 {
 	CUresult result;
 
@@ -141,7 +142,8 @@ static CUresult alloc_small(struct gpu *gpu, size_t size, struct span **span, CU
 	return CUDA_SUCCESS;
 }
 
-CUresult span_alloc(struct gpu *gpu, size_t size, struct span **span, CUdeviceptr *start)
+CUresult span_alloc(struct front_gpu *gpu, size_t size, struct front_span **span,
+		    CUdeviceptr *start)
 {
 	CUresult result;
 
@@ -154,7 +156,7 @@ CUresult span_alloc(struct gpu *gpu, size_t size, struct span **span, CUdevicept
 }
 
 /* What the driver refuses to unmap stays reserved, and goes on sleeping with the rest. */
-void span_free(struct span *span, const struct extent *extent)
+void span_free(struct front_span *span, const struct front_extent *extent)
 {
 	CUstreamCaptureMode mode;
 

@@ -9,9 +9,9 @@
 #include "preload/cuda/memory.h"
 
 struct creation {
-	struct gpu *gpu;
+	struct front_gpu *gpu;
 	size_t size;
-	struct buffer *buffer;
+	struct front_buffer *buffer;
 };
 
 /* NCCL registers its memory with network cards, by calls that never reach the driver's API. */
@@ -22,7 +22,7 @@ static bool called_by_nccl(void)
 	return dladdr(this_call->caller, &info) && strstr(basename(info.dli_fname), "libnccl");
 }
 
-static bool can_sleep(const struct gpu *gpu, const CUmemAllocationProp *prop)
+static bool can_sleep(const struct front_gpu *gpu, const CUmemAllocationProp *prop)
 {
 	unsigned int types = gpu->can_export ? CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR : 0;
 
@@ -86,7 +86,7 @@ static CUresult create(CUmemGenericAllocationHandle *handle, size_t size,
 
 static CUresult release(CUmemGenericAllocationHandle handle)
 {
-	struct buffer *buffer;
+	struct front_buffer *buffer;
 	bool held;
 
 	memory_lock();
@@ -100,7 +100,7 @@ static CUresult release(CUmemGenericAllocationHandle handle)
 	return held ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
-static CUresult map_buffer(CUdeviceptr ptr, size_t size, size_t offset, struct buffer *buffer,
+static CUresult map_buffer(CUdeviceptr ptr, size_t size, size_t offset, struct front_buffer *buffer,
 			   unsigned long long flags)
 {
 	if (!buffer->handles || !size || size % GRANULE || size > buffer->size || flags)
@@ -114,7 +114,7 @@ static CUresult map(CUdeviceptr ptr, size_t size, size_t offset,
 		    CUmemGenericAllocationHandle handle, unsigned long long flags)
 {
 	CUresult result = result_of(gate_enter());
-	struct buffer *buffer;
+	struct front_buffer *buffer;
 
 	if (result)
 		return result;
@@ -132,7 +132,7 @@ static CUresult map(CUdeviceptr ptr, size_t size, size_t offset,
 /* Locked: whether the bytes are whole mappings of the program's own, with nothing between. */
 static bool is_all_ours(CUdeviceptr ptr, size_t size)
 {
-	const struct mapping *mapping;
+	const struct front_mapping *mapping;
 	size_t done = 0;
 
 	while (done < size && (mapping = mapping_find(ptr + done, 1)) && !mapping->in_span &&
@@ -145,7 +145,7 @@ static bool is_all_ours(CUdeviceptr ptr, size_t size)
 static CUresult unmap_mixed(CUdeviceptr ptr, size_t size)
 {
 	CUresult result = result_of(gate_enter());
-	struct mapping *mapping;
+	struct front_mapping *mapping;
 
 	if (result)
 		return result;
@@ -162,7 +162,7 @@ static CUresult unmap_mixed(CUdeviceptr ptr, size_t size)
 static CUresult unmap(CUdeviceptr ptr, size_t size)
 {
 	CUresult result = CUDA_SUCCESS;
-	struct mapping *mapping;
+	struct front_mapping *mapping;
 	bool any, all;
 
 	memory_lock();
@@ -187,7 +187,7 @@ static CUresult free_addresses(CUdeviceptr ptr, size_t size)
 	return mapped ? CUDA_ERROR_INVALID_VALUE : forward_quietly();
 }
 
-static void note_access(struct mapping *mapping, const CUmemAccessDesc *descs, size_t count)
+static void note_access(struct front_mapping *mapping, const CUmemAccessDesc *descs, size_t count)
 {
 	for (const CUmemAccessDesc *desc = descs; desc < descs + count; desc++)
 		if (desc->location.type == CU_MEM_LOCATION_TYPE_DEVICE &&
@@ -214,7 +214,7 @@ static CUresult set_access(CUdeviceptr ptr, size_t size, const CUmemAccessDesc *
 /* Libraries tell plain allocations from mapped memory by whether this fails. */
 static CUresult retain_handle(CUmemGenericAllocationHandle *handle, void *addr)
 {
-	struct mapping *mapping;
+	struct front_mapping *mapping;
 	bool plain;
 
 	memory_lock();
@@ -231,9 +231,9 @@ static CUresult retain_handle(CUmemGenericAllocationHandle *handle, void *addr)
 }
 
 /* Copies the record of @handle, if that is the front's. */
-static bool look_up(CUmemGenericAllocationHandle handle, struct buffer *copy)
+static bool look_up(CUmemGenericAllocationHandle handle, struct front_buffer *copy)
 {
-	struct buffer *buffer;
+	struct front_buffer *buffer;
 
 	memory_lock();
 	buffer = buffer_find(handle);
@@ -245,7 +245,7 @@ static bool look_up(CUmemGenericAllocationHandle handle, struct buffer *copy)
 
 static CUresult get_properties(CUmemAllocationProp *prop, CUmemGenericAllocationHandle handle)
 {
-	struct buffer buffer;
+	struct front_buffer buffer;
 
 	if (!look_up(handle, &buffer))
 		return forward();
@@ -259,7 +259,7 @@ static CUresult get_properties(CUmemAllocationProp *prop, CUmemGenericAllocation
 static CUresult forward_with_real(uint64_t *word)
 {
 	CUresult result = result_of(gate_enter());
-	struct buffer copy, *buffer;
+	struct front_buffer copy, *buffer;
 
 	if (result)
 		return result;
@@ -280,7 +280,7 @@ static CUresult forward_with_real(uint64_t *word)
 static CUresult export(void *shareable, CUmemGenericAllocationHandle handle,
 		       CUmemAllocationHandleType type)
 {
-	struct buffer buffer;
+	struct front_buffer buffer;
 
 	if (look_up(handle, &buffer) && (!shareable || !(buffer.prop.requestedHandleTypes & type)))
 		return CUDA_ERROR_INVALID_VALUE;

@@ -70,8 +70,8 @@ static void *keep_calling(void *unused)
 
 static void measure_calls(int index)
 {
-	/* The layer leaves dlvsym() alone, and the driver's symbols have no versions. */
-	void *real = dlvsym(dlopen("libcuda.so.1", RTLD_NOW), "cuDoNothing", "ANY");
+	/* The layer leaves RTLD_NEXT alone. */
+	void *real = dlsym(RTLD_NEXT, "cuDoNothing");
 	double gated, plain;
 	pthread_t other;
 

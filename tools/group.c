@@ -133,7 +133,7 @@ int group_open(struct group_view *group, const char *name)
 	read_all(snapshot, berth_group_snapshot_pool, group->pools, group->pool_count);
 	read_all(snapshot, berth_group_snapshot_device, group->devices, group->device_count);
 	read_all(snapshot, berth_group_snapshot_waiter, group->waiters, group->waiter_count);
-	group->by_pid = must_have(calloc(group->member_count + 1, sizeof(*group->by_pid)));
+	group->by_pid = must_have(calloc(max_size(group->member_count, 1), sizeof(*group->by_pid)));
 	for (size_t i = 0; i < group->member_count; i++)
 		group->by_pid[i] = i;
 	qsort_r(group->by_pid, group->member_count, sizeof(*group->by_pid), compare_members,

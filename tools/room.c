@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* berth room */
 #include <limits.h>
-#include <math.h>
+#include <string.h>
 
 #include "tools/group.h"
 #include "tools/streams.h"
@@ -37,14 +37,15 @@ struct room_args {
 
 static int take_timeout(const char *text, int *timeout_ms)
 {
+	bool endless = !strcmp(text, "inf");
 	char *end;
 	double seconds = strtod(text, &end);
 
-	if (end == text || *end || !(seconds >= 0) || (!isinf(seconds) && seconds * 1000 > INT_MAX))
+	if (end == text || *end || !(seconds >= 0) || (!endless && seconds * 1000 > INT_MAX))
 		return usage_error(
 			"--timeout \"%s\" is not a number of seconds from 0 to %d, or inf",
 			excerpt(text).s, INT_MAX / 1000);
-	*timeout_ms = isinf(seconds) ? -1 : (int)(seconds * 1000);
+	*timeout_ms = endless ? -1 : (int)(seconds * 1000);
 	return 0;
 }
 

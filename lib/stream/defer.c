@@ -104,7 +104,7 @@ struct batch *stream_batch_get(void)
 
 	if (batch) {
 		list_init(&batch->blocks);
-		holding_init(&batch->claim);
+		holding_init(&batch->in_call);
 		batch->epoch = process_epoch();
 	}
 	return batch;

@@ -111,8 +111,8 @@ static bool fits(const struct stream_lane *lane, const struct deferred *deferred
 {
 	size_t capacity = block_capacity(&deferred->block);
 
-	/* Without an id the stream must wait for the fence, which its claimer may be releasing. */
-	if (!lane->stream.id && deferred->batch->claim.holder)
+	/* Without an id the stream must wait for the fence, which its caller may be releasing. */
+	if (!lane->stream.id && deferred->batch->in_call.holder)
 		return false;
 	return capacity >= size && capacity - size <= size / 4 &&
 	       !(deferred->block.addr & (align - 1));
@@ -169,7 +169,7 @@ int stream_lane_reuse(struct pool *pool, struct stream_lane *lane, const struct 
 	block_revive(&deferred->block, size, (uintptr_t)stream->handle);
 	*ptr = (void *)deferred->block.addr;
 	stream_deferred_put(pool->stream, deferred);
-	if (batch && list_empty(&batch->blocks) && !batch->claim.holder) {
+	if (batch && list_empty(&batch->blocks) && !batch->in_call.holder) {
 		if (batch->fence.release)
 			batch->fence.release(batch->fence.data);
 		stream_batch_free(pool->stream, batch);

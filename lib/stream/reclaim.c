@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /*
  * Asking fences, and giving their blocks back. A fence is called without the
- * lock, by the thread that has claimed its batch. A claimed batch stays, and
+ * lock, by the thread that holds its batch. A batch that is held stays, and
  * so its lane and the pool's state do.
  */
 #include "lib/base/error.h"
@@ -47,9 +47,9 @@ static bool inherited(const struct batch *batch)
 	return batch->epoch != process_epoch();
 }
 
-static bool is_claimed(const struct batch *batch)
+static bool is_in_call(const struct batch *batch)
 {
-	return batch->claim.holder && !inherited(batch);
+	return batch->in_call.holder && !inherited(batch);
 }
 
 /* 1: finished and released; 0: pending; or an errno. */
@@ -75,11 +75,11 @@ static int consult(struct pool *pool, struct batch *batch, bool wait)
 	int ret = 1;
 
 	if (!inherited(batch)) {
-		holding_take(&batch->claim, waiter_self());
+		holding_take(&batch->in_call, waiter_self());
 		pool_unlock(pool);
 		ret = call_fence(pool, &batch->fence, wait);
 		pool_lock(pool);
-		holding_drop(&batch->claim);
+		holding_drop(&batch->in_call);
 		pthread_cond_broadcast(&pool->changed);
 	}
 	if (ret == 1) {
@@ -89,12 +89,12 @@ static int consult(struct pool *pool, struct batch *batch, bool wait)
 	return ret;
 }
 
-static struct batch *first_unclaimed(struct stream_lane *lane)
+static struct batch *first_uncalled(struct stream_lane *lane)
 {
 	struct batch *batch;
 
 	list_for_each_entry(batch, &lane->batches, link)
-		if (!is_claimed(batch))
+		if (!is_in_call(batch))
 			return batch;
 	return NULL;
 }
@@ -104,7 +104,7 @@ bool stream_lane_poll(struct pool *pool, struct stream_lane *lane, size_t patien
 	bool came_back = false;
 
 	for (size_t left = lane->nr_batches; left && patience; left--) {
-		struct batch *batch = first_unclaimed(lane);
+		struct batch *batch = first_uncalled(lane);
 
 		if (!batch)
 			break;
@@ -140,13 +140,13 @@ static bool poll_lanes(struct pool *pool, size_t patience)
 	return came_back;
 }
 
-/* The unclaimed batch with the lowest serial, if that is at most @serial. */
+/* Of the batches in no call, the one with the lowest serial, if that is at most @serial. */
 static struct batch *oldest_until(struct stream_state *state, uint64_t serial)
 {
 	struct batch *batch;
 
 	list_for_each_entry(batch, &state->batches, age)
-		if (!is_claimed(batch))
+		if (!is_in_call(batch))
 			return batch->serial <= serial ? batch : NULL;
 	return NULL;
 }
@@ -183,13 +183,13 @@ static bool wait_for_others(struct pool *pool)
 	struct batch *batch, *other = NULL;
 
 	list_for_each_entry(batch, &pool->stream->batches, age) {
-		if (!is_claimed(batch))
+		if (!is_in_call(batch))
 			continue;
-		if (holding_is_ours(&batch->claim))
+		if (holding_is_ours(&batch->in_call))
 			return false;
 		other = batch;
 	}
-	if (!other || !wait_begin(waiter_self(), &other->claim))
+	if (!other || !wait_begin(waiter_self(), &other->in_call))
 		return false;
 	pool_wait(pool);
 	wait_end(waiter_self());
@@ -297,7 +297,7 @@ static bool has_pending(struct pool *pool)
 	struct batch *batch;
 
 	list_for_each_entry(batch, &pool->stream->batches, age)
-		if (!holding_is_ours(&batch->claim))
+		if (!holding_is_ours(&batch->in_call))
 			return true;
 	return in_fence(pool, true);
 }

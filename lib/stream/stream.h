@@ -42,8 +42,8 @@ struct batch {
 	struct stream_lane *lane;
 	struct berth_fence fence;
 	uint64_t serial;
-	unsigned int epoch;   /* Of the process that made it. */
-	struct holding claim; /* Held by a thread that is calling the fence, without the lock. */
+	unsigned int epoch;	/* Of the process that made it. */
+	struct holding in_call; /* Held by a thread that is calling the fence, without the lock. */
 };
 
 struct stream_lane {

@@ -163,6 +163,10 @@ static void tour_eviction(FIXTURE_DATA(calls) * self)
 	MUST(berth_pool_evict(pool, BERTH_TIER_HOST));
 	MUST(berth_pool_pin_wait(pool, -1));
 	MUST(berth_pool_unpin(pool));
+	MUST(berth_pool_pin_with_room(pool, MiB, -1));
+	MUST(berth_pool_unpin(pool));
+	MUST(berth_pool_set_status(pool, NULL));
+	MUST(berth_node_make_room(self->opts.node, MiB, 0));
 	MUST(berth_pool_list(NULL, 0, &count));
 	MUST(berth_pool_store(pool, self->file, &stored, 1, NULL));
 	MUST(berth_pool_load(pool, self->file, &loaded, 1, NULL));

@@ -83,7 +83,7 @@ static const char *verdict(struct berth_pool *pool, const void *block)
 int main(int argc, char **argv)
 {
 	struct berth_pool *pools[POOLS_MAX];
-	void *blocks[POOLS_MAX];
+	void *blocks[POOLS_MAX] = { 0 };
 	int node, count = 0;
 
 	if (argc % 2 || argc > 2 + 2 * POOLS_MAX)
@@ -95,7 +95,7 @@ int main(int argc, char **argv)
 	fflush(stdout);
 	while (getchar() != EOF)
 		;
-	for (int i = 0; i < count; i++)
+	for (int i = 0; i < count && blocks[i]; i++)
 		printf("%s%c", verdict(pools[i], blocks[i]), i + 1 < count ? ' ' : '\n');
 	return 0;
 }

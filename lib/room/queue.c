@@ -151,11 +151,10 @@ bool queue_describe(unsigned int index, struct waiter_record *record)
 	return entry;
 }
 
-void queue_draw_ticket(struct queue_entry *entry)
+void queue_share_ticket(struct queue_entry *entry)
 {
 	const struct queue_entry *other;
 
-	entry->ticket = next_stamp();
 	pthread_mutex_lock(&queue_lock);
 	list_for_each_entry(other, &entries, link)
 		if (entry->shared && other->shared && other->pool == entry->pool &&

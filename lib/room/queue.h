@@ -32,8 +32,8 @@ struct queue_entry {
 	struct list link;
 };
 
-/* Gives the entry the ticket of a waiter for the same pool, or else a new one. */
-void queue_draw_ticket(struct queue_entry *entry);
+/* Gives a shared entry the earliest ticket of those that wait for its pool. */
+void queue_share_ticket(struct queue_entry *entry);
 /* Enters the queue, or changes what the entry shows there. */
 void queue_update(struct queue_entry *entry, const struct queue_state *state, uint64_t lacking,
 		  uint64_t unpinned);

@@ -45,6 +45,9 @@ static int measure(struct room_request *request)
 	if (pool->nr_absent && !pool->change && pool->health == POOL_SOUND)
 		pool_release_idle(pool, SIZE_MAX);
 	absent = request->absent(request, pool);
+	/* A restore that is under way is getting that room already. */
+	if (pool->change && pool->change->kind == CHANGE_RESTORE && pool->change->whole)
+		absent = 0;
 	demand->lacking = absent + request->extra;
 	demand->held = budget_held_by(&pool->payer, request->key);
 	demand->priority = pool->evict_opts.priority;
@@ -154,7 +157,9 @@ static bool assess(struct room_request *request)
 	}
 	survey_take(survey, needed);
 	wanted_from = smallest_wanted(request, needed);
-	stand(request, wanted_from ? place_of(request) : 0, wanted_from);
+	/* A survey misses the chunks that change hands during it, which must not cost the place. */
+	if (wanted_from || !request->entry.state.first || survey->mark == wakeup_mark())
+		stand(request, wanted_from ? place_of(request) : 0, wanted_from);
 	if (wanted_from && !fits_once_idle_pools_go(survey, needed) && request->timeout_ms &&
 	    survey->pools.offer.listeners + survey->members.offer.listeners &&
 	    clock_ns() >= request->tell_ns)
@@ -251,11 +256,30 @@ static int note_refusal(struct room_request *request)
 	return judge(request);
 }
 
+/* Whether an earlier request holds this one up. If so, the last error says which. */
+static bool waits_behind(struct room_request *request)
+{
+	struct short_text first = { "a sleep" };
+	struct queue_state queue;
+
+	queue_share_ticket(&request->entry);
+	queue = queue_look(request->key, &first);
+	if (!is_held_up(request, &queue))
+		return false;
+	error_set("it is behind others that wait for room on %s, first %s, and pools hold %s",
+		  node_text(request->key.node).s, first.s,
+		  size_text(budget_held_by_all(request->key)).s);
+	ledger_name_holders(request->key);
+	ledger_name_silent(request->key);
+	return true;
+}
+
 /* With KEEP_WAITING, the last error says for what. */
 static int try_at_head(struct room_request *request)
 {
 	/* Restoring the pool would evict others in vain, if the extra bytes then did not fit. */
 	bool all_or_none = request->extra && request->extra < request->demand.lacking;
+	bool was_queued = request->entry.queued, fits;
 	uint64_t now = clock_ns();
 	int ret;
 
@@ -263,7 +287,11 @@ static int try_at_head(struct room_request *request)
 		survey_reset(&request->survey, request->pool, request->key);
 		request->refused_at = 0;
 	}
-	if (!assess(request) && (all_or_none || now < request->retry_ns))
+	fits = assess(request);
+	/* An earlier request may have entered the queue during the survey. */
+	if (!was_queued && request->entry.queued && waits_behind(request))
+		return KEEP_WAITING;
+	if (!fits && (all_or_none || now < request->retry_ns))
 		return judge(request);
 	ret = request->attempt(request);
 	return ret == -ENOMEM && !request->hopeless ? note_refusal(request) : ret;
@@ -271,23 +299,17 @@ static int try_at_head(struct room_request *request)
 
 static int try_once(struct room_request *request)
 {
-	struct short_text first = { "a sleep" };
-	struct queue_state queue = queue_look(request->key, &first);
+	const struct demand *demand = &request->demand;
 
 	if (request->hopeless)
 		return request->attempt(request);
-	if (!is_held_up(request, &queue))
+	if (!waits_behind(request))
 		return try_at_head(request);
-	if (request->demand.lacking && !request->entry.queued &&
-	    request->demand.held + request->demand.lacking > capacity(request))
+	if (demand->lacking && !request->entry.queued &&
+	    demand->held + demand->lacking > capacity(request))
 		return room_refuse(request);
 	if (request->timeout_ms)
 		stand(request, place_of(request), 0);
-	error_set("it is behind others that wait for room on %s, first %s, and pools hold %s",
-		  node_text(request->key.node).s, first.s,
-		  size_text(budget_held_by_all(request->key)).s);
-	ledger_name_holders(request->key);
-	ledger_name_silent(request->key);
 	return KEEP_WAITING;
 }
 
@@ -296,7 +318,7 @@ static void begin(struct room_request *request)
 	request->entry.key = request->key;
 	request->entry.pool = request->pool;
 	request->entry.shared = request->pins && !request->extra;
-	queue_draw_ticket(&request->entry);
+	request->entry.ticket = next_stamp();
 	request->survey.unused = UINT64_MAX;
 	request->jump_ns = request->jumps_queue ? 0 : UINT64_MAX;
 	/* Pins on other devices hold others up only by way of further waiters, which is rare. */

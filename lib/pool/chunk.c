@@ -183,6 +183,24 @@ static int unmap_aside(struct chunk *chunk)
 	return ret;
 }
 
+static void announce_map(const struct chunk *chunk)
+{
+	const struct berth_evict_opts *opts = &chunk->pool->evict_opts;
+
+	if (opts->buffer_mapped && !chunk->aside)
+		opts->buffer_mapped(chunk->pool->handle, chunk->map.addr, opts->data);
+}
+
+static int announce_unmap(const struct chunk *chunk)
+{
+	const struct berth_evict_opts *opts = &chunk->pool->evict_opts;
+	int ret = 0;
+
+	if (opts->buffer_unmapping && !chunk->aside)
+		ret = opts->buffer_unmapping(chunk->pool->handle, chunk->map.addr, opts->data);
+	return ret < 0 ? fail(ret, "its buffer_unmapping callback returned %d", ret) : 0;
+}
+
 int chunk_map(struct chunk *chunk)
 {
 	int ret = 0;
@@ -202,6 +220,7 @@ int chunk_map(struct chunk *chunk)
 		if (ret)
 			return ret;
 		chunk->mapped = true;
+		announce_map(chunk);
 	}
 	/* Copies need no access, so it can wait for chunk_reveal(). */
 	return chunk->aside || would_show_cpu(chunk) ? 0 : chunk_sync_access(chunk);
@@ -262,7 +281,7 @@ int chunk_unmap(struct chunk *chunk)
 			-EIO,
 			"a device may still write to the %s at %p, so they stay; restart the process",
 			size_text(chunk->map.size).s, chunk->map.addr);
-	ret = chunk_unregister(chunk);
+	ret = announce_unmap(chunk) ?: chunk_unregister(chunk);
 	if (ret)
 		return ret;
 	annotate_usable(chunk_start(chunk), chunk->map.size);

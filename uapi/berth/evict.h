@@ -123,6 +123,13 @@ struct berth_evict_opts {
 	 * every 100 ms while the wait lasts. It must return promptly, and may unpin the pool.
 	 */
 	void (*wanted)(struct berth_pool *pool, const struct berth_want *want, void *data);
+	/*
+	 * For a layer that maps a device's buffers a second time: one has come to @addr, or is about to
+	 * leave it. Unlike the others, these run with the pool locked, and must not call Berth. A negative
+	 * errno keeps the buffer, as a driver's refusal does.
+	 */
+	void (*buffer_mapped)(struct berth_pool *pool, void *addr, void *data);
+	int (*buffer_unmapping)(struct berth_pool *pool, void *addr, void *data);
 };
 
 /* Replaces all of them; NULL gives the defaults. Waits for an eviction or restore to end. */

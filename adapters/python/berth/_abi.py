@@ -294,6 +294,8 @@ EvictOpts._fields_ = [
     ("after_remap", c.CFUNCTYPE(None, c.POINTER(Pool), c.c_void_p)),
     ("data", c.c_void_p),
     ("wanted", c.CFUNCTYPE(None, c.POINTER(Pool), c.POINTER(Want), c.c_void_p)),
+    ("buffer_mapped", c.CFUNCTYPE(None, c.POINTER(Pool), c.c_void_p, c.c_void_p)),
+    ("buffer_unmapping", c.CFUNCTYPE(c.c_int, c.POINTER(Pool), c.c_void_p, c.c_void_p)),
 ]
 EvictInfo._fields_ = [
     ("sz", c.c_size_t),

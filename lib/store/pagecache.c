@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include <errno.h>
 #include <fcntl.h>
+#include <sys/resource.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -22,10 +23,15 @@ static uint64_t probed_page(uint64_t offset, size_t size)
  */
 static bool seems_cached(int fd, uint64_t offset, size_t size)
 {
+	struct rusage before = { 0 }, after = { 0 };
 	char byte;
 
-	return preadv2(fd, &(struct iovec){ &byte, 1 }, 1, probed_page(offset, size), RWF_NOWAIT) ==
-	       1;
+	getrusage(RUSAGE_THREAD, &before);
+	if (preadv2(fd, &(struct iovec){ &byte, 1 }, 1, probed_page(offset, size), RWF_NOWAIT) != 1)
+		return false;
+	/* A fast disk may have answered before the read would have had to wait. */
+	getrusage(RUSAGE_THREAD, &after);
+	return after.ru_inblock == before.ru_inblock;
 }
 
 /* On a network each open() is a round trip, and a read that may not wait is refused. */

@@ -257,15 +257,12 @@ static void find_gpu_nodes(struct reader *reader)
 	read_list(reader, NODE_DIR "/has_generic_initiator", &nodes);
 	find_nvidia_nodes(reader, &nodes);
 	idset_and(&nodes, &machine->ids);
-	idset_for_each(id, &nodes) {
-		if (idset_has(&machine->with_cpus, id))
-			continue;
-		idset_add(&machine->of_gpus, id);
-		if (idset_has(&machine->with_memory, id))
-			doubt(reader,
-			      "cpu%d is a GPU's memory, which Berth uses only where it is named",
-			      id);
-	}
+	idset_subtract(&nodes, &machine->with_cpus);
+	machine->of_gpus = nodes;
+	idset_and(&nodes, &machine->with_memory);
+	idset_for_each(id, &nodes)
+		doubt(reader, "cpu%d is a GPU's memory, which Berth uses only where it is named",
+		      id);
 }
 
 static size_t read_transparent_size(struct reader *reader)

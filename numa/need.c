@@ -115,6 +115,11 @@ int host_room_claim_pages(struct room_claim *claim, const void *addr, size_t siz
 			       flags & PAGES_PINNED);
 }
 
+size_t host_owned_bytes(const void *addr, size_t size)
+{
+	return size - pagemap_unowned_bytes(addr, size);
+}
+
 unsigned int host_threads_that_fit(unsigned int wanted)
 {
 	pthread_attr_t defaults;

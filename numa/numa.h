@@ -34,6 +34,8 @@ void placement_put(struct placement *placement); /* NULL is fine */
 int placement_node(const struct placement *placement);
 /* The size of the explicit huge pages that @placement asks for, or 0. It may be NULL. */
 size_t placement_huge_size(const struct placement *placement);
+/* The size of this kernel's transparent huge pages, whether or not @placement has any. */
+size_t placement_transparent_size(const struct placement *placement);
 /* Whether @placement only names one node, so that a driver could do the placing. */
 bool placement_is_plain(const struct placement *placement);
 /*
@@ -119,6 +121,9 @@ int host_room_claim_pages(struct room_claim *claim, const void *addr, size_t siz
 void host_room_touched(struct room_claim *claim, uint64_t bytes);
 /* Ends a claim, which may be empty, once its pages are touched or given up. Any thread may. */
 void host_room_release(struct room_claim *claim);
+
+/* What unmapping these whole private pages would free: those that no other process shares. */
+size_t host_owned_bytes(const void *addr, size_t size);
 
 /* How many of @wanted threads there is room for. Under mlockall() each takes its whole stack. */
 unsigned int host_threads_that_fit(unsigned int wanted);

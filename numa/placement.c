@@ -462,6 +462,11 @@ size_t placement_huge_size(const struct placement *placement)
 	return placement->pages == BERTH_PAGES_2M ? 2 * MiB : 0;
 }
 
+size_t placement_transparent_size(const struct placement *placement)
+{
+	return placement->machine->transparent_size;
+}
+
 bool placement_is_plain(const struct placement *placement)
 {
 	return placement->share_count == 1 && placement->pages == BERTH_PAGES_TRANSPARENT;

@@ -116,6 +116,36 @@ static void exchange(struct move *move, bool buffers)
 	move->moved = !move->moved;
 }
 
+/*
+ * Asks, while the chunk can still stay as it is, whether the host has room to set it down. Its old
+ * pages make way only if they are the host's, and no child shares them. It drops the lock.
+ */
+static int check_room(struct migration *migration, const struct move *move)
+{
+	const struct placement *placement = move->home.spec.placement;
+	const struct chunk *chunk = move->chunk;
+	size_t size = chunk->map.size, bytes = size;
+	struct room_claim claim;
+	struct page_need need;
+	int ret;
+
+	/* Other memory was taken when the spare buffer was made, or is refused by its source. */
+	if (!backend_is_host(move->home.traits.backend) || placement_huge_size(placement))
+		return 0;
+	need = placement_need(placement, chunk->map.addr, size);
+	if (!need.unit && !home_is_anonymous(&move->home))
+		return 0;
+	pool_unlock(migration->pool);
+	if (need.unit)
+		bytes = image_touched_bytes(&migration->image, size, need.unit);
+	if (home_is_anonymous(&chunk->home))
+		bytes -= min_size(bytes, host_owned_bytes(chunk->map.addr, size));
+	ret = store_claim_room(&claim, bytes, need.locked ? SPARE_NO_SWAP : 0);
+	host_room_release(&claim);
+	pool_lock(migration->pool);
+	return ret;
+}
+
 static int lift(struct migration *migration, struct move *move)
 {
 	struct chunk *chunk = move->chunk;
@@ -123,7 +153,7 @@ static int lift(struct migration *migration, struct move *move)
 
 	chunk_set_state(chunk, CHUNK_SAVING);
 	ret = chunk_freeze(chunk) ?: copy_chunk(migration, chunk, true);
-	ret = ret ?: chunk_unmap(chunk);
+	ret = ret ?: check_room(migration, move) ?: chunk_unmap(chunk);
 	if (ret) {
 		image_clear(&migration->image, true);
 		chunk_set_state(chunk, CHUNK_PRESENT);

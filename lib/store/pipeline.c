@@ -91,6 +91,7 @@ static void run_piece(struct worker *worker, struct piece *piece)
 	pipeline->busy++;
 	pipeline->busy_in_ram += in_ram;
 	pthread_mutex_unlock(&pipeline->lock);
+	touch_piece(&pipeline->touches, piece);
 	ret = piece_move(&worker->mover, piece);
 	pthread_mutex_lock(&pipeline->lock);
 	pipeline->busy--;
@@ -183,6 +184,8 @@ int pipeline_start(struct pipeline *pipeline)
 	pipeline->workers = calloc(movers, sizeof(*pipeline->workers));
 	if (!pipeline->workers)
 		return fail_no_metadata();
+	touch_turns_init(&pipeline->touches,
+			 threads > 1 ? placement_transparent_size(pipeline->source->placement) : 0);
 	pthread_mutex_init(&pipeline->lock, NULL);
 	pthread_cond_init(&pipeline->work, NULL);
 	pthread_cond_init(&pipeline->news, NULL);
@@ -316,6 +319,7 @@ int pipeline_stop(struct pipeline *pipeline, int ret, struct traffic *traffic)
 	pthread_cond_destroy(&pipeline->news);
 	pthread_cond_destroy(&pipeline->work);
 	pthread_mutex_destroy(&pipeline->lock);
+	touch_turns_exit(&pipeline->touches);
 	free(pipeline->workers);
 	pipeline->workers = NULL;
 out:

@@ -19,6 +19,7 @@
 #include <pthread.h>
 
 #include "lib/store/image.h"
+#include "lib/store/touch.h"
 #include "numa/numa.h"
 
 /* What a pipeline did. */
@@ -47,6 +48,7 @@ struct pipeline {
 	unsigned int nr_threads;
 	struct room_claim claim;
 
+	struct touch_turns touches;
 	pthread_mutex_t lock; /* Guards the rest, and the pipeline's part of each image. */
 	pthread_cond_t work, news;
 	struct list waiting, finished; /* Images with pieces to take, and with none left. */

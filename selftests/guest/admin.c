@@ -1,10 +1,12 @@
 // SPDX-License-Identifier: MIT
 #include <sched.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
+#include <sys/swap.h>
 #include <unistd.h>
 
 #include "selftests/guest/admin.h"
@@ -14,6 +16,10 @@
 #define REAL_NODE_DIR "/tmp/nodes"
 #define NODE_COUNT_MAX 128
 #define SECTOR_SIZE 512
+#define SWAP_FILE "/var/swap"
+#define ZRAM "/dev/zram0"
+
+static char own_cgroup[64];
 
 static int put(const char *dir, const char *name, const char *value)
 {
@@ -31,13 +37,80 @@ static int put(const char *dir, const char *name, const char *value)
 int cgroup_enter(const char *file, const char *value)
 {
 	int ret = put(CGROUP_DIR, "cgroup.subtree_control", "+cpuset +memory");
-	char dir[64];
 
-	snprintf(dir, sizeof(dir), CGROUP_DIR "/test-%d", getpid());
-	mkdir(dir, 0755);
+	snprintf(own_cgroup, sizeof(own_cgroup), CGROUP_DIR "/test-%d", getpid());
+	mkdir(own_cgroup, 0755);
 	if (!ret)
-		ret = put(dir, file, value);
-	return ret ? ret : put(dir, "cgroup.procs", "0");
+		ret = put(own_cgroup, file, value);
+	return ret ? ret : put(own_cgroup, "cgroup.procs", "0");
+}
+
+int cgroup_set(const char *file, long value)
+{
+	char text[32];
+
+	snprintf(text, sizeof(text), "%ld", value);
+	return put(own_cgroup, file, text);
+}
+
+long cgroup_get(const char *file)
+{
+	return read_number("%s/%s", own_cgroup, file);
+}
+
+long cgroup_stat(const char *key)
+{
+	char path[96], line[96];
+	long value = -1;
+	FILE *file;
+
+	snprintf(path, sizeof(path), "%s/memory.stat", own_cgroup);
+	file = fopen(path, "r");
+	while (file && fgets(line, sizeof(line), file)) {
+		if (!strncmp(line, key, strlen(key)) && line[strlen(key)] == ' ')
+			value = strtol(line + strlen(key), NULL, 10);
+	}
+	if (file)
+		fclose(file);
+	return value;
+}
+
+int cgroup_enter_child(const char *name)
+{
+	char dir[128];
+
+	snprintf(dir, sizeof(dir), "%s/%s", own_cgroup, name);
+	mkdir(dir, 0755);
+	return put(dir, "cgroup.procs", "0") ?:
+					       put(own_cgroup, "cgroup.subtree_control", "+memory");
+}
+
+int shell(const char *fmt, ...)
+{
+	char line[512];
+	va_list args;
+
+	va_start(args, fmt);
+	vsnprintf(line, sizeof(line), fmt, args);
+	va_end(args);
+	return system(line) ? -EIO : 0; /* NOLINT(cert-env33-c): the lines are the tests' own */
+}
+
+int swap_set(enum swap swap)
+{
+	swapoff(SWAP_FILE);
+	swapoff(ZRAM);
+	if (swap == SWAP_NONE)
+		return 0;
+	if (swap == SWAP_DISK)
+		return shell(
+			"f=" SWAP_FILE
+			"; touch $f && fallocate -l 256M $f && mkswap $f >/dev/null && swapon $f");
+	if (access(ZRAM, F_OK))
+		return -ENODEV;
+	/* It refuses a size once it has one. */
+	put("/sys/block/zram0", "disksize", "256M");
+	return shell("mkswap " ZRAM " >/dev/null && swapon " ZRAM);
 }
 
 int cgroup_v1_enter(const char *controller, const char *file, const char *value)

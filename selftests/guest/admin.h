@@ -12,6 +12,24 @@ int cgroup_enter(const char *file, const char *value);
 /* The same in cgroup v1, before any use of v2's controllers. -ENODEV: the kernel lacks it. */
 int cgroup_v1_enter(const char *controller, const char *file, const char *value);
 
+/* These reach the files of the cgroup that this process, or the parent that forked it, entered. */
+int cgroup_set(const char *file, long value);
+long cgroup_get(const char *file);
+long cgroup_stat(const char *key);
+/* Moves this process to the child @name of that cgroup, and makes the child if need be. */
+int cgroup_enter_child(const char *name);
+
+enum swap {
+	SWAP_NONE,
+	SWAP_DISK,
+	SWAP_ZRAM,
+};
+
+/* Gives the machine 256 MiB of that swap alone. -ENODEV: the kernel has no such module. */
+int swap_set(enum swap swap);
+/* Runs a line of the shell, and returns -EIO if that fails. */
+__printf(1, 2) int shell(const char *fmt, ...);
+
 int huge_pages_set(int id, int count);
 long huge_pages_free(int id);
 

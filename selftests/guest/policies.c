@@ -20,6 +20,9 @@ FIXTURE_VARIANT_ADD(pool, best_effort){ 0 };
 FIXTURE_VARIANT_ADD(pool, strict){ BERTH_POOL_STRICT };
 FIXTURE_VARIANT_ADD(pool, exportable){ BERTH_POOL_EXPORTABLE | BERTH_POOL_PACKED };
 
+/* For a dedicated pool or a buffer, which cannot be packed. */
+#define UNPACKED_FLAGS (variant->flags & ~BERTH_POOL_PACKED)
+
 FIXTURE_SETUP(pool)
 {
 	ASSERT_EQ(0, run_on_cpu(0));
@@ -130,7 +133,7 @@ TEST_F(pool, one_dedicated_block_migrates_alone)
 {
 	struct placed *block = &self->block, other;
 
-	ASSERT_OK(placed_alloc(block, BERTH_CPU(1), variant->flags | BERTH_POOL_DEDICATED, NULL,
+	ASSERT_OK(placed_alloc(block, BERTH_CPU(1), UNPACKED_FLAGS | BERTH_POOL_DEDICATED, NULL,
 			       SIZE));
 	other = *block;
 	ASSERT_OK(berth_alloc(block->pool, SIZE, 0, &other.ptr));
@@ -226,7 +229,7 @@ TEST_F(pool, the_query_agrees_with_the_kernel)
 TEST_F(pool, a_buffer_is_placed_wherever_it_is_mapped)
 {
 	struct berth_buffer_opts opts = { .sz = sizeof(opts),
-					  .flags = variant->flags,
+					  .flags = UNPACKED_FLAGS,
 					  .placement = BIND(BERTH_CPU(FAST)) };
 	struct placed *block = &self->block;
 	const int node = BERTH_CPU(0);

@@ -101,23 +101,25 @@ TEST(a_descriptor_that_the_program_has_reused_is_left_alone)
 /* Whether exportable memory gets huge pages is the machine's choice. The report must agree. */
 TEST(a_strict_pool_reports_base_pages_that_it_did_not_ask_for)
 {
+	long huge = read_number("/sys/kernel/mm/transparent_hugepage/hpage_pmd_size");
+	size_t size = huge < 0 ? SIZE : 2 * huge;
 	struct placed block;
 
 	REQUIRE_POLICIES();
-	ASSERT_OK(placed_alloc(&block, 0, STRICT | EXPORTABLE, NULL, SIZE));
+	ASSERT_OK(placed_alloc(&block, 0, STRICT | BERTH_POOL_EXPORTABLE, NULL, size));
 	ASSERT_OK(placed_report(&block));
-	ASSERT_EQ(mapping_bytes(block.ptr, "ShmemPmdMapped:") < SIZE ? BERTH_PLACED_OTHER_PAGES : 0,
+	ASSERT_EQ(mapping_bytes(block.ptr, "ShmemPmdMapped:") < size ? BERTH_PLACED_OTHER_PAGES : 0,
 		  block.info.flags);
 	ASSERT_OK(berth_pool_destroy(block.pool));
 
 	ASSERT_EQ(0, prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0));
-	ASSERT_OK(placed_alloc(&block, 0, STRICT, NULL, SIZE));
+	ASSERT_OK(placed_alloc(&block, 0, STRICT | BERTH_POOL_DEDICATED, NULL, size));
 	ASSERT_OK(placed_report(&block));
 	ASSERT_EQ(BERTH_PLACED_OTHER_PAGES, block.info.flags);
 	ASSERT_TRUE(strstr(block.info.reason, "base pages"));
 	ASSERT_OK(berth_pool_destroy(block.pool));
 
-	ASSERT_OK(placed_alloc(&block, 0, STRICT, PLACEMENT(.pages = BERTH_PAGES_BASE), SIZE));
+	ASSERT_OK(placed_alloc(&block, 0, STRICT, PLACEMENT(.pages = BERTH_PAGES_BASE), size));
 	ASSERT_OK(placed_report(&block));
 	ASSERT_EQ(0, block.info.flags);
 	ASSERT_OK(berth_pool_destroy(block.pool));

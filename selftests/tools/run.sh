@@ -22,6 +22,21 @@ placed "--preferred" like_numactl "--preferred 0" "--preferred=0"
 placed "--near" like_numactl "--near cpu0" "--preferred=0 --cpunodebind=0"
 placed "--near with a policy" like_numactl "--near cpu0 --bind 0" "--membind=0 --cpunodebind=0"
 
+near_pci() {
+	local device node
+
+	device=$(find /sys/bus/pci/devices -mindepth 1 -printf '%f\n' | sort | tail -n 1)
+	node=$(berth run --near "$device" printenv BERTH_NEAR)
+	[[ $node == cpu[0-9]* ]]
+	# As nvidia-smi writes it.
+	same "$node" "$(berth run --near "0000${device^^}" printenv BERTH_NEAR)"
+}
+check_if "this machine has no PCI device" "ls /sys/bus/pci/devices/*" "--near a PCI device" near_pci
+check "a PCI device that is not there" fails 1 "no PCI device fffe:ff:1f.7" berth run --near fffe:ff:1f.7 true
+for address in c1:00 c1:20.0 0:0:0:0.0 c1:00.0x; do
+	check "$address is no PCI address" fails 2 "write one like" berth run --near $address true
+done
+
 for options in --interleave=all "-i 0" "-p 0" "-N 0 -m 0" "-N 0" -m0 "-N 0 --localalloc" -l \
 	"--cpunodebind=0 --membind=0" "-N 0 -m same" "-N all" "-C +0" --physcpubind=all "-a -C all"; do
 	placed "as numactl: $options" like_numactl "$options" "$options"

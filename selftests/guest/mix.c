@@ -303,7 +303,9 @@ FIXTURE_TEARDOWN(mix)
 
 static uint64_t setting(const char *name, uint64_t otherwise)
 {
-	return getenv(name) ? strtoull(getenv(name), NULL, 0) : otherwise;
+	const char *text = getenv(name);
+
+	return text ? strtoull(text, NULL, 0) : otherwise;
 }
 
 TEST_F_TIMEOUT(mix, is_never_killed_and_never_refused_in_vain, 1000)

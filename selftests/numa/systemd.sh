@@ -23,7 +23,7 @@ kills() {
 
 	ulimit -c 0
 	confined env PATH="$PATH:/usr/sbin" chroot / true || status=$?
-	same 159 $status
+	same 159 "$status"
 }
 
 if ! command -v systemd-analyze >/dev/null; then

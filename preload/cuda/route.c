@@ -134,25 +134,55 @@ static __cold bool bind_export(size_t number)
 	return true;
 }
 
-static CUresult dispatch(ANY_PARAMETERS, double number_bits)
+static inline size_t thunk_number(double bits)
 {
-	struct front_call call = { .caller = __builtin_return_address(0),
-				   .words = { FOR_EACH_WORD(WORD_VALUE) },
-				   .floats = { FOR_EACH_FLOAT(FLOAT_VALUE) } };
 	size_t number;
 
-	memcpy(&number, &number_bits, sizeof(number));
-	call.route = &routes[number];
-	if (unlikely(!load_acquire(&call.route->real)) && !bind_export(number))
+	memcpy(&number, &bits, sizeof(number));
+	return number;
+}
+
+#define CALL_FROM_PARAMETERS(its_route)                                                \
+	(struct front_call)                                                            \
+	{                                                                              \
+		its_route, __builtin_return_address(0), { FOR_EACH_WORD(WORD_VALUE) }, \
+		{                                                                      \
+			FOR_EACH_FLOAT(FLOAT_VALUE)                                    \
+		}                                                                      \
+	}
+
+static __noinline CUresult dispatch_slowly(struct front_call *call)
+{
+	if (!load_acquire(&call->route->real) && !bind_export(call->route - routes))
 		return CUDA_ERROR_NOT_SUPPORTED;
-	if (unlikely(counts_launches) && call.route->launches)
+	if (counts_launches && call->route->launches)
 		__atomic_add_fetch(&launches, 1, __ATOMIC_RELAXED);
 	/* The driver itself refuses the child of a fork(). */
-	if (unlikely(gate_forked) || call.route->kind == CALL_QUERY)
-		return call_function(call.route->real, &call);
-	if (call.route->kind == CALL_HOOKED)
-		return call_hook(&call);
-	return call.route->kind == CALL_QUIET ? call_quietly(&call) : call_as_work(&call);
+	if (gate_forked || call->route->kind == CALL_QUERY)
+		return call_function(call->route->real, call);
+	if (call->route->kind == CALL_HOOKED)
+		return call_hook(call);
+	return call->route->kind == CALL_QUIET ? call_quietly(call) : call_as_work(call);
+}
+
+/* A launch or a copy goes straight through, since recording its arguments would cost the most. */
+static CUresult dispatch(ANY_PARAMETERS, double number)
+{
+	const struct front_route *route = &routes[thunk_number(number)];
+	CUresult (*real)(ANY_PARAMETERS) = load_acquire(&route->real);
+	CUresult result;
+	int ret;
+
+	if (unlikely(!real || route->kind != CALL_WORK || gate_forked || counts_launches))
+		return dispatch_slowly(&CALL_FROM_PARAMETERS(route));
+	ret = gate_enter();
+	if (unlikely(ret))
+		return result_of(ret);
+	result = real(FOR_EACH_WORD(WORD_VALUE), FOR_EACH_FLOAT(FLOAT_VALUE));
+	if (unlikely(result == CUDA_ERROR_OUT_OF_MEMORY))
+		result = retry_with_room(&CALL_FROM_PARAMETERS(route));
+	gate_leave();
+	return result;
 }
 
 static size_t count_exports(void)

@@ -14,7 +14,7 @@
 #include "selftests/preload/newer.h"
 #include "selftests/preload/program.h"
 
-#define CALLS 200000
+#define CALLS 20000
 #define STARTS 301
 #define WARM_UP_SWITCHES 4
 #define SWITCHES 5

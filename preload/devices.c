@@ -12,7 +12,7 @@
 
 static int quiesce(struct berth_pool *pool __maybe_unused, void *device)
 {
-	return gate.front->before_evict ? gate.front->before_evict(device) : 0;
+	return gate.front->before_evict(device);
 }
 
 static int create_pool(struct gate_device *device, const struct berth_pool_opts *like)
@@ -22,7 +22,10 @@ static int create_pool(struct gate_device *device, const struct berth_pool_opts 
 	BERTH_OPTS(berth_evict_opts, evict_opts,
 		   .flags = BERTH_EVICT_AUTO | BERTH_EVICT_PARTIAL | BERTH_EVICT_KEEP_BACKUP |
 			    BERTH_EVICT_NO_DISCARD,
-		   .priority = gate_settings.priority, .quiesce = quiesce, .data = device,
+		   .priority = gate_settings.priority,
+		   .quiesce = gate.front->before_evict ? quiesce : NULL,
+		   .buffer_mapped = gate.front->buffer_mapped,
+		   .buffer_unmapping = gate.front->buffer_unmapping, .data = device,
 		   .wanted = watch_note_want);
 	uint64_t total = 0;
 	int ret = berth_node_available(device->node, NULL, &total) ?:

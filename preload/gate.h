@@ -56,6 +56,12 @@ struct gate_front {
 	int (*before_open)(void);
 	/* Updates those counts of fixed memory that only the driver knows. */
 	void (*recount)(void);
+	/*
+	 * As in struct berth_evict_opts, with the device for @data. A front that has these need not
+	 * withdraw, in @before_evict, the mappings of buffers that a partial eviction leaves in place.
+	 */
+	void (*buffer_mapped)(struct berth_pool *pool, void *addr, void *data);
+	int (*buffer_unmapping)(struct berth_pool *pool, void *addr, void *data);
 };
 
 /*

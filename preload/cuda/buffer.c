@@ -1,11 +1,20 @@
 // SPDX-License-Identifier: MIT
 /* Buffers, and their mappings at the program's addresses. */
 #include <errno.h>
+#include <pthread.h>
 #include <stdlib.h>
 
 #include "preload/cuda/memory.h"
 
 static void *buffers, *mappings;
+
+/*
+ * The pools' callbacks run under a pool's lock, and so cannot take the memory lock. This one covers
+ * what they use: the tree of blocks, each buffer's list of mappings, and whether those are present.
+ * Their access changes either under it, or inside the gate, when no callback concerns them.
+ */
+static pthread_mutex_t presence_lock = PTHREAD_MUTEX_INITIALIZER;
+static void *blocks;
 
 static struct front_buffer *buffer_add(const struct front_buffer *fields)
 {
@@ -14,6 +23,12 @@ static struct front_buffer *buffer_add(const struct front_buffer *fields)
 	*buffer = *fields;
 	buffer->key = (struct front_extent){ (uintptr_t)buffer, 1 };
 	buffer->handles = 1;
+	list_init(&buffer->mappings);
+	buffer->block_key = (struct front_extent){ (uintptr_t)buffer->block, buffer->size };
+	pthread_mutex_lock(&presence_lock);
+	if (buffer->block)
+		extent_add(&blocks, &buffer->block_key);
+	pthread_mutex_unlock(&presence_lock);
 	memory_lock();
 	extent_add(&buffers, &buffer->key);
 	memory_unlock();
@@ -52,14 +67,24 @@ struct front_buffer *buffer_find(CUmemGenericAllocationHandle handle)
 	return extent_find(&buffers, handle, 1);
 }
 
+/* From here on the callbacks leave the buffer's mappings alone. */
+static void free_block(struct front_buffer *buffer)
+{
+	pthread_mutex_lock(&presence_lock);
+	extent_remove(&blocks, &buffer->block_key);
+	pthread_mutex_unlock(&presence_lock);
+	berth_free_dedicated(buffer->block);
+	buffer->block = NULL;
+}
+
 static void release_if_unused(struct front_buffer *buffer)
 {
 	CUstreamCaptureMode mode;
 
-	if (buffer->handles || buffer->mapped)
+	if (buffer->handles || !list_empty(&buffer->mappings))
 		return;
 	if (buffer->block) {
-		berth_free_dedicated(buffer->block);
+		free_block(buffer);
 	} else {
 		mode = own_calls_begin(buffer->gpu->primary);
 		driver.MemRelease(buffer->real);
@@ -88,8 +113,7 @@ CUresult buffer_detach(struct front_buffer *buffer)
 	own_calls_end(mode);
 	if (result)
 		return result;
-	berth_free_dedicated(buffer->block);
-	buffer->block = NULL;
+	free_block(buffer);
 	buffer->why = GATE_FIXED_EXPORTED;
 	count_fixed(buffer, buffer->size);
 	return CUDA_SUCCESS;
@@ -207,7 +231,9 @@ CUresult mapping_create(CUdeviceptr start, struct front_buffer *buffer, bool in_
 		free(mapping);
 		return result;
 	}
-	buffer->mapped++;
+	pthread_mutex_lock(&presence_lock);
+	list_add(&mapping->buffer_link, &buffer->mappings);
+	pthread_mutex_unlock(&presence_lock);
 	list_add_tail(&mapping->link, &gpu->mappings);
 	extent_add(&mappings, &mapping->extent);
 	return CUDA_SUCCESS;
@@ -217,50 +243,80 @@ void mapping_forget(struct front_mapping *mapping)
 {
 	struct front_buffer *buffer = mapping->buffer;
 
+	pthread_mutex_lock(&presence_lock);
+	list_del(&mapping->buffer_link);
+	pthread_mutex_unlock(&presence_lock);
 	extent_remove(&mappings, &mapping->extent);
 	list_del(&mapping->link);
 	free(mapping);
-	buffer->mapped--;
 	release_if_unused(buffer);
 }
 
 CUresult mapping_destroy(struct front_mapping *mapping)
 {
 	CUstreamCaptureMode mode = own_calls_begin(mapping->buffer->gpu->primary);
-	CUresult result = mapping->present ? unmap(mapping) : CUDA_SUCCESS;
+	CUresult result;
 
+	pthread_mutex_lock(&presence_lock);
+	result = mapping->present ? unmap(mapping) : CUDA_SUCCESS;
+	if (!result)
+		list_del(&mapping->buffer_link);
+	pthread_mutex_unlock(&presence_lock);
 	own_calls_end(mode);
 	if (!result)
 		mapping_forget(mapping);
 	return result;
 }
 
-/* Brings each mapping of a buffer that can sleep to the state of @present. */
-static CUresult set_presence(struct front_gpu *gpu, bool present)
+/* Brings the mappings of the buffer behind @block, if that is one, to the state of @present. */
+static CUresult set_presence(void *block, bool present)
+{
+	CUresult result = CUDA_SUCCESS;
+	struct front_mapping *mapping;
+	struct front_extent *key;
+
+	pthread_mutex_lock(&presence_lock);
+	key = extent_find(&blocks, (uintptr_t)block, 1);
+	if (key) {
+		struct front_buffer *buffer = container_of(key, struct front_buffer, block_key);
+		CUstreamCaptureMode mode = own_calls_begin(buffer->gpu->primary);
+
+		list_for_each_entry(mapping, &buffer->mappings, buffer_link)
+			if (!result && mapping->present != present)
+				result = present ? map(mapping) : unmap(mapping);
+		own_calls_end(mode);
+	}
+	pthread_mutex_unlock(&presence_lock);
+	return result;
+}
+
+/* This overlaps with the copies of a wake. What fails here is tried again before the gate opens. */
+void buffer_arrived(struct berth_pool *pool __maybe_unused, void *block,
+		    void *device __maybe_unused)
+{
+	set_presence(block, true);
+}
+
+/* A mapping that stayed would keep the old pages, and writes to those would be lost. */
+int buffer_leaving(struct berth_pool *pool __maybe_unused, void *block, void *device __maybe_unused)
+{
+	return set_presence(block, false) ? -EBUSY : 0;
+}
+
+int mappings_put_back(struct front_gpu *gpu)
 {
 	CUstreamCaptureMode mode = own_calls_begin(gpu->primary);
 	CUresult result = CUDA_SUCCESS;
 	struct front_mapping *mapping;
 
 	memory_lock();
+	pthread_mutex_lock(&presence_lock);
 	list_for_each_entry(mapping, &gpu->mappings, link)
-		if (!result && mapping->buffer->block && mapping->present != present)
-			result = present ? map(mapping) : unmap(mapping);
+		if (!result && !mapping->present)
+			result = map(mapping);
+	pthread_mutex_unlock(&presence_lock);
 	memory_unlock();
 	own_calls_end(mode);
-	return result;
-}
-
-/* A mapping that stayed would keep the old pages, and writes to those would be lost. */
-int mappings_withdraw(struct front_gpu *gpu)
-{
-	return set_presence(gpu, false) ? -EBUSY : 0;
-}
-
-int mappings_put_back(struct front_gpu *gpu)
-{
-	CUresult result = set_presence(gpu, true);
-
 	if (!result)
 		return 0;
 	gate_say("cannot wake: the driver refuses to map the program's memory again, with error %u",
@@ -274,6 +330,7 @@ void mappings_add_peer(struct front_gpu *gpu, const struct front_gpu *peer)
 	struct front_mapping *mapping;
 
 	memory_lock();
+	pthread_mutex_lock(&presence_lock);
 	gpu->peers |= 1ULL << peer->device;
 	list_for_each_entry(mapping, &gpu->mappings, link) {
 		if (!mapping->in_span)
@@ -282,6 +339,7 @@ void mappings_add_peer(struct front_gpu *gpu, const struct front_gpu *peer)
 		if (mapping->present)
 			grant(mapping, 1ULL << peer->device);
 	}
+	pthread_mutex_unlock(&presence_lock);
 	memory_unlock();
 	own_calls_end(mode);
 }

@@ -17,11 +17,6 @@ static void drain(void)
 	allocations_release(&freed);
 }
 
-static int before_evict(struct gate_device *device)
-{
-	return mappings_withdraw(&gpus[BERTH_NODE_INDEX(device->node)]);
-}
-
 static int before_open(void)
 {
 	for_each_gpu(gpu) {
@@ -49,7 +44,11 @@ static void recount(void)
 	}
 }
 
-static const struct gate_front front = { drain, before_evict, before_open, recount };
+static const struct gate_front front = { .drain = drain,
+					 .before_open = before_open,
+					 .recount = recount,
+					 .buffer_mapped = buffer_arrived,
+					 .buffer_unmapping = buffer_leaving };
 
 CUresult gpu_create_context(CUdevice device, CUresult (*create)(void *data), void *data)
 {

@@ -4,15 +4,15 @@
  *
  * A buffer is one handle's worth of physical memory. It is a dedicated block of the GPU's pool, so
  * the library saves and restores it. The program never sees that block's address: the front maps the
- * same memory a second time, where the program wants it. Those mappings are withdrawn before an
- * eviction, and put back before the gate opens. To export a buffer, the front keeps the driver's
+ * same memory a second time, where the program wants it. Those mappings go and come with
+ * the block's own. To export a buffer, the front keeps the driver's
  * handle and frees the block, so that only this buffer stays awake and no byte moves.
  *
  * A span is addresses that the front has reserved and filled with buffers, for cuMemAlloc().
  * An allocation is a span, a part of one that small allocations share, or a stream-ordered block.
  *
  * The memory lock covers all of these. It is held across the driver's calls that map and unmap,
- * but never across a wait for work, for room or for the gate.
+ * but never across a wait for work, for room or for the gate. A pool's lock nests inside it.
  */
 #ifndef PRELOAD_CUDA_MEMORY_H
 #define PRELOAD_CUDA_MEMORY_H
@@ -49,12 +49,15 @@ struct front_buffer {
 	CUmemGenericAllocationHandle real;
 	enum gate_fixed why; /* NR_GATE_FIXED for an import, which its exporter counts. */
 	CUmemAllocationProp prop;
-	unsigned int handles, mapped;
+	unsigned int handles;
+	struct list mappings;
+	struct front_extent block_key;
 };
 
 struct front_mapping {
 	struct front_extent extent;
 	struct list link; /* In the list of its buffer's GPU. */
+	struct list buffer_link;
 	struct front_buffer *buffer;
 	bool present; /* The driver has it. */
 	bool in_span;
@@ -69,8 +72,11 @@ struct front_buffer *buffer_adopt(struct front_gpu *gpu, CUmemGenericAllocationH
 /* Inside the gate, and unlocked: what these bytes map can no longer sleep. */
 CUresult mappings_detach(CUdeviceptr start, size_t size);
 
-/* These take the lock themselves, and the first two return an errno. */
-int mappings_withdraw(struct front_gpu *gpu);
+/* The pools' callbacks. */
+void buffer_arrived(struct berth_pool *pool, void *block, void *device);
+int buffer_leaving(struct berth_pool *pool, void *block, void *device);
+
+/* These take the lock themselves. The first maps what is still missing, or returns an errno. */
 int mappings_put_back(struct front_gpu *gpu);
 void mappings_add_peer(struct front_gpu *gpu, const struct front_gpu *peer);
 

@@ -139,8 +139,14 @@ static void tenant(int index)
 	use_gpu(0);
 	MUST(cuda_load_kernels());
 	ptr = allocate(program_size());
-	for (size_t done = 0; done < program_size(); done += FILL_STEP)
-		fill(ptr + done, min_size(FILL_STEP, program_size() - done), done + index);
+	/* The model's own write takes no simulated time. Nobody waits for the GPU meanwhile. */
+	for (size_t done = 0; done < program_size(); done += FILL_STEP) {
+		size_t size = min_size(FILL_STEP, program_size() - done);
+		uint32_t *words = make_words(size, done + index, 0);
+
+		MUST(model_cuda()->write(0, (void *)(ptr + done), words, size));
+		free(words);
+	}
 	step(index);
 	for (unsigned int turn = index; turn < WARM_UP_SWITCHES + SWITCHES; turn += 2) {
 		double began;

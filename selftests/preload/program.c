@@ -146,8 +146,7 @@ CUdeviceptr allocate(size_t size)
 	return ptr;
 }
 
-/* The caller frees them. */
-static uint32_t *make_words(size_t size, uint64_t seed, uint32_t added)
+uint32_t *make_words(size_t size, uint64_t seed, uint32_t added)
 {
 	uint32_t *words = malloc(size), word = next_random(&seed);
 

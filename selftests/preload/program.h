@@ -80,6 +80,8 @@ struct berth_group_pool_info pool_of(pid_t pid);
 /* Makes the primary context of @gpu current. */
 CUcontext use_gpu(int gpu);
 CUdeviceptr allocate(size_t size);
+/* The bytes that fill() writes, with @added on each word. The caller frees them. */
+uint32_t *make_words(size_t size, uint64_t seed, uint32_t added);
 void fill(CUdeviceptr ptr, size_t size, uint64_t seed);
 /* Each 32-bit word is that of fill(), plus @added. */
 void verify(CUdeviceptr ptr, size_t size, uint64_t seed, uint32_t added);

@@ -31,7 +31,7 @@ SHARED_TEST(two_idle_programs_swap_only_the_shortfall)
 		give_cue();
 		ASSERT_TRUE(EVENTUALLY(steps_of(turn % 2) == turn / 2 + 2));
 		ASSERT_EQ(MOST + 2 * MiB, pool_of(pids[turn % 2]).held_bytes);
-		ASSERT_EQ(BERTH_STATE_PARTIAL, pool_of(pids[!(turn % 2)]).state);
+		ASSERT_TRUE(EVENTUALLY(pool_of(pids[!(turn % 2)]).state == BERTH_STATE_PARTIAL));
 		ASSERT_GE(pool_of(pids[!(turn % 2)]).held_bytes, 8 * MiB);
 	}
 	ASSERT_TRUE(comes_to(pids[0], BERTH_ACTIVITY_ASLEEP));

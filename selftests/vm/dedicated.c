@@ -74,6 +74,49 @@ TEST_F(dedicated, it_sleeps_with_its_pool_and_can_be_freed_meanwhile)
 	ASSERT_OK(pattern_check(kept, 2 * MiB, 1));
 }
 
+struct observer {
+	void *block;
+	int arrivals, departures, verdict;
+};
+
+static void count_arrival(struct berth_pool *pool, void *addr, void *data)
+{
+	struct observer *observer = data;
+
+	observer->arrivals += addr == observer->block;
+}
+
+static int count_departure(struct berth_pool *pool, void *addr, void *data)
+{
+	struct observer *observer = data;
+
+	observer->departures += addr == observer->block && !observer->verdict;
+	return observer->verdict;
+}
+
+TEST_F(dedicated, callbacks_follow_its_buffer_and_can_keep_it)
+{
+	struct observer observer = { .verdict = -EBUSY };
+	BERTH_OPTS(berth_evict_opts, opts, .buffer_mapped = count_arrival,
+		   .buffer_unmapping = count_departure, .data = &observer);
+
+	if (!self->pool || variant->memory != BERTH_MEMORY_DEVICE)
+		return;
+	ASSERT_OK(berth_alloc_dedicated(self->pool, 2 * MiB, 0, &observer.block));
+	ASSERT_OK(pattern_write(observer.block, 2 * MiB, 1));
+	ASSERT_OK(berth_pool_set_evict_opts(self->pool, &opts));
+	ASSERT_FAILS(-EBUSY, berth_pool_evict(self->pool, BERTH_TIER_HOST), "buffer_unmapping");
+	ASSERT_OK(pattern_check(observer.block, 2 * MiB, 1));
+	observer.verdict = 0;
+	ASSERT_OK(berth_pool_evict(self->pool, BERTH_TIER_HOST));
+	ASSERT_EQ(1, observer.departures);
+	ASSERT_EQ(0, observer.arrivals);
+	ASSERT_OK(berth_pool_restore(self->pool));
+	ASSERT_EQ(1, observer.arrivals);
+	ASSERT_OK(berth_pool_set_evict_opts(self->pool, NULL));
+	ASSERT_OK(pattern_check(observer.block, 2 * MiB, 1));
+}
+
 TEST_F(dedicated, bad_requests_change_nothing)
 {
 	void *ptr = NULL;

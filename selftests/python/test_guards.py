@@ -3,9 +3,12 @@
 
 import copy
 import io
+import os
 import pickle
+import subprocess
 import unittest
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import safetensors.torch
 import torch
@@ -259,6 +262,12 @@ class Awake(unittest.TestCase):
         self.assertEqual(64 * 64 * 4, rnn.weight_hh_l0.data_ptr() - rnn.weight_ih_l0.data_ptr())
         assert_equal(rnn(X)[0], expected)
 
+    def test_tensors_that_are_shared_with_other_processes_stay_so(self):
+        layer = berth.Pool().adopt(nn.Linear(8, 8))
+        with warnings.catch_warnings(record=True, action="always") as said:
+            layer.share_memory()
+        self.assertTrue(layer.weight.is_shared() and "will not sleep" in str(said[0].message))
+
     def test_an_eviction_in_the_background_is_guarded_from_its_start(self):
         pool = berth.Pool()
         net = pool.adopt(Net())
@@ -268,3 +277,36 @@ class Awake(unittest.TestCase):
         assert_equal(net.encode(X), Net().encode(X))
         pool.start_restore().wait()
         self.assertIs(nn.Parameter, type(net.a.weight))
+
+    def test_a_discard_from_outside_is_refused_unless_the_program_allows_it(self):
+        berth.join("discard")
+        pool = berth.Pool()
+        pool.set_evict_options(auto=True)
+        net = pool.adopt(Net())
+        command = [f"{os.environ['BERTH_BUILD']}/berth", "sleep", str(os.getpid())]
+        command += ["--group", "discard", "--tier", "discard"]
+        subprocess.run(command, capture_output=True)
+        assert_equal(net(X), Net()(X))
+        pool.set_evict_options(no_discard=False)
+        subprocess.run(command, capture_output=True, check=True)
+        self.assertEqual((0, 128), (net.a.weight.count_nonzero(), net.scale.sum()))
+
+    def test_threads_use_models_that_wait_for_each_others_room(self):
+        expected, nets = (Net()(X), Net().encode(X)), []
+        for _ in range(3):
+            pool = berth.Pool(timeout=300)
+            nets.append(pool.adopt(Net()))
+            pool.set_evict_options(auto=True, auto_tier="disk")
+            berth.set_node_limit(pool.node, pool.stats().held_bytes)
+
+        def serve(number):
+            net = nets[number % 3]
+            assert_equal(net(X), expected[0])
+            with pools[number % 3].pinned():
+                assert_equal(net.encode(X), expected[1])
+
+        pools = berth.pools()
+        with ThreadPoolExecutor(4) as threads:
+            list(threads.map(serve, range(60)))
+        self.assertGreater(sum(each.evict_info().evictions for each in pools), 3)
+        self.assertEqual([0] * 3, [each.evict_info().pins for each in pools])

@@ -21,10 +21,35 @@ import torch
 from . import _frameworks, _guarded, _guards, _overlap, _residents, _tensors, _torch_private, errors
 from ._handle import Handle
 from ._headroom import Headroom
+from ._library import lib
 from ._overrides import Override, plain_method, strip
 from ._residents import Residents, named_tensors
 
+# The most numerous modules, each of which is a single operator.
+_LAYERS = frozenset((torch.nn.Linear, torch.nn.Conv2d, torch.nn.Embedding, torch.nn.LayerNorm))
+
 _adoptions: weakref.WeakSet[_Adoption] = weakref.WeakSet()
+# Each forward of each module asks this, so it is looked up once.
+is_dynamo_compiling = torch.compiler.is_dynamo_compiling
+
+
+class _Awake:
+    """Holds a pool that has just been pinned, and ends that pin."""
+
+    def __init__(self, handle: Handle) -> None:
+        self._handle, self._guards = handle, handle.guards
+
+    def __enter__(self) -> None:
+        try:
+            self._guards.hold()
+        except BaseException:
+            self._handle.unpin()
+            raise
+        self._guards.thread.inside = True
+
+    def __exit__(self, *_: Any) -> None:
+        self._guards.thread.inside = False
+        self._handle.unpin()
 
 
 class _Adoption:
@@ -33,7 +58,11 @@ class _Adoption:
     def __init__(self, handle: Handle, root: Any, overlap: bool | None) -> None:
         self.handle, self.root, self.overlap = handle, root, overlap
         self.thread = handle.guards.thread
-        self.residents = handle.guards.residents = handle.guards.residents or Residents(handle)
+        self.residents = handle.guards.residents or Residents(handle)
+        if not handle.guards.residents:
+            handle.guards.residents = self.residents
+            self.residents.refuse_discards()
+        self._awake = _Awake(handle)
         self._watching = threading.Lock()
         self._hooked: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self._on_gpu = _tensors.torch_device(handle).type == "cuda"
@@ -91,7 +120,7 @@ class _Adoption:
         stack.callback(setattr, self.thread, "inside", False)
         self.thread.inside = True
 
-    def begin_forward(self, stack: contextlib.ExitStack, module: Any, inputs: Any) -> None:
+    def _begin_forward(self, stack: contextlib.ExitStack, module: Any, inputs: Any) -> None:
         """Holds the pool for a thread's outermost forward, until `stack` ends."""
         info = self.handle.evict_info()
         if info.sealed_bytes:
@@ -102,6 +131,30 @@ class _Adoption:
         if self._on_gpu:
             stack.enter_context(self._headrooms[id(module)].around(inputs))
         self._enter(stack)
+
+    def holding_for(self, module: Any, args: Any, kwargs: Any) -> _Holding | _Awake:
+        """What surrounds a thread's outermost forward."""
+        if self._needs_only_a_pin(module):
+            # The pool may have been evicted since, and there may be no room to bring it back.
+            try:
+                if self.handle.timeout is None:
+                    lib.pool_pin(self.handle)
+                else:
+                    lib.pool_pin_wait(self.handle, 0)
+                return self._awake
+            except (errors.OutOfMemoryError, errors.TimedOutError):
+                pass
+        return _Holding(self._begin_forward, module, (*args, *kwargs.values()))
+
+    def _needs_only_a_pin(self, module: Any) -> bool:
+        """Whether _begin_forward() would do nothing else. It takes several times as long."""
+        info = self.handle.evict_info()
+        return (
+            info.state == _guards.RESIDENT
+            and not (info.sealed_bytes or self.residents.holds_gradients)
+            and self._orders[id(module)].spans is not None
+            and not (self._on_gpu and self._headrooms[id(module)].usage()[1] > 0)
+        )
 
     def begin(self, stack: contextlib.ExitStack) -> None:
         """The same for any other method."""
@@ -136,24 +189,25 @@ def _call(method: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _forward(adoption: _Adoption, module: Any, method: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if torch.compiler.is_dynamo_compiling() or adoption.thread.inside:
+    if is_dynamo_compiling() or adoption.thread.inside:
         return method(*args, **kwargs)
-    with _Holding(adoption.begin_forward, module, (*args, *kwargs.values())):
+    with adoption.holding_for(module, args, kwargs):
         return method(*args, **kwargs)
 
 
 def _stock_forward(adoption: _Adoption, module: Any, method: Any, /, *args: Any, **kw: Any) -> Any:
     """For the modules of torch.nn."""
-    if torch.compiler.is_dynamo_compiling():
+    # A layer that is compiled alone, inside a model that is not, would gain nothing from it.
+    if is_dynamo_compiling() or (adoption.thread.inside and type(module) in _LAYERS):
         return method(*args, **kw)
     if adoption.thread.inside:
         return _call(method, *args, **kw)
-    with _Holding(adoption.begin_forward, module, (*args, *kw.values())):
+    with adoption.holding_for(module, args, kw):
         return _call(method, *args, **kw)
 
 
 def _held(adoption: _Adoption, _: Any, method: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if torch.compiler.is_dynamo_compiling():
+    if is_dynamo_compiling():
         return method(*args, **kwargs)
     with _Holding(adoption.begin):
         adoption.residents.changed = True
@@ -162,9 +216,7 @@ def _held(adoption: _Adoption, _: Any, method: Any, /, *args: Any, **kwargs: Any
 
 def _state_dict(adoption: _Adoption, _: Any, method: Any, /, *args: Any, **kwargs: Any) -> Any:
     # A child is given the dict of its parent, who tracks all of it.
-    if torch.compiler.is_dynamo_compiling() or (
-        adoption.thread.inside and kwargs.get("destination") is not None
-    ):
+    if is_dynamo_compiling() or (adoption.thread.inside and kwargs.get("destination") is not None):
         return method(*args, **kwargs)
     with _Holding(adoption.begin):
         result = method(*args, **kwargs)
@@ -190,13 +242,12 @@ def _replacing_tensors(adoption: _Adoption, module: Any) -> Iterator[None]:
         finally:
             _thread.converting = False
             adoption.residents.gather([module])
-            if adoption.handle.guards.auto:
-                adoption.residents.copy_hidden_buffers()
+            adoption.residents.tensors_changed()
 
 
 def _convert(adoption: _Adoption, module: Any, method: Any, /, *args: Any, **kwargs: Any) -> Any:
     """For the method behind to(), half() and the like."""
-    if torch.compiler.is_dynamo_compiling() or (_thread.converting and adoption.thread.inside):
+    if is_dynamo_compiling() or (_thread.converting and adoption.thread.inside):
         return method(*args, **kwargs)
     with _replacing_tensors(adoption, module):
         return method(*args, **kwargs)
@@ -239,7 +290,13 @@ _OVERRIDES: dict[str, Callable[..., Any]] = {
 # Under torch.compile() these run as they are, and so wake the pool before the compiled code starts.
 for _function in (_forward, _stock_forward, _held, _state_dict, _convert):
     _torch_private.never_compile(_function, or_its_callees=False)
-for _function in (_Holding.__init__, _Holding.__enter__, _Holding.__exit__):  # type: ignore[assignment]
+_HELPERS: list[Any] = [
+    _Adoption.holding_for,
+    _Holding.__init__,
+    _Holding.__enter__,
+    _Holding.__exit__,
+]
+for _function in (*_HELPERS, _Awake.__enter__, _Awake.__exit__):
     _torch_private.never_compile(_function, or_its_callees=True)
 
 
@@ -342,5 +399,5 @@ def adopt(
         handle.guards.track(tensor for tensor in tensors if tensor.numel())
         for root in roots:
             _take_over(handle, root, overlap)
-        if handle.guards.auto and handle.guards.residents:
-            handle.guards.residents.copy_hidden_buffers()
+        if handle.guards.residents:
+            handle.guards.residents.tensors_changed()

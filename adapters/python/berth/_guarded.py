@@ -4,7 +4,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import gc
 import itertools
 from collections.abc import Callable, Iterable, Iterator
@@ -26,13 +25,11 @@ _CLASS_AWARE = ("__deepcopy__", "__format__", "__reduce_ex__", "__repr__")
 
 # Each guard's plain class.
 PLAIN: dict[type, Any] = {}
+# Each class's guard, which for a guard is itself.
+_GUARD: dict[type, Any] = {}
 
 
-@functools.cache
-def _guard_class(plain: Any) -> Any:
-    if plain in PLAIN:
-        return plain
-
+def _new_guard_class(plain: Any) -> Any:
     def as_plain(name: str) -> Callable[..., Any]:
         def method(tensor: Any, /, *arguments: Any, **keywords: Any) -> Any:
             with _present([tensor]), lowered([tensor]):
@@ -49,13 +46,13 @@ def _guard_class(plain: Any) -> Any:
         **{name: as_plain(name) for name in _CLASS_AWARE},
     }
     result = type(plain)(plain.__name__, (plain,), members)
-    PLAIN[result] = plain
+    PLAIN[result], _GUARD[plain], _GUARD[result] = plain, result, result
     return result
 
 
 def guard(tensors: Iterable[Any]) -> None:
     for tensor in tensors:
-        tensor.__class__ = _guard_class(tensor.__class__)
+        tensor.__class__ = _GUARD.get(type(tensor)) or _new_guard_class(type(tensor))
 
 
 def lower(tensors: Iterable[Any]) -> None:

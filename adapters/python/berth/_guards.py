@@ -186,8 +186,6 @@ class Guards:
         if auto == self.auto:
             yield
             return
-        if auto and self.residents:
-            self.residents.before_auto()
         with self.evicting():
             yield
             self.auto = auto

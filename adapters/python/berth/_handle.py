@@ -32,6 +32,7 @@ class Handle:
         self._as_parameter_ = _typed(pointer)
         self.guards = Guards(self)
         self.timeout: float | None = None  # how long its calls wait for room, if they do
+        self.chose_no_discard = False  # whether the program has set that option itself
         self.wanted: Callable[[Any], object] | None = None
         if owns:
             on_collection(self, _let_go, pointer)

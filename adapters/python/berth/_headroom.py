@@ -59,7 +59,7 @@ class Headroom:
                 if not _make_room(self._handle, error):
                     raise
 
-    def _usage(self) -> tuple[int, int]:
+    def usage(self) -> tuple[int, int]:
         """What the pools on the GPU hold, and how much of that is in other automatic pools."""
         handle = self._handle
         usage = _values.ask(_abi.UsageInfo, lib.node_usage, handle.info().node, _DEVICE)
@@ -77,7 +77,7 @@ class Headroom:
 
     @contextlib.contextmanager
     def around(self, inputs: Any) -> Iterator[None]:
-        held, evictable = self._usage()
+        held, evictable = self.usage()
         if evictable <= 0:
             yield
             return
@@ -93,4 +93,4 @@ class Headroom:
                 _make_room(self._handle, error)
             raise
         if careful:
-            self._fitted[torch.is_grad_enabled()] = size, self._usage()[0]
+            self._fitted[torch.is_grad_enabled()] = size, self.usage()[0]

@@ -96,10 +96,11 @@ class Residents:
         self._handle = weakref.ref(handle)
         self.roots: weakref.WeakSet[Any] = weakref.WeakSet()
         self.changed = False  # whether there may be something to gather
-        self._gathered_gradients = False
+        self.holds_gradients = False
         # Buffers that are in no state dict, each with a copy of its storage in ordinary memory.
         self._spares: list[tuple[weakref.ref[Any], Any]] = []
-        self._discarding = False
+        self._discarding = False  # whether the program has asked for a discard since
+        self._exposed = False  # whether others may discard the pool
         self._mended_at = 0  # the pool's generation
 
     @property
@@ -115,7 +116,7 @@ class Residents:
         inside = []
         for root in roots:
             state = list(training_state(root, device))
-            self._gathered_gradients |= bool(state)
+            self.holds_gradients |= bool(state)
             for tensor in (*(each for _, each in named_tensors(root)), *state):
                 pool = _tensors.pool_of(tensor)
                 if pool == handle.pointer:
@@ -124,6 +125,8 @@ class Residents:
                     _warn_of_strays(handle, "they are not plain dense tensors")
                 elif pool or not tensor.numel():
                     continue
+                elif tensor.is_cpu and tensor.is_shared():
+                    _warn_of_strays(handle, "they are shared with other processes")
                 elif tensor.device == device:
                     strays.setdefault(storage_span(tensor)[0], []).append(tensor)
                 elif tensor.dim():
@@ -156,11 +159,11 @@ class Residents:
     def before_backward(self) -> None:
         self.changed = True
         self.drop_old_gradients()
-        self._gathered_gradients = False
+        self.holds_gradients = False
 
     def drop_old_gradients(self) -> None:
         """The next gradients are made outside the pool, and may need the room of the last."""
-        if self._gathered_gradients and not _torch_cache.captures:
+        if self.holds_gradients and not _torch_cache.captures:
             lib.pool_trim(self.handle)
 
     def before_sleep(self, *, resident: bool, discards: bool) -> None:
@@ -171,18 +174,35 @@ class Residents:
             if moved or _tensors.torch_device(self.handle).type != "cpu":
                 self._give_back()
         if discards:
-            self.copy_hidden_buffers()
+            self._copy_hidden_buffers()
             self._discarding = True
 
-    def before_auto(self) -> None:
-        """From now on the pool may sleep without notice, and even be discarded."""
-        self.before_sleep(resident=self.handle.evict_info().state == RESIDENT, discards=False)
-        self.copy_hidden_buffers()
+    def follow_options(self, opts: Any) -> None:
+        """Comes before these eviction options are set. With them others may evict the pool."""
+        flags, handle = _values.flag_names("EVICT", opts.flags), self.handle
+        if "auto" in flags and not handle.guards.auto:
+            self.before_sleep(resident=handle.evict_info().state == RESIDENT, discards=False)
+        discards = opts.auto_tier == _values.enum("TIER", "discard") or "no_discard" not in flags
+        exposed, self._exposed = self._exposed, "auto" in flags and discards
+        if not exposed:
+            self.tensors_changed()
 
-    def copy_hidden_buffers(self) -> None:
+    def refuse_discards(self) -> None:
+        """Nothing would tell the program that "berth sleep" had turned its weights into zeros."""
+        opts = _values.ask(_abi.EvictOpts, lib.pool_get_evict_opts, self.handle)
+        if not self.handle.chose_no_discard:
+            opts.flags |= _abi.FLAGS["EVICT"]["no_discard"]
+        self.follow_options(opts)
+        lib.pool_set_evict_opts(self.handle, opts)
+
+    def tensors_changed(self) -> None:
+        if self._exposed:
+            self._copy_hidden_buffers()
+
+    def _copy_hidden_buffers(self) -> None:
         """After a discard a program loads a state dict, which would leave these as zeros."""
         handle = self.handle
-        if self._spares and self.needs_mending(handle.evict_info()):
+        if self.needs_mending(handle.evict_info()):
             return
         modules = [
             each for root in self.roots if hasattr(root, "modules") for each in root.modules()
@@ -197,27 +217,15 @@ class Residents:
         self._spares, self._mended_at = spares, handle.evict_info().generation
 
     def needs_mending(self, info: Any) -> bool:
-        """Whether a discard has come since mend() last ran."""
-        unseen = info.discarded_bytes and info.generation != self._mended_at
-        return self._discarding or bool(unseen and self._may_be_discarded())
-
-    def _may_be_discarded(self) -> bool:
-        return self._discarding or self.handle.guards.auto or bool(self._spares)
-
-    def _warn_of_foreign_discard(self, info: Any) -> None:
-        opts = _values.ask(_abi.EvictOpts, lib.pool_get_evict_opts, self.handle)
-        lost = info.discarded_bytes > sum(spare.numel() for _, spare in self._spares)
-        if lost and not self._discarding and opts.auto_tier != _values.enum("TIER", "discard"):
-            errors.warn_once(
-                f'pool "{self.handle.name()}" was discarded from outside the program, so its '
-                "tensors that have no file are zeros; load them again"
-            )
+        """Whether there are hidden buffers, and a discard has come since mend() last ran."""
+        # The library tells only of the last eviction.
+        discarded = info.discarded_bytes or self._discarding
+        return bool(self._spares and discarded and info.generation != self._mended_at)
 
     def mend(self) -> None:
         """Refills the hidden buffers that a discard has zeroed. The pool is held."""
-        if not self._may_be_discarded() or not self.needs_mending(info := self.handle.evict_info()):
+        if not self._spares or not self.needs_mending(info := self.handle.evict_info()):
             return
-        self._warn_of_foreign_discard(info)
         for reference, spare in self._spares:
             buffer = reference()
             if buffer is not None and storage_span(buffer)[1] == spare.numel():
@@ -226,5 +234,3 @@ class Residents:
                     unseal(self.handle, buffer)
                     storage.copy_(spare.untyped_storage())
         self._discarding, self._mended_at = False, info.generation
-        if not self.handle.guards.auto:
-            self._spares = []

@@ -421,7 +421,7 @@ class Pool:
 
         In a new pool each is False, 0, None or "auto". With `auto`, others may evict the pool: use
         it only pinned, or through what it has adopted. With `partial` they take only what they
-        lack, and with `no_discard` "berth sleep" cannot discard it.
+        lack, and with `no_discard` "berth sleep" cannot discard it, which adopt() turns on.
 
         `wanted` is called about every 100 ms while somebody waits for room that the pool has
         pinned. It runs on any thread, must return promptly, and may call unpin().
@@ -448,6 +448,9 @@ class Pool:
             opts.ram_limit = _values.size(ram_limit, "ram_limit")
         if wanted is not _KEEP:
             set_wanted(handle, opts, wanted)
+        handle.chose_no_discard |= no_discard is not _KEEP
+        if handle.guards.residents:
+            handle.guards.residents.follow_options(opts)
         with handle.guards.becoming(auto=bool(opts.flags & _abi.FLAGS["EVICT"]["auto"])):
             lib.pool_set_evict_opts(handle, ctypes.byref(opts))
         _idle_cache.follow()

@@ -67,9 +67,20 @@ unknown_names() {
 	done
 }
 
+# The list has a machine or a quirk at the start of each indented line.
+undocumented_model_settings() {
+	local name
+
+	sed 's/\\-/-/g; s/\\f[BP]/ /g' docs/man/berth-model.1 >"$scratch/berth-model"
+	"$BERTH_BUILD/berth-model" --list | awk '/^  / { print $1 }' | while read -r name; do
+		grep -qw -- "$name" "$scratch/berth-model" || echo "$name"
+	done
+}
+
 check "the manual has at most $most_words words" is_short
 check "every link leads somewhere" same "" "$(broken_links)"
 check "the README lists every page" same "" "$(unlisted_pages)"
 check "every call that is named has a man page" same "" "$(missing_man_pages)"
 check "every constant and variable that is named exists" same "" "$(unknown_names)"
+check "berth-model(1) has every machine and quirk" same "" "$(undocumented_model_settings)"
 finish

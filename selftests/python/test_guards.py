@@ -129,6 +129,10 @@ class Asleep(unittest.TestCase):
         assert_equal((row, turned), (Net().a.weight[3], Net().b.weight.T))
         self.sleep()
         assert_equal(state, Net().state_dict())
+        with self.pool.pinned():
+            half = net.b.bias.detach()[32:]
+        self.sleep()
+        assert_equal(half, Net().b.bias[32:])
 
     def test_pre_hooks_may_read_weights(self):
         for change in (

@@ -190,17 +190,15 @@ class Guards:
             yield
             self.auto = auto
 
-    def _find_strangers(self) -> None:
-        """Tracks the views of known tensors, and what was made in use().
+    def _find_tensors(self) -> None:
+        """Tracks all that lie in the pool, which takes a walk through the program's objects."""
+        self.track(_guarded().find_tensors(self.pool))
+        self._strangers = _guarded().count_strangers(self.tensors())
 
-        That takes a walk through all objects, so it is skipped where PyTorch's counts of references
-        show that nothing is new.
-        """
-        if self.known or _torch_cache.of(self.pool):
-            count = _guarded().count_strangers
-            if _torch_cache.of(self.pool) or count(self.tensors()) not in (0, self._strangers):
-                self.track(_guarded().find_tensors(self.pool))
-                self._strangers = count(self.tensors())
+    def find_views(self) -> None:
+        """Tracks the views of known tensors, if PyTorch's counts of references show new ones."""
+        if self.known and _guarded().count_strangers(self.tensors()) not in (0, self._strangers):
+            self._find_tensors()
 
     @contextlib.contextmanager
     def evicting(self, name: str | None = None) -> Iterator[None]:
@@ -208,7 +206,11 @@ class Guards:
 
         With the pool's `name`, which is for the message, the storages are locked too.
         """
-        self._find_strangers()
+        # Nothing counts the tensors that were made in use().
+        if _torch_cache.of(self.pool):
+            self._find_tensors()
+        else:
+            self.find_views()
         with lock:
             self._evictions += 1
             self._update()

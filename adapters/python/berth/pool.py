@@ -69,10 +69,15 @@ def _unpin(handle: _handle.Handle, lazy: bool) -> None:
     with _guards.lock:
         full = not lazy and handle.guards.user_pins > 0
         handle.guards.user_pins -= full
-    if full:
-        handle.unpin()
-    else:
+    if not full:
         lib.pool_unpin(handle)
+        return
+    try:
+        # The tensors were plain meanwhile, so no guard saw the views that the program made.
+        if handle.guards.auto and not handle.guards.user_pins:
+            handle.guards.find_views()
+    finally:
+        handle.unpin()
 
 
 class Pool:

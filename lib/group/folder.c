@@ -134,7 +134,7 @@ static int fail_to_open(int err, const char *what)
 int folder_check_status(const struct group_folder *folder, const char *entry, mode_t type,
 			const struct stat *status)
 {
-	char what[2 * GROUP_NAME_MAX];
+	char what[3 * GROUP_NAME_MAX];
 
 	snprintf(what, sizeof(what), "the file %s/%s", folder->name, entry);
 	return check_status(status, what, type, folder->owner, 077);

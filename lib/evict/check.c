@@ -9,6 +9,11 @@
 #include "lib/evict/operation.h"
 #include "lib/store/check.h"
 
+/* Visits the chunk @only, or all of the change's if that is NULL. */
+#define for_each_checked(chunk, op, only)                                                   \
+	for (struct chunk *chunk = (only) ?: change_next_chunk(&(op)->change, NULL); chunk; \
+	     chunk = (only) ? NULL : change_next_chunk(&(op)->change, chunk))
+
 static size_t count_cells(const struct chunk *chunk)
 {
 	return align_up(chunk->map.size, FINGERPRINT_CELL) / FINGERPRINT_CELL;
@@ -96,19 +101,18 @@ static int plan_check(struct chunk *chunk)
 }
 
 /* Unlocked. Reads and compares what plan_check() could not settle. */
-static int compare_pieces(struct operation *op, struct traffic *traffic)
+static int compare_pieces(struct operation *op, struct chunk *only, struct traffic *traffic)
 {
 	uint64_t progress = 0;
 	struct pipeline pipeline = { &op->source, &op->change.turn.cancelled, &progress };
-	struct chunk *chunk;
 	int ret;
 
-	for_each_changing(chunk, &op->change)
+	for_each_checked(chunk, op, only)
 		pipeline_expect(&pipeline, &chunk->backup->image, !chunk_on_host(chunk));
 	if (!pipeline.nr_pieces)
 		return 0;
 	ret = pipeline_start(&pipeline);
-	for_each_changing(chunk, &op->change) {
+	for_each_checked(chunk, op, only) {
 		struct endpoint memory = chunk_endpoint(chunk_start(chunk), chunk->map.size);
 
 		if (!ret)
@@ -119,24 +123,23 @@ static int compare_pieces(struct operation *op, struct traffic *traffic)
 	return pipeline_stop(&pipeline, ret, traffic);
 }
 
-int operation_check(struct operation *op)
+int operation_check(struct operation *op, struct chunk *only)
 {
 	struct pool *pool = operation_pool(op);
 	bool keep_ram = keeps_backup(pool), lost;
 	uint64_t seal_serial = pool->seal_serial;
 	struct traffic traffic = { 0 };
-	struct chunk *chunk;
 	int ret = 0;
 
-	for_each_changing(chunk, &op->change)
+	for_each_checked(chunk, op, only)
 		if (!chunk->backup->image.memory_is_absent)
 			image_begin_check(&chunk->backup->image, judge_run, chunk);
 	pool_unlock(pool);
-	for_each_changing(chunk, &op->change)
+	for_each_checked(chunk, op, only)
 		ret = ret ?: plan_check(chunk);
 	lost = ret;
-	ret = ret ?: compare_pieces(op, &traffic);
-	for_each_changing(chunk, &op->change) {
+	ret = ret ?: compare_pieces(op, only, &traffic);
+	for_each_checked(chunk, op, only) {
 		image_end_check(&chunk->backup->image, !ret, keep_ram);
 		if (!ret)
 			chunk->backup->seal_serial = seal_serial;

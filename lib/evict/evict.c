@@ -139,6 +139,16 @@ static int take_chunks(struct operation *op)
 	return ret || pool->asleep ? ret : remap_wait_for_change(&op->change, false);
 }
 
+static bool has_backups(const struct change *change)
+{
+	const struct chunk *chunk;
+
+	for_each_changing(chunk, change)
+		if (!list_empty(&chunk->backup->image.pieces))
+			return true;
+	return false;
+}
+
 static int start_saving(struct operation *op)
 {
 	enum backup_choice choice = op->discards_unfiled ? BACKUP_FILED_AND_DISCARD : BACKUP_ALL;
@@ -151,7 +161,12 @@ static int start_saving(struct operation *op)
 			chunk->backup->image.memory_is_still = true;
 		}
 	}
-	ret = ret ?: operation_check(op);
+	/* Somebody waits for the first chunk, which should not wait for the check of all the others. */
+	if (!ret && op->releases_early && has_backups(&op->change)) {
+		op->unchecked = change_next_chunk(&op->change, NULL);
+		return 0;
+	}
+	ret = ret ?: operation_check(op, NULL);
 	for_each_changing(chunk, &op->change)
 		ret = ret ?: backup_list_blocks(chunk, choice);
 	return ret ?: operation_start_saving(op);
@@ -361,25 +376,59 @@ static bool has_pages_to_leave(const struct chunk *chunk)
 	       chunk->pool->health != POOL_LOST;
 }
 
+/*
+ * Checks chunks until it finds one whose backup is complete, and returns that. Otherwise it starts
+ * the pipeline on those that it has passed over, and returns NULL.
+ */
+static struct chunk *find_unchanged(struct operation *op)
+{
+	struct chunk *chunk, *unchanged = NULL;
+	int ret = 0;
+
+	while (!ret && !unchanged && (chunk = op->unchecked)) {
+		op->unchecked = change_next_chunk(&op->change, chunk);
+		ret = turn_check(&op->change.turn) ?: operation_check(op, chunk);
+		ret = ret ?: backup_list_blocks(chunk, BACKUP_ALL) ?: operation_lay_out(op, chunk);
+		/* The last chunk takes the way of the pipeline, which has to be started anyway. */
+		if (!ret && op->unchecked && !plan_has_work(&op->plan, &chunk->backup->image))
+			unchanged = chunk;
+	}
+	op->step_error = ret || unchanged ? ret : operation_start_saving(op);
+	return unchanged;
+}
+
+/* The next chunk whose bytes are safe, or NULL if none is left or the work has failed. */
+static struct chunk *next_safe_chunk(struct operation *op)
+{
+	struct chunk *chunk = op->unchecked && !op->step_error ? find_unchanged(op) : NULL;
+	struct image *image;
+
+	if (chunk || op->step_error)
+		return chunk;
+	pool_unlock(operation_pool(op));
+	image = pipeline_next(&op->pipeline, true);
+	pool_lock(operation_pool(op));
+	return image ? backup_of(image)->chunk : NULL;
+}
+
+bool evict_step_is_ready(struct operation *op)
+{
+	return op->unchecked || op->step_error || pipeline_has_next(&op->pipeline);
+}
+
 bool evict_step(struct operation *op, struct used_pages *used)
 {
-	struct pool *pool = operation_pool(op);
-	struct image *image;
-	struct chunk *chunk;
+	struct chunk *chunk = next_safe_chunk(op);
 
-	pool_unlock(pool);
-	image = pipeline_next(&op->pipeline, true);
-	pool_lock(pool);
-	if (!image || !op->releases_early || load_relaxed(&op->change.turn.cancelled))
-		return image;
+	if (!chunk || !op->releases_early || load_relaxed(&op->change.turn.cancelled))
+		return chunk;
 	/* The pool's own user could now only be given half a pool, so it must wait. */
 	op->change.turn.automatic = false;
-	chunk = backup_of(image)->chunk;
 	if (used && has_pages_to_leave(chunk))
 		used_pages_take(used, chunk->map.addr, chunk->map.size);
 	give_up_buffer(chunk);
 	commit_chunk(op, chunk);
-	pool->remaps++;
+	operation_pool(op)->remaps++;
 	return true;
 }
 
@@ -387,7 +436,7 @@ int evict_finish(struct operation *op)
 {
 	while (evict_step(op, NULL))
 		;
-	return conclude(op, 0);
+	return conclude(op, op->step_error);
 }
 
 int evict_run(struct operation *op)

@@ -222,7 +222,7 @@ int operation_prepare(struct operation *op)
 	return ram_open(&op->source, pool_backup_node(pool), copying_gpu(&op->change));
 }
 
-static int lay_out(struct operation *op, struct chunk *chunk, struct pagemap *pagemap)
+static int lay_out(struct chunk *chunk, struct pagemap *pagemap)
 {
 	struct backup *backup = chunk->backup;
 	struct image *image = &backup->image;
@@ -232,10 +232,20 @@ static int lay_out(struct operation *op, struct chunk *chunk, struct pagemap *pa
 		pagemap = NULL;
 	ret = image_lay_out(image, &backup->to_save, TASK_NEW, pagemap) ?:
 		      image_lay_out(image, &backup->to_discard, TASK_ZERO, NULL);
-	if (ret)
-		return ret;
-	return image_lay_out(image, &backup->to_prepare, TASK_PREPARE, NULL) ?:
-		       plan_add(&op->plan, image);
+	backup->to_save.count = 0;
+	return ret ?: image_lay_out(image, &backup->to_prepare, TASK_PREPARE, NULL);
+}
+
+int operation_lay_out(struct operation *op, struct chunk *chunk)
+{
+	struct pagemap pagemap = { 0 };
+	int ret;
+
+	pool_unlock(operation_pool(op));
+	ret = lay_out(chunk, &pagemap);
+	pagemap_close(&pagemap);
+	pool_lock(operation_pool(op));
+	return ret;
 }
 
 static int lay_out_all(struct operation *op)
@@ -245,7 +255,7 @@ static int lay_out_all(struct operation *op)
 	int ret = 0;
 
 	for_each_changing(chunk, &op->change)
-		ret = ret ?: lay_out(op, chunk, &pagemap);
+		ret = ret ?: lay_out(chunk, &pagemap) ?: plan_add(&op->plan, &chunk->backup->image);
 	pagemap_close(&pagemap);
 	return ret;
 }

@@ -36,6 +36,9 @@ struct operation {
 	bool discards_unfiled; /* BERTH_REQUEST_SPARE_FILES. Its @tier is then that of the rest. */
 	bool releases_early;   /* Each chunk goes as soon as its own copy is safe. */
 	size_t held_before;
+	/* The next chunk that evict_step() checks. While there is one, the pipeline has not started. */
+	struct chunk *unchecked;
+	int step_error; /* Why evict_step() could not check a chunk or start the pipeline. */
 	size_t enough; /* Not 0: it takes only the cheapest chunks under @key that make up this much. */
 	struct budget_key key;
 
@@ -74,8 +77,11 @@ int operation_prepare(struct operation *op);
 /*
  * From check.c: drops from the change's backups all that is no longer good, before they are relied
  * on. Of a chunk that stays present it examines only sealed blocks. It drops the lock meanwhile.
+ * Unless @only is NULL, it checks just that chunk.
  */
-int operation_check(struct operation *op);
+int operation_check(struct operation *op, struct chunk *only);
+/* Lays out what is listed for one chunk ahead of the others. It drops the lock meanwhile. */
+int operation_lay_out(struct operation *op, struct chunk *chunk);
 /*
  * Lays out and places what backup_list_blocks() has listed, and starts the pipeline on all the
  * change's backups. It drops the lock meanwhile.
@@ -103,6 +109,8 @@ int evict_start(struct operation *op);
  * released, its host pages may go to an empty @used, unless that is NULL.
  */
 bool evict_step(struct operation *op, struct used_pages *used);
+/* Whether evict_step() would get on without waiting for the pipeline. It needs no lock. */
+bool evict_step_is_ready(struct operation *op);
 int evict_finish(struct operation *op);
 /* From partial.c: leaves out of the change the chunks that op->enough does not call for. */
 int evict_keep_to_enough(struct operation *op);

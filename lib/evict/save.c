@@ -35,7 +35,7 @@ static int save_changing(struct operation *op)
 
 	if (ret)
 		goto out;
-	ret = operation_check(op) ?: list_blocks(op);
+	ret = operation_check(op, NULL) ?: list_blocks(op);
 	ret = ret ?: operation_start_saving(op);
 	if (!ret)
 		operation_drain(op);

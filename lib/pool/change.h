@@ -37,6 +37,15 @@ struct change {
 
 #define for_each_changing(chunk, change) list_for_each_entry(chunk, &(change)->chunks, change_link)
 
+/* The change's chunk after @chunk, or its first for NULL. NULL at the end. */
+static inline struct chunk *change_next_chunk(const struct change *change,
+					      const struct chunk *chunk)
+{
+	struct list *next = chunk ? chunk->change_link.next : change->chunks.next;
+
+	return next == &change->chunks ? NULL : container_of(next, struct chunk, change_link);
+}
+
 /* The change has its turn. It fails if the pool's health does not allow this kind. */
 int change_begin(struct change *change);
 

@@ -160,7 +160,7 @@ void reclaim_gather(struct reclaim *reclaim)
 	struct handover *handover = &reclaim->handover;
 
 	if (handover->provider == &reclaim->survey->pools && !handover->used.size &&
-	    pipeline_has_next(&handover->eviction.pipeline))
+	    evict_step_is_ready(&handover->eviction))
 		reclaim_start(reclaim, handover->provider->key, 0);
 }
 

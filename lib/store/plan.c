@@ -227,6 +227,16 @@ static bool wants_file(const struct plan *plan, const struct piece *piece)
 	return plan->empties_ram && piece->ram;
 }
 
+bool plan_has_work(const struct plan *plan, const struct image *image)
+{
+	const struct piece *piece;
+
+	for_each_piece(piece, image)
+		if (piece->task || wants_ram(plan, piece) || wants_file(plan, piece))
+			return true;
+	return false;
+}
+
 static int place_in_file(struct plan *plan)
 {
 	uint64_t bytes = 0, offset = 0;

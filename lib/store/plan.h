@@ -28,6 +28,8 @@ struct plan {
 	struct store_file *file; /* The file that the pipeline will write to, or NULL. */
 };
 
+/* Whether plan_place() would give any piece of @image a task, or finds one that has. */
+bool plan_has_work(const struct plan *plan, const struct image *image);
 int plan_add(struct plan *plan, struct image *image);
 /*
  * Gives a place and a task to each piece that has TASK_NEW, or is not where the tier wants it.

@@ -154,6 +154,37 @@ TEST_F(evict, a_kept_backup_of_present_bytes_makes_way_for_another_backup)
 	ASSERT_OK(tenant_cycle(kept, BERTH_TIER_HOST));
 }
 
+/* Each chunk of the pool that makes way goes as soon as it has been checked, or else saved. */
+TEST_F(evict, pools_that_take_turns_keep_their_changes)
+{
+	struct tenant *pair = self->others;
+
+	for (size_t i = 0; i < 2; i++) {
+		ADD_POOL(i, .chunk_size = 2 * MiB);
+		ASSERT_OK(tenant_add(&pair[i], 4, 2 * MiB));
+		ASSERT_OK(berth_pool_set_evict_opts(
+			pair[i].pool,
+			EVICT_OPTS(.flags = BERTH_EVICT_AUTO | BERTH_EVICT_KEEP_BACKUP,
+				   .auto_tier = BERTH_TIER_DISK)));
+	}
+	ASSERT_OK(berth_pool_evict(pair[0].pool, BERTH_TIER_DISK));
+	ASSERT_OK(berth_node_set_limit(variant->node, variant->memory, 10 * MiB));
+	for (size_t turn = 0; turn < 10; turn++) {
+		struct tenant *tenant = &pair[turn % 2], *other = &pair[!(turn % 2)];
+		uint64_t written = evict_info(other->pool).written_bytes;
+
+		ASSERT_OK(berth_pool_pin(tenant->pool));
+		ASSERT_TRUE(is_evicted(other));
+		if (turn > 2)
+			ASSERT_EQ(written + 4 * MiB, evict_info(other->pool).written_bytes);
+		ASSERT_OK(turn > 1 ? flip_byte(variant->node, tenant->blocks[(turn / 2 - 1) % 4]) :
+				     0);
+		ASSERT_OK(tenant_check(tenant) ?:
+				  flip_byte(variant->node, tenant->blocks[turn / 2 % 4]));
+		ASSERT_OK(berth_pool_unpin(tenant->pool));
+	}
+}
+
 /* The new blocks find the old one's bytes, so nothing differs, but each must have a run of its own. */
 TEST_F(evict, blocks_in_the_place_of_a_freed_one_do_not_share_its_backup)
 {

@@ -22,13 +22,16 @@
 #define FILL_STEP (32 * MiB)
 #define END_CUE 1000
 
-static const char usage[] = "usage: bench [MIB [SLOWDOWN]]\n"
-			    "  MIB       the memory of the simulated GPU; default 4096\n"
-			    "  SLOWDOWN  how much slower than an H100 it runs; default 100\n";
+static const char usage[] =
+	"usage: bench [MIB [SLOWDOWN]]\n"
+	"  MIB       the memory of the simulated GPU; default 2048\n"
+	"  SLOWDOWN  how much slower than an H100 it runs; default 500.\n"
+	"            The host's own copying and hashing must hide in that time\n";
 
 static char self[PATH_MAX], build[PATH_MAX];
 static size_t gpu_size;
 static double slowdown;
+static bool measures_switches;
 /* Each program's last time, in the memory that all share. */
 #define TIME_OF(index) (*(double *)stage->notes[index])
 
@@ -148,7 +151,8 @@ static void tenant(int index)
 		free(words);
 	}
 	step(index);
-	for (unsigned int turn = index; turn < WARM_UP_SWITCHES + SWITCHES; turn += 2) {
+	for (unsigned int turn = index; measures_switches && turn < WARM_UP_SWITCHES + SWITCHES;
+	     turn += 2) {
 		double began;
 
 		await(&stage->cue, turn + 1);
@@ -251,20 +255,23 @@ static void measure_turns(void)
 {
 	pid_t pids[2];
 
-	MUST(program_wait(program_start(upload_shortfall, 2, NULL)));
+	if (measures_switches)
+		MUST(program_wait(program_start(upload_shortfall, 2, NULL)));
 	for (int i = 0; i < 2; i++) {
 		pids[i] = program_start(tenant, i, NULL);
 		await(&stage->steps[i], 1);
 	}
-	measure_switches(pids, TIME_OF(2));
-	measure_shares();
-	give_cue();
+	if (measures_switches)
+		measure_switches(pids, TIME_OF(2));
+	else
+		measure_shares();
+	store_release(&stage->cue, END_CUE);
 	MUST(program_wait(pids[0]) || program_wait(pids[1]));
 }
 
-static void run_part(char *part, char *mib, char *slow, char *timed)
+static void run_part(char *part, char *mib, double part_slowdown)
 {
-	char model[PATH_MAX + 16], berth[PATH_MAX + 16], vram[32];
+	char model[PATH_MAX + 16], berth[PATH_MAX + 16], vram[32], slow[32], timed[48];
 	char *argv[] = { model, "--vram",  vram, "--set", timed, "h100x1", "--", berth,
 			 "run", "--share", "--", self,	  mib,	 slow,	   part, NULL };
 	pid_t pid;
@@ -272,13 +279,15 @@ static void run_part(char *part, char *mib, char *slow, char *timed)
 	snprintf(model, sizeof(model), "%s/berth-model", build);
 	snprintf(berth, sizeof(berth), "%s/berth", build);
 	snprintf(vram, sizeof(vram), "%zu", gpu_size);
+	snprintf(slow, sizeof(slow), "%.0f", part_slowdown);
+	snprintf(timed, sizeof(timed), "timed=%s", slow);
 	MUST(posix_spawn(&pid, model, NULL, NULL, argv, environ));
 	MUST(program_wait(pid));
 }
 
 int main(int argc, char **argv)
 {
-	char *mib = argc > 1 ? argv[1] : "4096", *slow = argc > 2 ? argv[2] : "100", timed[32];
+	char *mib = argc > 1 ? argv[1] : "2048", *slow = argc > 2 ? argv[2] : "500";
 
 	gpu_size = strtoul(mib, NULL, 10) * MiB;
 	slowdown = (double)strtoul(slow, NULL, 10);
@@ -292,14 +301,16 @@ int main(int argc, char **argv)
 	if (argc > 3 && !strcmp(argv[3], "calls")) {
 		MUST(program_wait(program_start(measure_calls, 0, NULL)));
 	} else if (argc > 3) {
+		measures_switches = !strcmp(argv[3], "switches");
 		measure_turns();
 	} else {
 		printf("berth run --share, on a model of an H100 with %s MiB.\n%-46s %9s %9s\n",
 		       mib, "", "shared", "baseline");
 		measure_starts();
-		run_part("calls", mib, slow, "timed=1");
-		snprintf(timed, sizeof(timed), "timed=%.0f", slowdown);
-		run_part("turns", mib, slow, timed);
+		run_part("calls", mib, 1);
+		run_part("switches", mib, slowdown);
+		/* A slice is ten switches long, whether or not the host's own time shows in those. */
+		run_part("shares", mib, ceil(slowdown / 20));
 	}
 	stage_close();
 	return 0;

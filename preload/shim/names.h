@@ -7,6 +7,10 @@
 #ifndef PRELOAD_SHIM_NAMES_H
 #define PRELOAD_SHIM_NAMES_H
 
+/* sparse cannot read so long a string. */
+#ifdef __CHECKER__
+#define EXPORTED_NAMES "cuInit"
+#else
 /* clang-format off */
 #define EXPORTED_NAMES \
 	"cuArray3DCreate,cuArray3DCreate_v2,cuArray3DGetDescriptor," \
@@ -209,5 +213,6 @@
 	"cuWaitExternalSemaphoresAsync_ptsz,nvmlDeviceGetMemoryInfo," \
 	"nvmlDeviceGetMemoryInfo_v2"
 /* clang-format on */
+#endif
 
 #endif

@@ -165,7 +165,7 @@ PROGRAM_TEST(a_free_during_a_capture_leaves_it_valid)
 {
 	CUdeviceptr kept, freed;
 	CUstream stream;
-	void *graph;
+	void *graph = NULL;
 
 	use_gpu(0);
 	stream = new_stream();

@@ -13,10 +13,8 @@ struct stage *stage;
 
 static char folder[64], log_path[80];
 
-void must_be(long long expected, long long value, const char *what, const char *file, int line)
+void mismatch(long long expected, long long value, const char *what, const char *file, int line)
 {
-	if (value == expected)
-		return;
 	fprintf(stderr, "# %s:%d: %s is %lld, not %lld; Berth's last error: %s\n", file, line, what,
 		value, expected, berth_last_error());
 	_exit(1);

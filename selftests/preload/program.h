@@ -19,7 +19,15 @@ ALL_CALLS(CALL_PROTOTYPE)
 /* A program has no harness, so it ends with a message. */
 #define MUST_BE(expected, value) must_be(expected, value, #value, __FILE__, __LINE__)
 #define MUST(call) MUST_BE(0, call)
-void must_be(long long expected, long long value, const char *what, const char *file, int line);
+__attribute__((noreturn)) void mismatch(long long expected, long long value, const char *what,
+					const char *file, int line);
+
+static inline void must_be(long long expected, long long value, const char *what, const char *file,
+			   int line)
+{
+	if (value != expected)
+		mismatch(expected, value, what, file, line);
+}
 
 /* Yields whether @condition came true before a limit that only a hang reaches. */
 #define EVENTUALLY(condition)                                                  \

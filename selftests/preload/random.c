@@ -40,7 +40,9 @@ static uint64_t program_seed;
 
 static uint64_t number_from(const char *variable, uint64_t otherwise)
 {
-	return getenv(variable) ? strtoull(getenv(variable), NULL, 0) : otherwise;
+	const char *text = getenv(variable);
+
+	return text ? strtoull(text, NULL, 0) : otherwise;
 }
 
 static void create(struct worker *worker, struct block *block)

@@ -202,7 +202,7 @@ static void allocate_in_a_capture(int index)
 {
 	CUdeviceptr first = move_in(index, 16 * MiB), second;
 	CUstream stream = new_stream();
-	void *graph;
+	void *graph = NULL;
 
 	MUST(cuda_load_kernels());
 	step(index);

@@ -5,6 +5,7 @@
 . "$(dirname "$(realpath "$0")")/lib.sh"
 cd "$scratch" || exit
 readme_example >example.c
+export BERTH_RUNTIME_DIR=$scratch/groups
 
 # with_cmake LIBDIR
 with_cmake() {
@@ -43,6 +44,10 @@ works() {
 	berth-model mi210x8 -- berth replay "$1/share/berth/train.csv" --node amd0 | grep 'on amd0'
 	berth-model h100x2 -- berth replay "$1/share/berth/train.csv" --node cuda1 | grep 'on cuda1'
 	berth-model h100x2 -- cat /proc/self/maps | grep -F "$2/berth/cuda/libcudart.so.12"
+	berth-model --vram 64M h100x1 -- berth run --share -- "$BERTH_BUILD/examples/share/tenant" chat \
+		</dev/null | grep loaded
+	berth run --share -- printenv LD_PRELOAD | grep -F "$2/berth/share/libberth-share.so"
+	compgen -G "$1/share/man/man5/berth-trace.5*"
 	compgen -G "$1/share/man/man3/berth_free.3*"
 }
 
@@ -72,6 +77,7 @@ from_clone() {
 	env -u O -u MAKEFLAGS CFLAGS=-O0 clone/scripts/quickstart >quickstart.log
 	same 2 "$(grep -c 'all intact' quickstart.log)"
 	grep -E "^== Three models take turns on (a driver model|this machine's GPU)" quickstart.log
+	grep 'its bytes are intact' quickstart.log
 	fresh_make -C clone CFLAGS=-O0 install DESTDIR="$scratch/staged" PREFIX="$scratch/cloned" \
 		LIBDIR="$scratch/cloned/lib64"
 	same "" "$(git -C clone status --short)"

@@ -52,6 +52,7 @@ void *must_have(void *allocated)
 	return allocated;
 }
 
+/* Says what getopt_long() disliked in @word. Its own message would print the word unescaped. */
 static int refuse_option(int code, const char *word)
 {
 	if (code == ':')

@@ -8,12 +8,14 @@
 
 void table_add(struct text_table *table, const char *text)
 {
+	/* The array doubles just before it fills, so its capacity need not be stored. */
 	if (is_power_of_2(table->count + 1))
 		table->cells = must_have(
 			reallocarray(table->cells, 2 * (table->count + 1), sizeof(*table->cells)));
 	table->cells[table->count++] = must_have(printable(text ? text : ""));
 }
 
+/* Counts characters, which in UTF-8 are the bytes that do not continue another. */
 static int width_of(const char *text)
 {
 	int width = 0;
@@ -23,9 +25,13 @@ static int width_of(const char *text)
 	return width;
 }
 
+/*
+ * A column of width 0 is left out, and one whose heading begins with ">" is aligned right. An empty
+ * cell shows as "-", except in the last column.
+ */
 static void print_row(const struct text_table *table, const char *const *row, const int *widths)
 {
-	int blanks = 0; /* put off, so that none trail */
+	int blanks = 0; /* They are printed only before a later cell, so no line ends in any. */
 
 	for (size_t i = 0; table->headings[i]; i++) {
 		const char *text = *row[i] || !table->headings[i + 1] ? row[i] : "-";

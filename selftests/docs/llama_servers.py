@@ -6,6 +6,7 @@ The commands run as the manual gives them, except that each gets a port that is 
 
 import http.client
 import json
+import os
 import re
 import shlex
 import socket
@@ -39,6 +40,8 @@ def wait_until_up(server, port):
 
 
 def main(servers):
+    # By default a server leaves 1 GiB free, so it would put no layer on this small GPU.
+    os.environ["LLAMA_ARG_FIT_TARGET"] = "8"
     for command in sys.argv[1:]:
         port = free_port()
         words = shlex.split(re.sub(r"--port \d+", f"--port {port}", command))

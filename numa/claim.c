@@ -45,6 +45,12 @@
 #define OVERHEAD_PER_PAGE 20
 #define TABLES_FREE (256 * MiB)
 
+/*
+ * Once swap is full the kernel stops looking at anonymous pages, and so never frees those that it
+ * is still writing there. It kills although they would have made room, so this much is left free.
+ */
+#define SWAP_SLACK (64 * MiB)
+
 #define NS_PER_MS 1000000ULL
 
 struct claim_record {
@@ -181,7 +187,7 @@ static int measure(const struct claim_record *record, bool may_swap, struct room
 		ret = room_read(limits, &limits->all[i], &rooms[i]);
 		if (ret)
 			return ret;
-		swap = min_size(swap, rooms[i].swap);
+		swap = min_size(swap, less_or_zero(rooms[i].swap, SWAP_SLACK));
 	}
 	*left = (struct room_left){ BERTH_UNKNOWN, BERTH_UNKNOWN };
 	for (size_t i = 0; i < count; i++) {

@@ -16,6 +16,8 @@
 #define SIZE_SPAN (12 * MiB)
 /* With so much more, it is also more than the 4 MiB through which a file's bytes pass. */
 #define STAGED_MORE (40 * MiB)
+/* The kernel may kill once swap is full, so Berth leaves this much, and the probe must too. */
+#define SWAP_SLACK (64 * MiB)
 #define DISK_FILE "/var/tmp/mix"
 #define RAM_FILE "/dev/shm/mix"
 #define CACHE_FILE "/var/tmp/mix-cache"
@@ -335,7 +337,7 @@ TEST_F_TIMEOUT(mix, is_never_killed_and_never_refused_in_vain, 1000)
 		if (next_random(&state) % 2)
 			ASSERT_EQ(0, shell("cat " CACHE_FILE " >/dev/null"));
 
-		ASSERT_EQ(0, shrink(needs_ram ? room : room - swap, swap));
+		ASSERT_EQ(0, shrink(needs_ram ? room : room - swap, swap + SWAP_SLACK));
 		ret = call->call(&step);
 		snprintf(message, sizeof(message),
 			 "step %zu: %s, %s, %zu MiB in %zu with %zu of swap: %s", i, call->name,
@@ -346,8 +348,8 @@ TEST_F_TIMEOUT(mix, is_never_killed_and_never_refused_in_vain, 1000)
 		ASSERT_TRUE(!ret || ret == -ENOMEM) TH_LOG("%s", message);
 		if (ret) {
 			refusals++;
-			if (needs_ram)
-				ASSERT_EQ(0, cgroup_set("memory.swap.max", 0));
+			swap = needs_ram ? 0 : cgroup_get("memory.swap.max") - SWAP_SLACK;
+			ASSERT_EQ(0, cgroup_set("memory.swap.max", swap));
 			EXPECT_FALSE(malloc_fits(size + size / 10)) TH_LOG("%s", message);
 		}
 		ASSERT_EQ(0, shrink(GiB, GiB));

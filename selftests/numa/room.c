@@ -16,6 +16,7 @@
 /* A limit of 104 MiB leaves this, since 4 MiB are never counted on. */
 #define ROOM (100 * MiB)
 #define SWAP (50 * MiB)
+#define SWAP_SLACK (64 * MiB) /* never counted on */
 #define CLAIMANTS 8
 
 #define BASE "/sys/fs/cgroup"
@@ -165,7 +166,7 @@ TEST_F(room, a_claim_covers_the_pages_that_a_pool_faults_in)
 TEST_F(room, free_swap_counts_as_far_as_the_cgroup_may_use_it)
 {
 	ASSERT_EQ(0, write_file(BASE "/meminfo", "MemAvailable: 9000000 kB\nSwapFree: %d kB\n",
-				(int)(SWAP / KiB)));
+				(int)((SWAP + SWAP_SLACK) / KiB)));
 	ASSERT_EQ(ROOM, host_room());
 	ASSERT_EQ(-ENOMEM, host_room_claim(&self->claim, ROOM + SWAP + 1, 0));
 	ASSERT_EQ(-ENOMEM, host_room_claim(&self->claim, ROOM, MiB));
@@ -173,7 +174,7 @@ TEST_F(room, free_swap_counts_as_far_as_the_cgroup_may_use_it)
 	host_room_release(&self->claim);
 
 	SET(variant->v1 ? "memory.memsw.limit_in_bytes" : "memory.swap.max",
-	    (variant->v1 ? ROOM + 4 * MiB : 0) + 12 * MiB);
+	    (variant->v1 ? ROOM + 4 * MiB : SWAP_SLACK) + 12 * MiB);
 	SET(variant->v1 ? "memory.memsw.usage_in_bytes" : "memory.swap.current", 2 * MiB);
 	ASSERT_EQ(-ENOMEM, host_room_claim(&self->claim, ROOM + 11 * MiB, 0));
 	ASSERT_OK(host_room_claim(&self->claim, ROOM + 10 * MiB, 0));
@@ -193,9 +194,9 @@ TEST_F(room, a_large_room_keeps_some_for_page_tables)
 TEST_F(room, zram_is_no_room_for_the_machine)
 {
 	SET(variant->limit, GiB);
-	ASSERT_EQ(0, write_file(BASE "/meminfo", "MemAvailable: 102400 kB\nSwapFree: 61440 kB\n"));
+	ASSERT_EQ(0, write_file(BASE "/meminfo", "MemAvailable: 102400 kB\nSwapFree: 163840 kB\n"));
 	ASSERT_EQ(0, write_file(BASE "/swaps", "Filename Type Size Used Priority\n"
-					       "/dev/zram0    partition\t61440\t\t10240\t\t100\n"
+					       "/dev/zram0    partition\t163840\t\t10240\t\t100\n"
 					       "/zram.img     file\t\t10240\t\t0\t\t-2\n"));
 	ASSERT_EQ(-ENOMEM, host_room_claim(&self->claim, ROOM + 11 * MiB, 0));
 	ASSERT_OK(host_room_claim(&self->claim, ROOM + 10 * MiB, 0));

@@ -3,9 +3,9 @@
 #include "lib/base/printable.h"
 #include "selftests/lib/harness.h"
 
-/* An escape sequence, a newline, invalid UTF-8, a right-to-left override, and a plain e acute. */
-#define NAME "a\033[31m\n\xff\xe2\x80\xae\xc3\xa9"
-#define SHOWN "a\\x1b[31m\\x0a\\xff\\xe2\\x80\\xae\xc3\xa9"
+/* An escape sequence, a newline, invalid UTF-8, a line separator, and a plain e acute. */
+#define NAME "a\033[31m\n\xff\xe2\x80\xa8\xc3\xa9"
+#define SHOWN "a\\x1b[31m\\x0a\\xff\\xe2\\x80\\xa8\xc3\xa9"
 
 TEST(a_pool_name_is_escaped_once_and_kept_as_it_is)
 {

@@ -57,9 +57,9 @@ static bool is_pinned_by_driver(const struct chunk *chunk)
 {
 	if (!node_is_cpu(chunk->home.spec.node) || !backend_is_host(chunk->home.traits.backend))
 		return true;
-	for (const struct claim *claim = chunk->claims; claim < chunk->claims + chunk->nr_claims;
-	     claim++)
-		if (!node_is_cpu(claim->node) && (claim->blocks || claim->standing))
+	for (const struct residence *residence = chunk->residences;
+	     residence < chunk->residences + chunk->nr_residences; residence++)
+		if (!node_is_cpu(residence->node) && (residence->blocks || residence->standing))
 			return true;
 	return false;
 }
@@ -81,8 +81,8 @@ static size_t ram_needed(const struct chunk *chunk, bool *locked)
 	}
 	need = placement_need(placement, chunk->map.addr, size);
 	*locked |= need.locked;
-	for (unsigned int i = 0; i < chunk->nr_claims; i++)
-		if (chunk->claims[i].blocks)
+	for (unsigned int i = 0; i < chunk->nr_residences; i++)
+		if (chunk->residences[i].blocks)
 			return size;
 	if (!need.unit)
 		return size;

@@ -132,9 +132,10 @@ static int check_chunk(const struct chunk *chunk, const struct home *target)
 			-EOPNOTSUPP,
 			"the %s at %p are not whole pages of %s; create the pool with those pages",
 			size_text(chunk->map.size).s, chunk->map.addr, size_text(granule).s);
-	for (unsigned int i = 0; i < chunk->nr_claims && !ret; i++)
-		if (chunk->claims[i].blocks)
-			ret = check_reach(target, chunk->claims[i].node, chunk->claims[i].asked);
+	for (unsigned int i = 0; i < chunk->nr_residences && !ret; i++)
+		if (chunk->residences[i].blocks)
+			ret = check_reach(target, chunk->residences[i].node,
+					  chunk->residences[i].asked);
 	return ret;
 }
 

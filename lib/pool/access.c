@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* Turning a chunk's claims into access in the drivers. */
+/* Turning a chunk's residences into access in the drivers. */
 #include <stdlib.h>
 
 #include "lib/driver/nodeset.h"
@@ -10,19 +10,19 @@
 /* Nodes in one driver call. */
 #define BATCH 256
 
-struct claim *chunk_claim(struct chunk *chunk, int node)
+struct residence *chunk_residence(struct chunk *chunk, int node)
 {
-	struct claim *claims = chunk->claims;
+	struct residence *residences = chunk->residences;
 
-	for (unsigned int i = 0; i < chunk->nr_claims; i++)
-		if (nodes_alike(claims[i].node, node))
-			return &claims[i];
-	claims = reallocarray(claims, chunk->nr_claims + 1, sizeof(*claims));
-	if (!claims)
+	for (unsigned int i = 0; i < chunk->nr_residences; i++)
+		if (nodes_alike(residences[i].node, node))
+			return &residences[i];
+	residences = reallocarray(residences, chunk->nr_residences + 1, sizeof(*residences));
+	if (!residences)
 		return NULL;
-	chunk->claims = claims;
-	claims[chunk->nr_claims] = (struct claim){ .node = node };
-	return &claims[chunk->nr_claims++];
+	chunk->residences = residences;
+	residences[chunk->nr_residences] = (struct residence){ .node = node };
+	return &residences[chunk->nr_residences++];
 }
 
 /* The nodes that every block has resident: three that follow from its home, and the peers. */
@@ -60,30 +60,31 @@ bool pool_stands_on(const struct pool *pool, const struct home *home, int node)
 
 static int mark_standing(struct chunk *chunk)
 {
-	for (unsigned int i = 0; i < chunk->nr_claims; i++)
-		chunk->claims[i].standing = false;
+	for (unsigned int i = 0; i < chunk->nr_residences; i++)
+		chunk->residences[i].standing = false;
 	for (size_t i = 0; i < HOME_NODES + chunk->pool->peer_count; i++) {
 		int node = standing_node(chunk->pool, &chunk->home, i);
-		struct claim *claim;
+		struct residence *residence;
 
 		if (!node)
 			continue;
-		claim = chunk_claim(chunk, node);
-		if (!claim)
+		residence = chunk_residence(chunk, node);
+		if (!residence)
 			return fail_no_metadata();
-		claim->standing = true;
+		residence->standing = true;
 	}
 	return 0;
 }
 
 void chunk_forget_grants(struct chunk *chunk)
 {
-	for (unsigned int i = 0; i < chunk->nr_claims; i++) {
-		struct claim *claim = &chunk->claims[i];
+	for (unsigned int i = 0; i < chunk->nr_residences; i++) {
+		struct residence *residence = &chunk->residences[i];
 		/* Host pages are open to the CPU, and faulted in only if a block asks. */
-		bool open = node_is_cpu(claim->node) && chunk_on_host(chunk) && !claim->blocks;
+		bool open =
+			node_is_cpu(residence->node) && chunk_on_host(chunk) && !residence->blocks;
 
-		claim->granted = open ? BERTH_ACCESS_READ_WRITE : BERTH_ACCESS_NONE;
+		residence->granted = open ? BERTH_ACCESS_READ_WRITE : BERTH_ACCESS_NONE;
 	}
 }
 
@@ -95,11 +96,12 @@ int chunk_reset_access(struct chunk *chunk)
 	return ret;
 }
 
-static enum berth_access wanted(const struct claim *claim)
+static enum berth_access wanted(const struct residence *residence)
 {
-	if (claim->blocks)
-		return claim->asked;
-	return claim->standing && !claim->waived ? BERTH_ACCESS_READ_WRITE : BERTH_ACCESS_NONE;
+	if (residence->blocks)
+		return residence->asked;
+	return residence->standing && !residence->waived ? BERTH_ACCESS_READ_WRITE :
+							   BERTH_ACCESS_NONE;
 }
 
 /* The kind of GPU whose registration serves @node; 0 if the buffer's own back end does. */
@@ -119,11 +121,11 @@ static int unregister(struct chunk *chunk, int kind)
 	pool_count_driver_call(chunk->pool);
 	ret = registration_end(&chunk->registrations[kind]);
 	/* A driver that refuses may have ended the access first, so it is given anew either way. */
-	for (unsigned int i = 0; i < chunk->nr_claims; i++) {
-		struct claim *claim = &chunk->claims[i];
+	for (unsigned int i = 0; i < chunk->nr_residences; i++) {
+		struct residence *residence = &chunk->residences[i];
 
-		if (BERTH_NODE_KIND(claim->node) == kind && claim->granted) {
-			claim->granted = BERTH_ACCESS_NONE;
+		if (BERTH_NODE_KIND(residence->node) == kind && residence->granted) {
+			residence->granted = BERTH_ACCESS_NONE;
 			chunk->ready = false;
 		}
 	}
@@ -172,22 +174,23 @@ static int call_driver(struct chunk *chunk, int kind, const int *nodes, size_t c
 	return ret;
 }
 
-/* Settles @first, and with it each later claim that wants the same of the same driver. */
-static int settle(struct chunk *chunk, struct claim *first)
+/* Settles @first, and with it each later residence that wants the same of the same driver. */
+static int settle(struct chunk *chunk, struct residence *first)
 {
 	enum berth_access access = wanted(first);
 	int kind = registering_kind(chunk, first->node);
-	struct claim *batch[BATCH];
+	struct residence *batch[BATCH];
 	int nodes[BATCH], ret;
 	size_t count = 1;
 
 	batch[0] = first;
 	nodes[0] = first->node;
-	for (struct claim *claim = first + 1; claim < chunk->claims + chunk->nr_claims; claim++) {
-		if (count < BATCH && wanted(claim) == access && claim->granted != access &&
-		    registering_kind(chunk, claim->node) == kind) {
-			batch[count] = claim;
-			nodes[count++] = claim->node;
+	for (struct residence *residence = first + 1;
+	     residence < chunk->residences + chunk->nr_residences; residence++) {
+		if (count < BATCH && wanted(residence) == access && residence->granted != access &&
+		    registering_kind(chunk, residence->node) == kind) {
+			batch[count] = residence;
+			nodes[count++] = residence->node;
 		}
 	}
 	ret = call_driver(chunk, kind, nodes, count, access);
@@ -198,8 +201,9 @@ static int settle(struct chunk *chunk, struct claim *first)
 
 static bool kind_has_access(const struct chunk *chunk, int kind)
 {
-	for (unsigned int i = 0; i < chunk->nr_claims; i++)
-		if (BERTH_NODE_KIND(chunk->claims[i].node) == kind && chunk->claims[i].granted)
+	for (unsigned int i = 0; i < chunk->nr_residences; i++)
+		if (BERTH_NODE_KIND(chunk->residences[i].node) == kind &&
+		    chunk->residences[i].granted)
 			return true;
 	return false;
 }
@@ -211,9 +215,9 @@ int chunk_sync_access(struct chunk *chunk)
 	if (!chunk->mapped)
 		return 0;
 	ret = mark_standing(chunk);
-	for (unsigned int i = 0; i < chunk->nr_claims && !ret; i++)
-		if (chunk->claims[i].granted != wanted(&chunk->claims[i]))
-			ret = settle(chunk, &chunk->claims[i]);
+	for (unsigned int i = 0; i < chunk->nr_residences && !ret; i++)
+		if (chunk->residences[i].granted != wanted(&chunk->residences[i]))
+			ret = settle(chunk, &chunk->residences[i]);
 	chunk->ready = !ret;
 	/* A copy may be using a registration. One that stays costs only the locked pages. */
 	if (ret || chunk->users || chunk->change)

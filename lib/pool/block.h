@@ -143,11 +143,11 @@ int block_unseal(struct block *block);
 /* Ends the seal of a noted block that is being freed. Its pages are opened when they are reused. */
 void block_forget_seal(const struct block *block);
 
-/* Withdraws the claims of a block that is being released. False: a chunk is left not ready. */
+/* Withdraws the residences of a block that is being released. False: a chunk is left not ready. */
 bool residency_drop(const struct block *block, const struct note *note);
 /* Gives @to, a block of the same pool, the residency of @from. */
 int residency_copy(struct block *to, const struct block *from);
-/* Adds the claims of a sparse block to a new chunk of it. */
-int residency_claim(const struct block *block, struct chunk *chunk);
+/* Adds the residences of a sparse block to a new chunk of it. */
+int residency_extend(const struct block *block, struct chunk *chunk);
 
 #endif

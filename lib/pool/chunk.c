@@ -97,8 +97,8 @@ static bool would_show_cpu(const struct chunk *chunk)
 {
 	if (chunk->state != CHUNK_LOADING || chunk_on_host(chunk))
 		return false;
-	for (unsigned int i = 0; i < chunk->nr_claims; i++)
-		if (node_is_cpu(chunk->claims[i].node))
+	for (unsigned int i = 0; i < chunk->nr_residences; i++)
+		if (node_is_cpu(chunk->residences[i].node))
 			return true;
 	return false;
 }
@@ -392,9 +392,9 @@ int chunk_destroy(struct chunk *chunk)
 	pool->nr_chunks--;
 	pool->nr_absent--;
 	home_exit(&chunk->home);
-	free(chunk->claims);
-	chunk->claims = NULL;
-	chunk->nr_claims = 0;
+	free(chunk->residences);
+	chunk->residences = NULL;
+	chunk->nr_residences = 0;
 	stable_put(&unused_chunks, chunk);
 	return 0;
 }

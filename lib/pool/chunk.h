@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * Chunks: driver buffers at fixed addresses in a pool's ranges. A chunk keeps its
- * address and its claims while it has no buffer, which is what eviction needs.
+ * address and its residences while it has no buffer, which is what eviction needs.
  * Every call here needs the pool's lock, unless it says otherwise.
  */
 #ifndef LIB_POOL_CHUNK_H
@@ -24,8 +24,8 @@ enum chunk_state {
 	NR_CHUNK_STATES,
 };
 
-/* Why a node has a chunk resident. All CPU nodes share one claim. */
-struct claim {
+/* Why a node has a chunk resident. All CPU nodes share one residence. */
+struct residence {
 	int node;
 	unsigned int blocks;	   /* How many blocks asked for the node. */
 	unsigned int waived;	   /* A block that owns the whole chunk gave the node up. */
@@ -46,15 +46,15 @@ struct chunk {
 	struct mapping map; /* map.buffer is NULL while it has no buffer. */
 	void *aside; /* Where the buffer is mapped while it is filled out of sight, or NULL. */
 	bool mapped;
-	bool ready; /* It is mapped, with the access that its claims ask for. */
+	bool ready; /* It is mapped, with the access that its residences ask for. */
 	bool large; /* It was made for one large block, and no block is to take only part of it. */
 	bool fresh; /* Its buffer has held nothing but zeros. */
 	bool protected; /* Some of it is read-only, for the sake of a seal or an eviction. */
 
 	/* Its host pages as each GPU driver knows them. They stay while it has users. */
 	struct registration *registrations[NR_NODE_KINDS];
-	struct claim *claims;
-	unsigned int nr_claims;
+	struct residence *residences;
+	unsigned int nr_residences;
 	unsigned int users; /* pool_hold() */
 
 	uint64_t counted;      /* The stamp of the last sum that it was added to. */
@@ -141,17 +141,17 @@ int backing_retry(struct pool *pool);
 /* -ENOMEM if holding @size more would pass the pool's limit. */
 int backing_check_limit(struct pool *pool, size_t size);
 
-/* Claims and access, in access.c. */
+/* Residences and access, in access.c. */
 
-/* The claim of @node, made if need be; NULL without memory. Making one moves the others. */
-struct claim *chunk_claim(struct chunk *chunk, int node);
+/* The residence of @node, made if need be; NULL without memory. Making one moves the others. */
+struct residence *chunk_residence(struct chunk *chunk, int node);
 /* Whether a block of @pool at @home is resident on @node, unless the block says otherwise. */
 bool pool_stands_on(const struct pool *pool, const struct home *home, int node);
-/* Gives a mapped chunk the access that its claims ask for, with one call for each driver. */
+/* Gives a mapped chunk the access that its residences ask for, with one call for each driver. */
 int chunk_sync_access(struct chunk *chunk);
 /* Assumes that the drivers allow no more than a new mapping does. */
 void chunk_forget_grants(struct chunk *chunk);
-/* Notes what a new mapping allows before any claim is granted. */
+/* Notes what a new mapping allows before any residence is granted. */
 int chunk_reset_access(struct chunk *chunk);
 /* Ends its registrations. */
 int chunk_unregister(struct chunk *chunk);

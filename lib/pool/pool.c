@@ -207,8 +207,8 @@ static void free_all_blocks(struct pool *pool)
 	heap_clear(&pool->heap);
 	list_for_each_entry(chunk, &pool->chunks, link) {
 		chunk->ready = false;
-		for (unsigned int i = 0; i < chunk->nr_claims; i++)
-			chunk->claims[i].blocks = chunk->claims[i].waived = 0;
+		for (unsigned int i = 0; i < chunk->nr_residences; i++)
+			chunk->residences[i].blocks = chunk->residences[i].waived = 0;
 	}
 	pool->live = 0;
 	pool->blocks_out = 0;

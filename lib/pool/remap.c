@@ -22,9 +22,9 @@ static int add_nodes(struct nodeset *set, const struct chunk *chunk)
 {
 	int ret = nodeset_add(set, chunk->home.spec.node);
 
-	for (unsigned int i = 0; !ret && i < chunk->nr_claims; i++)
-		if (chunk->claims[i].granted != BERTH_ACCESS_NONE)
-			ret = nodeset_add(set, chunk->claims[i].node);
+	for (unsigned int i = 0; !ret && i < chunk->nr_residences; i++)
+		if (chunk->residences[i].granted != BERTH_ACCESS_NONE)
+			ret = nodeset_add(set, chunk->residences[i].node);
 	return ret;
 }
 

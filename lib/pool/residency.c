@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /*
  * Residency of blocks. A block's note lists where it differs from its pool, and
- * each such override is a claim on the chunks that the block touches.
+ * each such override is a residence on the chunks that the block touches.
  */
 #include <stdlib.h>
 #include <string.h>
@@ -26,26 +26,26 @@ static bool owns(const struct block *block, const struct chunk *chunk)
 	       chunk_end(chunk) <= block->addr + block_capacity(block);
 }
 
-/* Adds (@sign 1) or withdraws (-1) the claims of a list of overrides. They have records. */
+/* Adds (@sign 1) or withdraws (-1) the residences of a list of overrides. They have records. */
 static void count_on_chunk(const struct block *block, struct chunk *chunk,
 			   const struct override *overrides, size_t count, int sign)
 {
 	for (size_t i = 0; i < count; i++) {
-		struct claim *claim = chunk_claim(chunk, overrides[i].node);
+		struct residence *residence = chunk_residence(chunk, overrides[i].node);
 
 		if (overrides[i].access) {
-			claim->blocks += sign;
+			residence->blocks += sign;
 			if (sign > 0)
-				claim->asked = overrides[i].access;
+				residence->asked = overrides[i].access;
 		} else if (owns(block, chunk)) {
 			/* A chunk that the block shares stays resident, for the neighbours. */
-			claim->waived += sign;
+			residence->waived += sign;
 		}
 	}
 }
 
-static void count_claims(const struct block *block, const struct override *overrides, size_t count,
-			 int sign)
+static void count_residences(const struct block *block, const struct override *overrides,
+			     size_t count, int sign)
 {
 	for_each_chunk_of(chunk, block)
 		count_on_chunk(block, chunk, overrides, count, sign);
@@ -54,13 +54,13 @@ static void count_claims(const struct block *block, const struct override *overr
 static int make_records(struct chunk *chunk, const struct override *overrides, size_t count)
 {
 	for (size_t i = 0; i < count; i++)
-		if (!chunk_claim(chunk, overrides[i].node))
+		if (!chunk_residence(chunk, overrides[i].node))
 			return fail_no_metadata();
 	return 0;
 }
 
-static int make_claim_records(const struct block *block, const struct override *overrides,
-			      size_t count)
+static int make_residences(const struct block *block, const struct override *overrides,
+			   size_t count)
 {
 	for_each_chunk_of(chunk, block)
 		if (make_records(chunk, overrides, count))
@@ -68,7 +68,7 @@ static int make_claim_records(const struct block *block, const struct override *
 	return 0;
 }
 
-int residency_claim(const struct block *block, struct chunk *chunk)
+int residency_extend(const struct block *block, struct chunk *chunk)
 {
 	const struct note *note = note_find(block);
 	int ret = make_records(chunk, note->overrides, note->nr_overrides);
@@ -115,16 +115,16 @@ static bool sync_all_it_can(const struct block *block)
 static int replace_overrides(struct block *block, struct override *overrides, size_t count)
 {
 	struct note *note = note_get(block);
-	int ret = note ? make_claim_records(block, overrides, count) : fail_no_metadata();
+	int ret = note ? make_residences(block, overrides, count) : fail_no_metadata();
 
 	if (ret)
 		goto out;
-	count_claims(block, note->overrides, note->nr_overrides, -1);
-	count_claims(block, overrides, count, 1);
+	count_residences(block, note->overrides, note->nr_overrides, -1);
+	count_residences(block, overrides, count, 1);
 	ret = sync_block(block);
 	if (ret) {
-		count_claims(block, overrides, count, -1);
-		count_claims(block, note->overrides, note->nr_overrides, 1);
+		count_residences(block, overrides, count, -1);
+		count_residences(block, note->overrides, note->nr_overrides, 1);
 		sync_all_it_can(block);
 		goto out;
 	}
@@ -182,7 +182,7 @@ bool residency_drop(const struct block *block, const struct note *note)
 {
 	if (!note->nr_overrides)
 		return true;
-	count_claims(block, note->overrides, note->nr_overrides, -1);
+	count_residences(block, note->overrides, note->nr_overrides, -1);
 	/* A dedicated block's chunk is about to go. */
 	return block->pool->dedicated || sync_all_it_can(block);
 }
@@ -221,9 +221,10 @@ static void forget_cpu_grant(const struct block *block, const int *nodes, size_t
 	for (size_t i = 0; i < count; i++)
 		any |= node_is_cpu(nodes[i]);
 	for_each_chunk_of(chunk, block)
-		for (unsigned int i = 0; any && chunk_on_host(chunk) && i < chunk->nr_claims; i++)
-			if (node_is_cpu(chunk->claims[i].node) && !chunk->claims[i].blocks)
-				chunk->claims[i].granted = BERTH_ACCESS_NONE;
+		for (unsigned int i = 0; any && chunk_on_host(chunk) && i < chunk->nr_residences;
+		     i++)
+			if (node_is_cpu(chunk->residences[i].node) && !chunk->residences[i].blocks)
+				chunk->residences[i].granted = BERTH_ACCESS_NONE;
 }
 
 static int change_locked(struct block *block, const int *nodes, size_t count,
@@ -232,7 +233,7 @@ static int change_locked(struct block *block, const int *nodes, size_t count,
 	struct pool *pool = block->pool;
 	int ret;
 
-	/* Dropping a claim needs no driver. Making one does, to learn whether it is possible. */
+	/* Dropping a residence needs no driver. Making one does, to learn whether it is possible. */
 	if (!access)
 		return pool_check_at_rest(pool) ?: set_residency(block, nodes, count, access);
 	ret = pool_check_bytes(pool, block->addr, block_capacity(block), true);

@@ -73,7 +73,7 @@ static bool resize_in_place(struct block *block, size_t size, size_t align)
 		if (align_up(size, index_chunk(block->addr)->home.traits.granule) != capacity)
 			return false;
 	} else if (rounded != capacity) {
-		/* A note's claims follow the extent's chunks, so those must stay. */
+		/* A note's residences follow the extent's chunks, so those must stay. */
 		if (size <= SMALL_MAX || block->noted || home_check_size(&pool->home, rounded) ||
 		    !heap_resize(&pool->heap, &pool->growth.source, block->extent, rounded))
 			return false;

@@ -115,7 +115,7 @@ static int add_step(struct change *change, const struct block *block, uintptr_t 
 		return ret;
 	change_add(change, chunk);
 	chunk_set_state(chunk, pool->home.traits.zeroed ? CHUNK_PRESENT : CHUNK_LOADING);
-	return residency_claim(block, chunk) ?: chunk_back(chunk);
+	return residency_extend(block, chunk) ?: chunk_back(chunk);
 }
 
 /*

@@ -62,13 +62,13 @@ static int check_chunk(const struct pool *pool, const struct chunk *chunk)
 	/* A migration keeps the bytes of a saved chunk itself. */
 	CHECK(chunk->state != CHUNK_SAVED || chunk->backup || chunk->change || pool->stranded,
 	      addr);
-	for (unsigned int i = 0; i < chunk->nr_claims; i++) {
-		const struct claim *claim = &chunk->claims[i];
+	for (unsigned int i = 0; i < chunk->nr_residences; i++) {
+		const struct residence *residence = &chunk->residences[i];
 
-		CHECK(!chunk->ready || chunk->protected || !claim->blocks ||
-			      claim->granted == claim->asked,
+		CHECK(!chunk->ready || chunk->protected || !residence->blocks ||
+			      residence->granted == residence->asked,
 		      addr);
-		CHECK(pool->notes.count || (!claim->blocks && !claim->waived), addr);
+		CHECK(pool->notes.count || (!residence->blocks && !residence->waived), addr);
 	}
 	return 0;
 }

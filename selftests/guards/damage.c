@@ -99,16 +99,16 @@ TEST_F(inside, chunks_and_their_states)
 	ASSERT_NOTICED(chunk->state, CHUNK_PRESENT, "nr_absent");
 }
 
-TEST_F(inside, claims)
+TEST_F(inside, residences)
 {
-	struct claim *claim;
+	struct residence *residence;
 
 	pool_lock(self->pool);
-	claim = chunk_claim(self->chunk, BERTH_CPU(0));
+	residence = chunk_residence(self->chunk, BERTH_CPU(0));
 	pool_unlock(self->pool);
-	ASSERT_NE(NULL, claim);
-	ASSERT_NOTICED(claim->blocks, 1, "claim->blocks");
-	ASSERT_NOTICED(claim->waived, 1, "claim->waived");
+	ASSERT_NE(NULL, residence);
+	ASSERT_NOTICED(residence->blocks, 1, "residence->blocks");
+	ASSERT_NOTICED(residence->waived, 1, "residence->waived");
 }
 
 TEST_F(inside, notes)

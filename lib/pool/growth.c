@@ -159,7 +159,7 @@ static size_t largest_chunk_for(const struct growth *growth, size_t size, uintpt
 	return min_size(max_size(largest, align_up(LARGE_CHUNK, pool->heap.step)), alone.end - at);
 }
 
-static int add_chunk(struct growth *growth, struct range *range, uintptr_t addr, size_t size)
+int growth_add_chunk(struct growth *growth, struct range *range, uintptr_t addr, size_t size)
 {
 	struct saved_error cause;
 	struct chunk *chunk;
@@ -194,7 +194,7 @@ static int fill_gap(struct growth *growth, uintptr_t *at, uintptr_t end, size_t 
 
 	while (size < largest && *at + size < end && !index_chunk(*at + size))
 		size += step;
-	ret = add_chunk(growth, NULL, *at, size);
+	ret = growth_add_chunk(growth, NULL, *at, size);
 	if (ret)
 		return ret;
 	if (size > largest_chunk(growth))
@@ -336,7 +336,7 @@ static int add_island(struct growth *growth, size_t size, size_t align, struct e
 	if (ret)
 		return ret;
 	range->island = true;
-	ret = add_chunk(growth, range, range->addr, bytes);
+	ret = growth_add_chunk(growth, range, range->addr, bytes);
 	if (ret)
 		goto out_unreserve;
 	*extent = range_open(&pool->heap, range, bytes);

@@ -25,6 +25,8 @@ void growth_init(struct growth *growth, struct pool *pool, const struct home *ho
 /* Has new blocks checked against their chunks only while some chunk might not take them. */
 void growth_refresh(struct growth *growth);
 
+/* Adds one chunk as the mode asks, or none. @range is its island, or NULL. */
+int growth_add_chunk(struct growth *growth, struct range *range, uintptr_t addr, size_t size);
 /* Releases idle chunks if that is what it takes to hold @bytes more within the pool's limit. */
 int growth_make_room(struct pool *pool, size_t bytes);
 /* Gives an unused range with no chunk back to its driver. If that refuses, it stays closed. */

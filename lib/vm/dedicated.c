@@ -9,22 +9,7 @@
 static int back_with_one_chunk(struct heap_source *source, uintptr_t addr, size_t size,
 			       struct interval *zeroed __maybe_unused)
 {
-	struct growth *growth = container_of(source, struct growth, source);
-	struct saved_error cause;
-	struct chunk *chunk;
-	int ret = chunk_add(growth->pool, growth->home, NULL, addr, size, &chunk);
-
-	if (ret)
-		return ret;
-	chunk_set_state(chunk, CHUNK_PRESENT);
-	ret = chunk_back(chunk);
-	chunk->fresh = false;
-	if (ret) {
-		error_save(&cause);
-		chunk_destroy(chunk);
-		error_restore(&cause);
-	}
-	return ret;
+	return growth_add_chunk(container_of(source, struct growth, source), NULL, addr, size);
 }
 
 static int check_request(struct pool *pool, size_t size, uint64_t flags)

@@ -18,7 +18,7 @@
 #include <stdint.h>
 
 #define BERTH_VERSION_MAJOR 0
-#define BERTH_VERSION_MINOR 2
+#define BERTH_VERSION_MINOR 3
 #define BERTH_VERSION_PATCH 0
 
 #define BERTH_API __attribute__((visibility("default")))
@@ -34,7 +34,7 @@
 extern "C" {
 #endif
 
-/* The version of the library that is loaded, as "0.2.0". */
+/* The version of the library that is loaded, as "0.3.0". */
 BERTH_API const char *berth_version(void);
 
 /*

@@ -12,7 +12,7 @@
 
 #define TO(state) (1U << CHUNK_##state)
 
-/* The states that may follow each. docs/architecture.md draws this table. */
+/* The states that may follow each. docs/internals.md draws this table. */
 static const unsigned int transitions[NR_CHUNK_STATES] = {
 	/* It gets its first buffer, or a file for a backup; or a restore or commit begins. */
 	[CHUNK_EMPTY] = TO(PRESENT) | TO(SAVED) | TO(LOADING),

@@ -71,7 +71,7 @@ unknown_names() {
 undocumented_model_settings() {
 	local name
 
-	sed 's/\\-/-/g; s/\\f[BP]/ /g' docs/man/berth-model.1 >"$scratch/berth-model"
+	sed 's/\\-/-/g; s/\\f[BP]/ /g' man/berth-model.1 >"$scratch/berth-model"
 	"$BERTH_BUILD/berth-model" --list | awk '/^  / { print $1 }' | while read -r name; do
 		grep -qw -- "$name" "$scratch/berth-model" || echo "$name"
 	done

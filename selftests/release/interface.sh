@@ -23,7 +23,7 @@ static_library_has_no_other_global() {
 every_call_has_a_man_page() {
 	scripts/install-man "$scratch/man"
 	diff <(declared) <(find "$scratch/man/man3" -name '*.3' -printf '%f\n' | sed 's/\.3$//' | sort)
-	same "" "$(grep -L '^\.SH ERRORS' docs/man/*.3)"
+	same "" "$(grep -L '^\.SH ERRORS' man/*.3)"
 }
 
 # Padding would be bytes that a caller leaves unset, and that a later field could not use.

@@ -26,7 +26,7 @@ helps() {
 	while read -r option; do
 		berth "$1" "$option" --no-such-option --no-such-option >out 2>err || true
 		if grep -F "ambiguous option $option" err; then return 1; fi
-		has "${option//-/\\-}" "$BERTH_SRC/docs/man/berth.1"
+		has "${option//-/\\-}" "$BERTH_SRC/man/berth.1"
 	done <options
 }
 for name in replay topo run where doctor ps sleep wake limit; do

@@ -26,7 +26,9 @@ TEST_F(group, room_that_is_there_or_can_never_be_evicts_nobody)
 	ASSERT_DOES(B, MAKE_ROOM, .node = variant->node, .units = 4);
 	ASSERT_GETS(-ENOMEM, B, MAKE_ROOM, .node = variant->node, .units = INT32_MAX,
 		    .timeout_ms = -1);
-	ASSERT_SAID(B, name_of(A));
+	/* A GPU's host memory holds none of the room that was asked for. */
+	if (variant->node == BERTH_CPU(0) || variant->memory == BERTH_MEMORY_DEVICE)
+		ASSERT_SAID(B, name_of(A));
 	ASSERT_GETS(-EINVAL, B, MAKE_ROOM, .node = variant->node, .timeout_ms = -2);
 	ASSERT_GETS(-EINVAL, B, MAKE_ROOM, .node = 0);
 	ASSERT_STATE(RESIDENT, A, 0);

@@ -63,6 +63,7 @@ void bench_changes(void)
 {
 	int fd = open(".", O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
 	struct berth_file_block block = { 1, config.size };
+	int kind = BERTH_NODE_KIND(config.node);
 	struct berth_pool *pool;
 	uint64_t full;
 
@@ -70,7 +71,9 @@ void bench_changes(void)
 	printf("Bytes that a sleep of %zu MiB moves, with no seal; none, and at most %d MiB\n",
 	       (size_t)(config.size / MiB), (int)(ONE_BYTE_COST_MAX / MiB));
 	printf("  %-24s %14s %16s %14s\n", "", "no backup", "unchanged", "one byte");
-	bench_kept("backup kept in RAM", BERTH_TIER_HOST, -1);
+	/* A GPU without fingerprints fills a backup in RAM again, which is cheaper than comparing. */
+	if (kind != BERTH_KIND_AMD && kind != BERTH_KIND_HIP)
+		bench_kept("backup kept in RAM", BERTH_TIER_HOST, -1);
 	full = bench_kept("backup kept on disk", BERTH_TIER_DISK, fd);
 	pool = new_pool(0);
 	check(berth_pool_load(pool, fd, &block, 1, NULL));

@@ -5,7 +5,7 @@
 
 #define REQUIRE_DRIVER()                                                     \
 	do {                                                                 \
-		if (!self->model)                                            \
+		if (!self->model || variant->memory != BERTH_MEMORY_DEVICE)  \
 			SKIP(return, "there is no modelled driver to fill"); \
 	} while (0)
 

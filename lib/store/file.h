@@ -23,6 +23,7 @@ struct store_file {
 	/* Of a caller's file. trust.h says how far it is relied on. */
 	bool reopened;	   /* Its open file description is ours, so its flags may change. */
 	bool in_ram;	   /* It is on tmpfs or the like. */
+	bool is_overlaid;  /* It is reached through overlayfs. */
 	bool transient;	   /* It is read or written, and is then no backup. */
 	bool can_clone;	   /* Its file system can share blocks between files. */
 	struct stat stamp; /* As it was when its bytes were known to be the blocks'. */

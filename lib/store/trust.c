@@ -49,6 +49,9 @@ void file_classify(struct store_file *file)
 	case XFS_SUPER_MAGIC:
 		file->can_clone = true;
 		break;
+	case OVERLAYFS_SUPER_MAGIC:
+		file->is_overlaid = true;
+		break;
 	case EROFS_SUPER_MAGIC_V1:
 	case EXFAT_MAGIC:
 	case EXT4_SUPER_MAGIC:
@@ -56,7 +59,6 @@ void file_classify(struct store_file *file)
 	case ISOFS_SUPER_MAGIC:
 	case MSDOS_SUPER_MAGIC:
 	case NTFS3_MAGIC:
-	case OVERLAYFS_SUPER_MAGIC:
 	case RAMFS_MAGIC:
 	case SQUASHFS_MAGIC:
 	case TMPFS_MAGIC:
@@ -89,12 +91,25 @@ static int make_clone(const struct store_file *file)
 	return -1;
 }
 
+/*
+ * The pages only have to be clean. fdatasync() would also flush the disk's own cache, which takes
+ * seconds after large writes, but nothing else reaches the pages behind an overlay.
+ */
+static bool write_back(const struct store_file *file)
+{
+	int all = SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER;
+
+	if (!file->is_overlaid)
+		return !TEMP_FAILURE_RETRY(sync_file_range(file->fd, 0, 0, all));
+	return !TEMP_FAILURE_RETRY(fdatasync(file->fd)) || errno == EINVAL || errno == EROFS;
+}
+
 void file_safeguard(struct store_file *file)
 {
 	if (file->transient || file->in_ram)
 		return;
 	/* A store through a mapping moves the file's times only if its page was clean. */
-	if (TEMP_FAILURE_RETRY(fdatasync(file->fd)) && errno != EINVAL && errno != EROFS)
+	if (!write_back(file))
 		store_relaxed(&file->times_lag, true);
 	if (file->can_clone)
 		store_release(&file->clone_fd, make_clone(file));

@@ -97,16 +97,19 @@ double plain_write(struct plain_file *file)
 	return now() - start;
 }
 
+/* The old pages stay until the end, so that this finds no more pages just freed than a load does. */
 double plain_read(struct plain_file *file)
 {
-	double start;
+	char *old = file->pages;
+	double start, seconds;
 
-	munmap(file->pages, config.size);
 	renew_pages();
 	start = now();
 	file->pages = map_huge_pages(config.size);
 	transfer_all(file, false);
-	return now() - start;
+	seconds = now() - start;
+	munmap(old, config.size);
+	return seconds;
 }
 
 /* Those are what a thread does with each piece that passes through staging. */

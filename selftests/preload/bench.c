@@ -2,7 +2,7 @@
 /*
  * The benchmark of "berth run --share", on the model. It starts itself again for each part.
  * A call's cost is the fastest of 21 batches. A start and a switch are medians. The share of a busy
- * program is its work in one whole round of turns, after a first round that makes the backups.
+ * program is its work in one whole round of turns, after two rounds that make the backups.
  */
 #include <libgen.h>
 #include <limits.h>
@@ -239,6 +239,8 @@ static void measure_shares(void)
 	alone = rate_since(&before, &after, 0);
 
 	give_cue();
+	/* A slice follows from the last switch, and in the first round that makes a backup. */
+	await_next_round();
 	await_next_round();
 	before = take_tally();
 	await_next_round();

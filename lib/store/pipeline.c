@@ -15,6 +15,8 @@
 #define SHARING_THREADS_MIN 2
 /* Less is not worth a thread. */
 #define BYTES_PER_THREAD PIECE_MAX
+/* Setting up a ring and its thread takes longer than reading or writing less than this. */
+#define RING_MIN (256 * KiB)
 /* Less staging than this is within the margin that host_room() leaves. */
 #define CLAIM_MIN MiB
 
@@ -176,11 +178,13 @@ int pipeline_start(struct pipeline *pipeline)
 	unsigned int movers = max_size(threads_wanted(pipeline), 1);
 	int ret = claim_staging(pipeline, &movers);
 	unsigned int threads;
+	bool wants_ring;
 
 	if (ret)
 		return ret;
 	/* A lone mover needs a thread only to keep its ring off the caller's. */
-	threads = host_threads_that_fit(movers == 1 && !pipeline->uses_disk ? 0 : movers);
+	wants_ring = pipeline->uses_disk && pipeline->to_move >= RING_MIN;
+	threads = host_threads_that_fit(movers == 1 && !wants_ring ? 0 : movers);
 	pipeline->workers = calloc(movers, sizeof(*pipeline->workers));
 	if (!pipeline->workers)
 		return fail_no_metadata();

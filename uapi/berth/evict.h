@@ -147,7 +147,7 @@ enum berth_evict_state {
 };
 
 /* How a spill file was written or read. A flag is missing where the system refused it. */
-#define BERTH_IO_URING (1ULL << 0)	/* else threads call pread() and pwrite() */
+#define BERTH_IO_URING (1ULL << 0)	/* else pread() and pwrite(), as under 256 KiB */
 #define BERTH_IO_DIRECT (1ULL << 1)	/* else through the page cache, which is then dropped */
 #define BERTH_IO_TMPFILE (1ULL << 2)	/* else the file was named, and unlinked at once */
 #define BERTH_IO_REGISTERED (1ULL << 3) /* the staging buffers were registered with the ring */

@@ -66,7 +66,8 @@ static const char *try_block(struct berth_pool *pool, int tier, struct trial *tr
 {
 	struct berth_pool_info info = { .sz = sizeof(info) };
 	struct berth_evict_info evict = { .sz = sizeof(evict) };
-	struct id_record block = { .line = 1, .size = 16 * KiB };
+	/* A smaller spill would not try io_uring. */
+	struct id_record block = { .line = 1, .size = tier == BERTH_TIER_DISK ? MiB : 16 * KiB };
 	const char *cause;
 
 	if (berth_pool_info(pool, &info) || berth_alloc(pool, block.size, 0, &block.ptr))

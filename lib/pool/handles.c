@@ -2,6 +2,7 @@
 /* The process's pools: their handles, their records, and what becomes of them at fork(). */
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #include "lib/base/array.h"
 #include "lib/base/fork.h"
@@ -143,6 +144,22 @@ static bool survives_fork(struct pool *pool)
 	return !events_lost_at_fork(pool);
 }
 
+/*
+ * A mapping that fork() did not copy leaves a hole, where the index still has the pool. The child's
+ * own memory must not land there. Addresses that are still mapped stay as they are.
+ */
+static void fill_holes(struct pool *pool)
+{
+	const struct chunk *chunk;
+
+	list_for_each_entry(chunk, &pool->chunks, link)
+		if (chunk->mapped)
+			(void)mmap(chunk->map.addr, chunk->map.size, PROT_NONE,
+				   MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE |
+					   MAP_FIXED_NOREPLACE,
+				   -1, 0);
+}
+
 static void in_child(void)
 {
 	for (size_t i = 0; i < nr_records; i++) {
@@ -155,6 +172,7 @@ static void in_child(void)
 			pool->health = POOL_FORKED;
 			pool->open = false;
 			pool->change = NULL;
+			fill_holes(pool);
 		}
 		caches_drop_others(pool);
 		caches_resume(pool);

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* What a child of fork() can do with its parent's pools. */
 #include <pthread.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 
 #include "selftests/lib/harness.h"
@@ -75,6 +76,13 @@ static int is_turned_away(struct berth_pool *pool, void *inherited)
 	       berth_pool_destroy(pool) != -ENODEV;
 }
 
+/* Memory of the child's own that landed there would pass for the pool's. */
+static bool address_is_free(void *ptr)
+{
+	return mmap((void *)align_down((uintptr_t)ptr, getpagesize()), getpagesize(), PROT_NONE,
+		    MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0) != MAP_FAILED;
+}
+
 TEST_F(fork, memory_that_a_child_would_share_is_refused_there)
 {
 	uint64_t flags = variant->node == BERTH_CPU(0) ? BERTH_POOL_EXPORTABLE : 0;
@@ -84,6 +92,7 @@ TEST_F(fork, memory_that_a_child_would_share_is_refused_there)
 	ASSERT_OK(berth_alloc(self->other, 100, 0, &ptr));
 	ASSERT_OK(pattern_write(ptr, 100, 3));
 	ASSERT_EQ(0, IN_CHILD(is_turned_away(self->other, ptr)));
+	ASSERT_EQ(0, IN_CHILD(address_is_free(ptr)));
 	ASSERT_OK(pattern_check(ptr, 100, 3));
 }
 

@@ -271,8 +271,10 @@ static CUresult export(void *fd, CUmemGenericAllocationHandle handle,
 /*
  * A real export is a dma-buf, which the CPU can map. The model's holds no bytes. So if a thread
  * maps what it has just exported at a fixed address, it gets the model's view of the mapping there.
+ * ThreadSanitizer calls this while it starts, before instrumented code can run.
  */
-MODEL_EXPORT void *mmap(void *addr, size_t size, int prot, int flags, int fd, off_t offset)
+__attribute__((no_sanitize("thread"))) MODEL_EXPORT void *mmap(void *addr, size_t size, int prot,
+							       int flags, int fd, off_t offset)
 {
 	static void *(*next)(void *, size_t, int, int, int, off_t);
 	CUmemAccessDesc desc = { { CU_MEM_LOCATION_TYPE_HOST, 0 },

@@ -32,7 +32,7 @@ static int check_exportable(const struct block *block)
 
 /*
  * The rest of a dedicated buffer may hold what the driver's last user left there. The block is
- * held, and the lock is dropped meanwhile.
+ * held. The lock is dropped while a GPU fills, and otherwise keeps two exporters' stores apart.
  */
 static int clear_tail(const struct block *block)
 {
@@ -45,9 +45,11 @@ static int clear_tail(const struct block *block)
 		return 0;
 	end = chunk_endpoint(tail, chunk_end(chunk) - tail);
 	annotate_usable(tail, end.size);
-	pool_unlock(block->pool);
+	if (end.on_device)
+		pool_unlock(block->pool);
 	ret = endpoint_fill(&end, 0);
-	pool_lock(block->pool);
+	if (end.on_device)
+		pool_lock(block->pool);
 	/* Another holder may be exporting the block too, and clearing the same bytes. */
 	if (chunk->users == 1)
 		annotate_unusable(tail, end.size);

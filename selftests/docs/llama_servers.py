@@ -14,6 +14,9 @@ import subprocess
 import sys
 import time
 
+# The model computes nothing, so only a grammar makes the tokens text, and keeps the text from ending.
+GRAMMAR = "root ::= [a-z]{8}"
+
 
 def free_port():
     with socket.socket() as listener:
@@ -47,8 +50,7 @@ def main(servers):
         words = shlex.split(re.sub(r"--port \d+", f"--port {port}", command))
         servers[port] = subprocess.Popen(words, stdout=sys.stderr)
         wait_until_up(servers[port], port)
-    # The model computes nothing, so only a grammar makes the tokens text.
-    request = {"prompt": "a", "n_predict": 2, "ignore_eos": True, "grammar": "root ::= [a-z]*"}
+    request = {"prompt": "a", "n_predict": 2, "grammar": GRAMMAR}
     for port in [*servers] * 2:
         assert ask(port, "POST", "/completion", request)["tokens_predicted"] == 2
     (group,) = json.loads(subprocess.check_output(["berth", "ps", "--json"]))["groups"]

@@ -57,7 +57,8 @@ class Server:
     def complete(self, slot, prompt_length):
         prompt = [3 + random.randrange(256) for _ in range(prompt_length)]
         request = {"prompt": prompt, "n_predict": 6, "id_slot": slot, "temperature": 0}
-        request |= {"ignore_eos": True, "grammar": "root ::= [a-z]*"}
+        # The logits are arbitrary, so the grammar must rule out the end of the text.
+        request["grammar"] = "root ::= [a-z]{8}"
         assert self.ask("POST", "/completion", request)["tokens_predicted"] == 6
 
     def save(self):

@@ -3,37 +3,6 @@
 #ifndef MODELS_CUDA_MORE_H
 #define MODELS_CUDA_MORE_H
 
-#ifndef HAVE_CUDA_H
-typedef struct CUmemPoolHandle_st *CUmemoryPool;
-typedef unsigned int CUgraphMem_attribute;
-typedef unsigned int CUmemPool_attribute;
-
-#define CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT 2
-#define CU_MEMPOOL_ATTR_RELEASE_THRESHOLD 4
-#define CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT 5
-#define CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH 6
-#define CU_MEMPOOL_ATTR_USED_MEM_CURRENT 7
-#define CU_MEMPOOL_ATTR_USED_MEM_HIGH 8
-
-typedef struct {
-	char reserved[64];
-} CUipcEventHandle;
-
-typedef struct {
-	char reserved[64];
-} CUipcMemHandle;
-
-typedef struct {
-	unsigned int allocType;
-	CUmemAllocationHandleType handleTypes;
-	CUmemLocation location;
-	void *win32SecurityAttributes;
-	size_t maxSize;
-	unsigned short usage;
-	unsigned char reserved[54];
-} CUmemPoolProps;
-#endif
-
 /* clang-format off */
 /* As DRIVER_CALLS. */
 #define SHARED_CALLS(X) \

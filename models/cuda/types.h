@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: MIT */
-/* What the model and the tests need beyond cuda/types.h, for machines with no toolkit. */
+/* What the model and the tests need beyond the headers in cuda/, for machines with no toolkit. */
 #ifndef MODELS_CUDA_TYPES_H
 #define MODELS_CUDA_TYPES_H
 
-#include "cuda/types.h"
+#include "cuda/front_types.h"
 
 typedef struct CUdevResourceDesc_st *CUdevResourceDesc;
 typedef struct CUgraph_st *CUgraph;
@@ -12,10 +12,11 @@ typedef struct CUgraphNode_st *CUgraphNode;
 typedef unsigned int CUdevResourceType;
 typedef unsigned int CUgraphExecUpdateResult;
 typedef unsigned int CUdriverProcAddressQueryResult;
+typedef unsigned int CUgraphMem_attribute;
+typedef unsigned int CUmemPool_attribute;
 typedef unsigned int CUmem_range_attribute;
 typedef void (*CUhostFn)(void *);
 
-#define CUDA_ERROR_INVALID_CONTEXT 201
 #define CUDA_ERROR_ILLEGAL_STATE 401
 #define CUDA_ERROR_NOT_FOUND 500
 #define CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED 713
@@ -26,7 +27,6 @@ typedef void (*CUhostFn)(void *);
 #define CUDA_ERROR_CAPTURED_EVENT 907
 #define CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD 908
 #define CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE 910
-#define CUDA_ERROR_UNKNOWN 999
 
 #define CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK 1
 #define CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X 2
@@ -70,22 +70,16 @@ typedef void (*CUhostFn)(void *);
 #define CU_DEVICE_ATTRIBUTE_MULTICAST_SUPPORTED 132
 #define CU_DEVICE_ATTRIBUTE_HOST_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED 145
 
-#define CU_POINTER_ATTRIBUTE_CONTEXT 1
 #define CU_POINTER_ATTRIBUTE_MEMORY_TYPE 2
-#define CU_POINTER_ATTRIBUTE_DEVICE_POINTER 3
 #define CU_POINTER_ATTRIBUTE_HOST_POINTER 4
 #define CU_POINTER_ATTRIBUTE_IS_MANAGED 8
 #define CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL 9
-#define CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE 10
-#define CU_POINTER_ATTRIBUTE_RANGE_START_ADDR 11
-#define CU_POINTER_ATTRIBUTE_RANGE_SIZE 12
 #define CU_POINTER_ATTRIBUTE_MAPPED 13
 #define CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES 14
 #define CU_POINTER_ATTRIBUTE_IS_GPU_DIRECT_RDMA_CAPABLE 15
 
 #define CU_DEVICE_INVALID (-2)
 #define CU_DEV_RESOURCE_TYPE_SM 1
-#define CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM 2
 #define CU_GET_PROC_ADDRESS_SUCCESS 0
 #define CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND 1
 #define CU_GET_PROC_ADDRESS_VERSION_NOT_SUFFICIENT 2
@@ -96,6 +90,7 @@ typedef void (*CUhostFn)(void *);
 #define CU_MEMHOSTREGISTER_READ_ONLY 8
 #define CU_MEMORYTYPE_HOST 1
 #define CU_MEMORYTYPE_DEVICE 2
+#define CU_MEMPOOL_ATTR_RELEASE_THRESHOLD 4
 #define CU_MEM_ATTACH_HOST 2
 #define CU_MEM_RANGE_ATTRIBUTE_READ_MOSTLY 1
 #define CU_MEM_RANGE_ATTRIBUTE_PREFERRED_LOCATION 2
@@ -110,5 +105,9 @@ typedef struct {
 	CUgraphNode errorNode;
 	CUgraphNode errorFromNode;
 } CUgraphExecUpdateResultInfo;
+
+typedef struct {
+	char reserved[64];
+} CUipcEventHandle;
 
 #endif

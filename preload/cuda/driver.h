@@ -3,7 +3,7 @@
 #ifndef PRELOAD_CUDA_DRIVER_H
 #define PRELOAD_CUDA_DRIVER_H
 
-#include "preload/cuda/types.h"
+#include "cuda/front_types.h"
 #include "preload/shim/shim.h"
 
 /* X(name, suffix of its symbol, parameters...). Every driver that Berth takes has them all. */

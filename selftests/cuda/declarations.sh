@@ -5,7 +5,8 @@
 . "$(dirname "$(realpath "$0")")/../lib/tap.sh"
 
 toolkit=${CUDA_HOME:-/usr/local/cuda}
-headers=(cuda/types.h cuda/calls.h models/cuda/types.h models/cuda/api.h models/cuda/more.h)
+types=(cuda/types.h cuda/front_types.h models/cuda/types.h)
+headers=("${types[@]}" cuda/calls.h models/cuda/api.h models/cuda/more.h)
 real=(-DHAVE_CUDA_H -idirafter "$toolkit/include")
 
 # A statement that prints each fact that the headers state. Fields are taken from their text.
@@ -33,7 +34,7 @@ facts() {
 		for (i = nested; /^\t\}/ && i < count; i++)
 			fields[i] = name "." fields[i]
 		fields[count++] = name
-	}' cuda/types.h models/cuda/types.h
+	}' "${types[@]}"
 }
 
 # print_facts COMPILER-ARGUMENTS...
@@ -58,7 +59,7 @@ same_facts() {
 
 constants_and_layouts() {
 	same_facts
-	same "$(cat cuda/types.h models/cuda/types.h | grep -cE '^#define CU[A-Z0-9_]+ ')" \
+	same "$(cat "${types[@]}" | grep -cE '^#define CU[A-Z0-9_]+ ')" \
 		"$(grep -c ' = ' "$scratch/ours")"
 	grep -x 'CUmemAllocationProp.allocFlags.gpuDirectRDMACapable: offset 25, size 1' "$scratch/ours"
 }

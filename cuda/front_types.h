@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
-/* What the front needs of the driver's ABI beyond cuda/types.h, under the toolkit's names. */
-#ifndef PRELOAD_CUDA_TYPES_H
-#define PRELOAD_CUDA_TYPES_H
+/* What the sharing layer's front needs of the driver's ABI, beyond cuda/types.h. */
+#ifndef CUDA_FRONT_TYPES_H
+#define CUDA_FRONT_TYPES_H
 
 #include "cuda/types.h"
 
@@ -23,7 +23,6 @@ typedef struct CUmemPoolHandle_st *CUmemoryPool;
 #define CU_POINTER_ATTRIBUTE_DEVICE_POINTER 3
 #define CU_POINTER_ATTRIBUTE_P2P_TOKENS 5
 #define CU_POINTER_ATTRIBUTE_SYNC_MEMOPS 6
-#define CU_POINTER_ATTRIBUTE_BUFFER_ID 7
 #define CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE 10
 #define CU_POINTER_ATTRIBUTE_RANGE_START_ADDR 11
 #define CU_POINTER_ATTRIBUTE_RANGE_SIZE 12

@@ -2,6 +2,7 @@
 #include <sys/mman.h>
 
 #include "kfd/nofork.h"
+#include "lib/base/addresses.h"
 #include "lib/base/error.h"
 #include "lib/base/fork.h"
 
@@ -13,9 +14,7 @@ static void fill_holes(void)
 	struct nofork *range;
 
 	list_for_each_entry(range, &ranges, link)
-		(void)mmap(range->addr, range->size, PROT_NONE,
-			   MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED_NOREPLACE, -1,
-			   0);
+		addresses_fill_hole(range->addr, range->size);
 	list_init(&ranges);
 }
 

@@ -285,3 +285,8 @@ bool addresses_move_huge_pages(void)
 {
 	return kernel_is_at_least("5.16");
 }
+
+void addresses_fill_hole(void *addr, size_t size)
+{
+	(void)mmap(addr, size, PROT_NONE, RESERVE_FLAGS | MAP_FIXED_NOREPLACE, -1, 0);
+}

@@ -23,6 +23,8 @@ int addresses_free(void *addr, size_t size);
 void addresses_drop(void *addr, size_t size);
 /* Drops whatever is mapped in the range, with no moment at which it is unreserved. */
 int addresses_reset(void *addr, size_t size);
+/* Reserves a range that fork() left out of this child. One that is still mapped stays as it is. */
+void addresses_fill_hole(void *addr, size_t size);
 
 /*
  * A call that maps over a reservation may fail after the kernel has unmapped that, and another

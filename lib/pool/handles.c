@@ -2,8 +2,8 @@
 /* The process's pools: their handles, their records, and what becomes of them at fork(). */
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
+#include "lib/base/addresses.h"
 #include "lib/base/array.h"
 #include "lib/base/fork.h"
 #include "lib/pool/cache.h"
@@ -146,7 +146,7 @@ static bool survives_fork(struct pool *pool)
 
 /*
  * A mapping that fork() did not copy leaves a hole, where the index still has the pool. The child's
- * own memory must not land there. Addresses that are still mapped stay as they are.
+ * own memory must not land there. The driver may have made that mapping, so every chunk is tried.
  */
 static void fill_holes(struct pool *pool)
 {
@@ -154,10 +154,7 @@ static void fill_holes(struct pool *pool)
 
 	list_for_each_entry(chunk, &pool->chunks, link)
 		if (chunk->mapped)
-			(void)mmap(chunk->map.addr, chunk->map.size, PROT_NONE,
-				   MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE |
-					   MAP_FIXED_NOREPLACE,
-				   -1, 0);
+			addresses_fill_hole(chunk->map.addr, chunk->map.size);
 }
 
 static void in_child(void)

@@ -189,6 +189,6 @@ int devices_pin(void)
 	}
 	took_ns = time_spent_restoring() - before_ns;
 	if (took_ns)
-		store_relaxed(&gate.switch_ns, took_ns);
+		roster_note_switch(took_ns);
 	return 0;
 }

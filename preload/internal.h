@@ -51,7 +51,6 @@ struct gate {
 
 	uint64_t turns;	    /* How often the gate has opened. */
 	uint64_t opened_ns; /* When it last did, or failed to close. */
-	uint64_t switch_ns; /* How long the last wake took to move the bytes. */
 	uint64_t stuck_ns;  /* Since when work has refused to drain, or 0. */
 	bool exiting;	    /* The gate does not close any more. */
 
@@ -95,7 +94,7 @@ static inline void pause_for(uint64_t ns)
 /* The options of "berth run". */
 extern struct gate_settings {
 	uint64_t job;
-	uint64_t slice_ns; /* 0: by the last switch. */
+	uint64_t slice_ns; /* 0: by the last switches. */
 	uint64_t idle_ns;  /* 0: never. */
 	int priority;
 } gate_settings;

@@ -30,6 +30,7 @@ struct roster_seat {
 	uint64_t job;
 	uint64_t beat_ns;
 	uint64_t ticket; /* Since when it is paused or queued. */
+	uint64_t switch_ns;
 	struct {
 		uint64_t id, need;
 	} devices[GATE_DEVICES_MAX];
@@ -79,6 +80,7 @@ void roster_join(uint64_t job)
 	put(own->state, SEAT_ASLEEP);
 	put(own->capturing, 0);
 	put(own->nr_devices, 0);
+	put(own->switch_ns, 0);
 	put(own->job, job);
 	roster_beat();
 	put(own->pid, getpid());
@@ -183,6 +185,24 @@ static bool are_ranks(struct roster_seat *a, struct roster_seat *b)
 static bool is_in(struct roster_seat *seat, unsigned int states)
 {
 	return states >> (get(seat->state) % 32) & 1;
+}
+
+void roster_note_switch(uint64_t ns)
+{
+	put(own->switch_ns, ns);
+}
+
+uint64_t roster_switch_ns(void)
+{
+	uint64_t ours = get(own->switch_ns), theirs = 0;
+	struct census census;
+
+	take_census(&census, false);
+	for_each_seat(seat, &census)
+		if (seat != own && is_in(seat, 1U << SEAT_QUEUED | 1U << SEAT_OPENING) &&
+		    common_devices(own, seat))
+			theirs = max_size(theirs, get(seat->switch_ns));
+	return ours && theirs ? (ours + theirs) / 2 : ours;
 }
 
 static bool has_rank(const struct census *census, struct roster_seat *seat, unsigned int states)

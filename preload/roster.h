@@ -44,6 +44,14 @@ void roster_set_device(unsigned int index, uint64_t id, uint64_t need);
 /* The most that another member needs of that GPU, and its process id. */
 uint64_t roster_largest_need(uint64_t id, int *pid);
 
+/* Records how long the process's last wake took. */
+void roster_note_switch(uint64_t ns);
+/*
+ * The mean of that time and the longest such time among the members that wait for its GPUs. Two
+ * that take turns so arrive at one figure, even if one of them wakes more slowly.
+ */
+uint64_t roster_switch_ns(void);
+
 void roster_set_state(enum seat_state state);
 /*
  * Waits until the process may ask for its GPUs: no rival job is awake or has waited longer, and the

@@ -51,7 +51,7 @@ void watch_note_want(struct berth_pool *pool __maybe_unused, const struct berth_
 static uint64_t slice_ns(void)
 {
 	return gate_settings.slice_ns ?:
-		       max_size(SWITCHES_PER_SLICE * load_relaxed(&gate.switch_ns), LEAST_SLICE_NS);
+		       max_size(SWITCHES_PER_SLICE * roster_switch_ns(), LEAST_SLICE_NS);
 }
 
 /* Whether @spent has reached @limit. If not, the watcher looks again when it might have. */

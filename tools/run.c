@@ -26,7 +26,7 @@ static const char help[] =
 	"  --share            take turns with the other programs of the group; its GPU\n"
 	"                     memory sleeps while they need the room\n"
 	"  --slice SECONDS    how long it keeps the GPU while it is busy and another\n"
-	"                     waits; by default ten times its last switch, at least 2\n"
+	"                     waits; by default as long as ten switches, at least 2\n"
 	"  --idle SECONDS     sleep after so long without work, even if nobody asks\n"
 	"  --priority N       a higher one need not wait for the end of a slice\n"
 	"  --near NODE        CPUs and memory of the NUMA node nearest amd3, cuda0...\n"

@@ -18,7 +18,8 @@
 #define STARTS 301
 #define WARM_UP_SWITCHES 4
 #define SWITCHES 5
-#define KERNEL_NS 200000
+/* A kernel is long beside the time that the host takes to wake a thread, which varies with its load. */
+#define KERNEL_NS 2000000
 #define FILL_STEP (32 * MiB)
 #define END_CUE 1000
 

@@ -5,6 +5,9 @@
 #include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/lsan_interface.h>
+#endif
 
 #include "selftests/faults/trial.h"
 
@@ -200,12 +203,24 @@ static bool trial_passes(void (*scenario)(void), enum fault fault, uint64_t nth,
 	return !status;
 }
 
+/*
+ * LeakSanitizer reads 20 MB of global data as each trial ends. One look from the parent maps those
+ * pages, which spares every trial thousands of page faults.
+ */
+static void warm_up_leak_check(void)
+{
+#ifdef __SANITIZE_ADDRESS__
+	MUST(__lsan_do_recoverable_leak_check());
+#endif
+}
+
 size_t sweep(void (*scenario)(void), struct subject on)
 {
 	static const char *const names[] = { "allocation", "system call", "driver call" };
 	size_t runs = 0, failures = 0, open_files;
 
 	subject = on;
+	warm_up_leak_check();
 	outcome = mmap(NULL, sizeof(*outcome), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS,
 		       -1, 0);
 	if (outcome == MAP_FAILED || !trial_passes(scenario, FAULT_METADATA, UINT64_MAX, false))

@@ -14,7 +14,7 @@ import subprocess
 import sys
 import time
 
-# The model computes nothing, so only a grammar makes the tokens text, and keeps the text from ending.
+# The model computes nothing, so a grammar must make the tokens text, and keep that from ending.
 GRAMMAR = "root ::= [a-z]{8}"
 
 

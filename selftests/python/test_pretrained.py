@@ -82,6 +82,7 @@ class Folders(unittest.TestCase):
     def setUp(self):
         self.enterContext(warnings.catch_warnings(action="ignore"))
         self.enterContext(torch.no_grad())
+        torch.manual_seed(6)
         # A file in RAM is no backup, so these go beside the build.
         scratch = tempfile.TemporaryDirectory(dir=os.environ["BERTH_BUILD"])
         self.folder, self.pool = Path(self.enterContext(scratch)), berth.Pool()
@@ -202,6 +203,9 @@ class Pipelines(Folders):
             self.folder
         )
         plain = diffusers.DiffusionPipeline.from_pretrained(self.folder)
+        # BLAS rounds otherwise for weights that are not aligned, as those in a mapped file are.
+        for weight in (*plain.unet.parameters(), *plain.vqvae.parameters()):
+            weight.data = weight.clone()
         adopted, images = self.pool.from_pretrained(diffusers.DiffusionPipeline, self.folder), []
         for pipeline in (plain, adopted, adopted):
             self.pool.evict()

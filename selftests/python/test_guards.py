@@ -16,6 +16,7 @@ from torch import nn
 from torch.nn.utils import parametrizations, prune
 
 import berth
+from berth import _guarded
 
 X = torch.linspace(-1, 1, 128).view(2, 64)
 
@@ -265,6 +266,18 @@ class Awake(unittest.TestCase):
         self.assertIn(rnn, pool)
         self.assertEqual(64 * 64 * 4, rnn.weight_hh_l0.data_ptr() - rnn.weight_ih_l0.data_ptr())
         assert_equal(rnn(X)[0], expected)
+
+    def test_gradients_may_be_freed_while_the_package_looks_at_them(self):
+        """A collection or another thread can do that at any moment."""
+        pool = berth.Pool()
+        net, guards = pool.adopt(nn.Linear(64, 1)), pool._handle.guards
+        for look in (guards.tensors, lambda: _guarded.find_tensors(pool.pointer)):
+            net(X).sum().backward()
+            pool.adopt(net)
+            tensors = look()
+            net.weight.grad = net.bias.grad = None
+            self.assertEqual([1, 1, 64, 64], sorted(each.numel() for each in tensors))
+            del tensors
 
     def test_tensors_that_are_shared_with_other_processes_stay_so(self):
         layer = berth.Pool().adopt(nn.Linear(8, 8))

@@ -192,6 +192,8 @@ def find_tensors(pool: int) -> list[Any]:
         if kind.__torch_dispatch__ is torch.Tensor.__torch_dispatch__:
             classes.add(kind)
             unseen += kind.__subclasses__()
-    everything = gc.get_objects()
-    tensors = itertools.compress(everything, map(classes.__contains__, map(type, everything)))
-    return [tensor for tensor in tensors if _tensors.pool_of(tensor) == pool]
+    # The walk is put off until owned() takes its results.
+    walk = itertools.chain.from_iterable(itertools.starmap(gc.get_objects, [()]))
+    objects, same = itertools.tee(walk)
+    tensors = itertools.compress(objects, map(classes.__contains__, map(type, same)))
+    return [each for each in _torch_private.owned(tensors) if _tensors.pool_of(each) == pool]

@@ -93,7 +93,7 @@ class Guards:
         by_pool[handle.pointer] = self
 
     def tensors(self) -> list[Any]:
-        return [tensor for ref in list(self.known.values()) if (tensor := ref()) is not None]
+        return _torch_private.alive(list(self.known.values())) if self.known else []
 
     def track(self, tensors: Iterable[Any]) -> None:
         """Takes note of tensors in the pool, for as long as they live."""

@@ -227,7 +227,7 @@ class Residents:
         if not self._spares or not self.needs_mending(info := self.handle.evict_info()):
             return
         for reference, spare in self._spares:
-            buffer = reference()
+            buffer = next(iter(_torch_private.alive([reference])), None)
             if buffer is not None and storage_span(buffer)[1] == spare.numel():
                 storage = buffer.untyped_storage()
                 if not _bytes_of(storage).cpu().any():

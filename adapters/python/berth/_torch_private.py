@@ -10,10 +10,13 @@ import contextlib
 import ctypes
 import functools
 import importlib
+import itertools
+import operator
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator
+import weakref
+from collections.abc import Callable, Iterable, Iterator
 from types import FrameType
 from typing import Any, Optional
 
@@ -31,6 +34,7 @@ CONVERT, REPLICATE = "_apply", "_replicate_for_data_parallel"
 # The attribute in which a locked storage keeps its address and size.
 _SPAN = "_berth_span"
 _SETTINGS = ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_HIP_ALLOC_CONF")
+_is_something = functools.partial(operator.is_not, None)
 
 
 @functools.cache
@@ -169,9 +173,22 @@ def tensors_on(storage: Any) -> int:
 
 def has_other_owners(tensor: Any) -> bool:
     """Whether C++ refers to it, as autograd does to what it saves."""
-    # In older releases, a tensor that came from a weak reference may not count Python's.
-    tensor._fix_weakref()
     return bool(tensor._use_count() > 1)
+
+
+def owned(tensors: Iterator[Any]) -> list[Any]:
+    """Takes ownership of tensors that come from weak references, or from the collector.
+
+    In older releases, Python's object for a tensor that only C++ holds, such as a gradient, does
+    not keep that tensor alive. So that nothing can free one in between, `tensors` must run no
+    Python code.
+    """
+    return list(itertools.filterfalse(torch_module()._C.TensorBase._fix_weakref, tensors))
+
+
+def alive(references: Iterable[weakref.ref[Any]]) -> list[Any]:
+    """The tensors behind those weak references that still have one."""
+    return owned(filter(_is_something, map(weakref.ref.__call__, references)))
 
 
 def leaves(nest: Any) -> list[Any]:

@@ -10,6 +10,7 @@ import unittest
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy
 import safetensors.torch
 import torch
 from torch import nn
@@ -80,6 +81,76 @@ USES = {
 }
 
 
+def assigned(values):
+    other = torch.empty(64)
+    other[:] = values
+    return other
+
+
+def after_a_step(gradient, **options):
+    parameter = nn.Parameter(torch.ones(64))
+    parameter.grad = gradient
+    torch.optim.Adam([parameter], **options).step()
+    return parameter
+
+
+def through_backward(gradient):
+    leaf = torch.ones(64, requires_grad=True)
+    leaf.grad = gradient
+    (leaf * 2).backward(gradient)
+    return leaf.grad
+
+
+def doubled(x):
+    return x * 2
+
+
+def without_the_class(tensor):
+    with torch._C.DisableTorchFunction():
+        return tensor * 2
+
+
+class Marked(torch.Tensor):
+    pass
+
+
+# Each gets a vector and a whole number. Few of them ask the tensors' class, and many give a view.
+ROUTES = {
+    "tensor": lambda t, _: torch.tensor(t),
+    "tensor of a list": lambda _, n: torch.tensor([n, n]),
+    "as_tensor": lambda t, _: torch.as_tensor(t, dtype=torch.int8),
+    "in inference mode": lambda t, _: torch.inference_mode()(torch.as_tensor)(t, dtype=torch.int8),
+    "asarray": lambda t, _: (torch.asarray(t, copy=True), torch.asarray(t)),
+    "new_tensor": lambda t, _: X.new_tensor(t),
+    "new": lambda t, _: X.new(t),
+    "Tensor": lambda t, _: torch.Tensor(t),
+    "FloatTensor": lambda t, _: torch.FloatTensor(t),
+    "Variable": lambda t, _: torch.autograd.Variable(t),
+    "Buffer": lambda t, _: nn.Buffer(t),
+    "as_subclass": lambda t, _: t.as_subclass(Marked),
+    "copy": lambda t, _: copy.copy(t),
+    "set_": lambda t, _: torch.empty(0).set_(t),
+    "copy_": lambda t, _: torch.empty(64).copy_(t),
+    "an assignment": lambda t, _: assigned(t),
+    "as a scalar": lambda _, n: torch.full((2,), n),
+    "as a size": lambda _, n: torch.zeros(n),
+    "as a bound": lambda _, n: X[:, :n],
+    "as indices": lambda _, n: X[:, [n, n]],
+    "sparse": lambda t, _: torch.sparse_coo_tensor([range(64)], t).to_dense(),
+    "nested": lambda t, _: torch.nested.nested_tensor([t, t]).unbind(),
+    "DLPack": lambda t, _: torch.from_dlpack(t).clone(),
+    "NumPy": lambda t, _: torch.tensor(numpy.asarray(t)),
+    "its storage": lambda t, _: t.untyped_storage().tolist(),
+    "torch.ops": lambda t, _: torch.ops.aten.clone.default(t),
+    "TorchScript": lambda t, _: torch.jit.script(doubled)(t),
+    "vmap": lambda t, _: torch.vmap(doubled)(t),
+    "as a gradient": lambda t, _: through_backward(t),
+    "a fused step": lambda t, _: after_a_step(t, fused=True),
+    "a foreach step": lambda t, _: after_a_step(t, foreach=True),
+    "as an extension calls an operator": lambda t, _: without_the_class(t),
+}
+
+
 def assert_equal(got, expected):
     if isinstance(expected, (tuple, list)):
         for pair in zip(got, expected, strict=True):
@@ -109,6 +180,21 @@ class Asleep(unittest.TestCase):
                 self.assertEqual(0, (Tagged.calls - calls) % 2)
                 self.assertEqual(0, self.pool.evict_info().pins)
 
+    def test_every_route_to_a_tensor_gives_the_plain_answer_which_outlasts_a_sleep(self):
+        def new_holder():
+            holder = nn.Module()
+            holder.vector, holder.number = nn.Buffer(X[0].clone()), nn.Buffer(torch.tensor(3))
+            return holder
+
+        for name, route in ROUTES.items():
+            with self.subTest(name):
+                holder, expected = self.pool.adopt(new_holder()), route(*new_holder().buffers())
+                self.sleep()
+                got = route(*holder.buffers())
+                self.sleep()
+                assert_equal(got, expected)
+                self.assertEqual(0, self.pool.evict_info().pins)
+
     def test_a_look_at_one_weight_restores_only_that_and_facts_restore_nothing(self):
         net = self.pool.adopt(Net())
         weight = net.a.weight
@@ -120,6 +206,7 @@ class Asleep(unittest.TestCase):
         self.assertEqual("partial", self.pool.evict_info().state)
         with self.pool.pinned():
             self.assertIs(nn.Parameter, type(weight))
+            self.assertEqual(*map(torch._C._dispatch_keys, (weight, Net().a.weight)))
 
     def test_values_of_a_state_dict_and_views_may_be_kept_across_a_sleep(self):
         net = self.pool.adopt(Net())
@@ -240,9 +327,9 @@ class Locked(unittest.TestCase):
         pool = berth.Pool()
         net = pool.adopt(Net())
         pool.evict()
-        self.assertRaisesRegex(RuntimeError, "pool.pinned", torch.as_tensor, net.scale, dtype=int)
+        self.assertRaisesRegex(RuntimeError, "pool.pinned", torch.to_dlpack, net.scale)
         with pool.pinned():
-            self.assertEqual(128, torch.as_tensor(net.scale, dtype=int).sum())
+            self.assertEqual(128, torch.from_dlpack(torch.to_dlpack(net.scale)).sum())
 
 
 class Awake(unittest.TestCase):

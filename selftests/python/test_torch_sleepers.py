@@ -5,6 +5,7 @@ import os
 import subprocess
 import tempfile
 import time
+import warnings
 
 import torch
 from gpu import GpuTest, MiB, bytes_of, empty, free, full, held
@@ -33,6 +34,21 @@ class Sleepers(GpuTest):
         for each in (tensor, part):
             self.pool.evict()
             self.assertEqual((0, {7}), (held(), bytes_of(each)))
+
+    def test_functions_that_never_ask_a_tensors_class_wake_it(self):
+        self.enterContext(warnings.catch_warnings(action="ignore"))
+        weight = self.pool.adopt(Copier(1)).weight
+        for auto in (False, True):
+            self.pool.set_evict_options(auto=auto)
+            for route in (
+                torch.tensor,
+                empty(1).new_tensor,
+                lambda each: torch.as_tensor(each, device="cpu"),
+                lambda each: torch.asarray(each, copy=True),
+                torch.jit.CompilationUnit("def copied(x):\n  return x.clone()").copied,
+            ):
+                self.pool.evict()
+                self.assertEqual((0, {7}), (held(), bytes_of(route(weight))))
 
     def test_a_replay_wakes_the_weights_and_sees_those_that_were_loaded_since(self):
         path = self.enterContext(tempfile.TemporaryDirectory()) + "/weights"

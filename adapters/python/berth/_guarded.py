@@ -1,9 +1,14 @@
 # SPDX-License-Identifier: MIT
-"""The classes of guarded tensors. An operation on one restores what it needs, and pins that."""
+"""The classes of guarded tensors. An operation on one restores what it needs, and pins that.
+
+Most operations come to __torch_function__(), once each. Those that never look at a tensor's class,
+such as torch.tensor() and TorchScript's, are caught in the dispatcher.
+"""
 
 from __future__ import annotations
 
 import contextlib
+import copy
 import gc
 import itertools
 from collections.abc import Callable, Iterable, Iterator
@@ -12,6 +17,7 @@ from typing import Any
 import torch
 
 from . import _frameworks, _guards, _tensors, _torch_private, errors
+from ._dispatch_keys import divert
 from ._torch_private import storage_span, unguarded
 
 # Methods that do not touch the values.
@@ -21,7 +27,7 @@ _BLIND = frozenset(
     "register_post_accumulate_grad_hook requires_grad_ size storage_offset stride".split()
 )
 # Methods that put the tensor's class into their result, and so must not see the guard.
-_CLASS_AWARE = ("__deepcopy__", "__format__", "__reduce_ex__", "__repr__")
+_CLASS_AWARE = ("__deepcopy__", "__format__", "__reduce_ex__", "__repr__", "as_subclass")
 
 # Each guard's plain class.
 PLAIN: dict[type, Any] = {}
@@ -29,33 +35,47 @@ PLAIN: dict[type, Any] = {}
 _GUARD: dict[type, Any] = {}
 
 
+class _ForInstances:
+    """The dispatcher asks the tensor. The compiler asks its class, and would refuse the answer."""
+
+    def __get__(self, tensor: Any, _: type) -> Any:
+        return torch.Tensor.__torch_dispatch__ if tensor is None else _torch_dispatch
+
+
+def _as_plain(function: Callable[..., Any]) -> Callable[..., Any]:
+    def method(tensor: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        with _present([tensor]), lowered([tensor]):
+            result = function(tensor, *arguments, **keywords)
+            track_views(result)
+            return result
+
+    return method
+
+
 def _new_guard_class(plain: Any) -> Any:
-    def as_plain(name: str) -> Callable[..., Any]:
-        def method(tensor: Any, /, *arguments: Any, **keywords: Any) -> Any:
-            with _present([tensor]), lowered([tensor]):
-                return getattr(plain, name)(tensor, *arguments, **keywords)
-
-        return method
-
     members = {
         "__slots__": (),
         "__module__": __name__,
         # Libraries make new parameters with type(old)(...).
         "__new__": lambda _, *arguments, **keywords: plain(*arguments, **keywords),
         "__torch_function__": classmethod(_torch_function),
-        **{name: as_plain(name) for name in _CLASS_AWARE},
+        "__torch_dispatch__": _ForInstances(),
+        "__copy__": _as_plain(copy.copy),
+        **{name: _as_plain(getattr(plain, name)) for name in _CLASS_AWARE},
     }
     result = type(plain)(plain.__name__, (plain,), members)
     PLAIN[result], _GUARD[plain], _GUARD[result] = plain, result, result
     return result
 
 
-def guard(tensors: Iterable[Any]) -> None:
+def guard(tensors: list[Any]) -> None:
     for tensor in tensors:
         tensor.__class__ = _GUARD.get(type(tensor)) or _new_guard_class(type(tensor))
+    divert(tensors, on=True)
 
 
-def lower(tensors: Iterable[Any]) -> None:
+def lower(tensors: list[Any]) -> None:
+    divert(tensors, on=False)
     for tensor in tensors:
         plain = PLAIN.get(type(tensor))
         if plain:
@@ -70,7 +90,19 @@ def lowered(tensors: list[Any]) -> Iterator[None]:
         yield
     finally:
         with _guards.lock:
-            guard(each for each in tensors if (its := _guards.owners.get(id(each))) and its.up)
+            guard([each for each in tensors if (its := _guards.owners.get(id(each))) and its.up])
+
+
+@contextlib.contextmanager
+def _passing(tensors: list[Any]) -> Iterator[None]:
+    """Lets this thread's operation past both checks. Other threads still meet the first."""
+    divert(tensors, on=False)
+    try:
+        with unguarded():
+            yield
+    finally:
+        with _guards.lock:
+            divert([each for each in tensors if type(each) in PLAIN], on=True)
 
 
 def guards_of(things: Iterable[Any]) -> set[_guards.Guards]:
@@ -143,6 +175,10 @@ def _address(tensor: Any) -> int:
         return int(storage_span(tensor)[0] + offset) if tensor.numel() else 0
 
 
+def _guarded_among(args: Any, kwargs: Any) -> list[Any]:
+    return [each for each in _torch_private.leaves((args, kwargs)) if type(each) in PLAIN]
+
+
 def _torch_function(_: type, call: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
     kwargs = kwargs or {}
     # The graph that is being traced will hold the pool when it runs: see _torch_hooks.py.
@@ -151,24 +187,28 @@ def _torch_function(_: type, call: Any, types: Any, args: Any = (), kwargs: Any 
             return call(*args, **kwargs)
     if call is torch.Tensor.data_ptr:
         return _address(args[0])
-    with contextlib.ExitStack() as stack:
-        operands = []
-        if not _is_blind(call):
-            operands = [
-                each for each in _torch_private.leaves((args, kwargs)) if type(each) in PLAIN
-            ]
-            stack.enter_context(_present(operands))
-        # Another class must still get the call, and what backward() calls must still be guarded.
-        if operands and (call is torch.Tensor.backward or any(map(_has_own_function, types))):
-            stack.enter_context(lowered(operands))
-        else:
-            stack.enter_context(unguarded())
+    operands, reads = _guarded_among(args, kwargs), not _is_blind(call)
+    # Another class must still get the call, and what backward() calls must still be guarded.
+    as_plain = call is torch.Tensor.backward or any(map(_has_own_function, types))
+    with (
+        _present(operands) if reads else contextlib.nullcontext(),
+        lowered(operands) if reads and operands and as_plain else _passing(operands),
+    ):
         result = call(*args, **kwargs)
         track_views(result)
         return result
 
 
+def _torch_dispatch(call: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+    operands = _guarded_among(args, kwargs)
+    with _present(operands), _passing(operands):
+        result = call(*args, **(kwargs or {}))
+        track_views(result)
+        return result
+
+
 _torch_private.never_compile(_torch_function, or_its_callees=True)
+_torch_private.never_compile(_torch_dispatch, or_its_callees=True)
 
 
 def storages_of(tensors: list[Any]) -> list[Any]:

@@ -8,9 +8,8 @@ At all other times the tensors are plain, and cost nothing.
 Other threads and processes evict an automatic pool without the GIL. So no callback could raise the
 guards in time, and they go up before the last pin goes.
 
-A few functions, such as torch.tensor() and those of extensions, never look at a tensor's class.
-Where PyTorch allows, the program's own evictions therefore also lock the storages, so that these
-functions raise an exception.
+An extension that takes a tensor's address passes every guard by. Where PyTorch allows, the
+program's own evictions therefore also lock the storages, so that it gets an exception.
 """
 
 from __future__ import annotations

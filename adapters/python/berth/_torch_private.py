@@ -149,6 +149,16 @@ def storage_span(thing: Any) -> tuple[int, int]:
         return 0, 0
 
 
+def dispatch_keys(tensor: Any) -> int:
+    return int(torch_module()._C._dispatch_keys(tensor).raw_repr())
+
+
+def python_keys() -> int:
+    """The dispatch keys of a tensor whose class has a __torch_dispatch__()."""
+    key, key_set = torch_module()._C.DispatchKey, torch_module()._C.DispatchKeySet
+    return int((key_set(key.Python) | key_set(key.PythonTLSSnapshot)).raw_repr())
+
+
 def can_lock_storages() -> bool:
     """Older releases can lock a storage, but never unlock it."""
     return hasattr(torch_module()._C, "_clear_storage_data_ptr_access_error_msg")

@@ -134,6 +134,23 @@ class Adopted(unittest.TestCase):
         self.assert_safe(model, lambda: model.b(self.x), lambda: model.forward(self.x))
         self.assertEqual(["x", "other_way"], list(inspect.signature(model.forward).parameters))
 
+    def test_a_child_pins_for_its_own_thread_while_another_is_in_the_parent(self):
+        class Counting(nn.Linear):
+            def forward(self, x, *, pool):
+                return pool.evict_info().pins
+
+        def count(model, x):
+            with ThreadPoolExecutor(1) as other:
+                pins.append(other.submit(model.child, x, pool=self.pool).result())
+            pins.append(model.child(x, pool=self.pool))
+            return x
+
+        model, pins = Calls(count), []
+        model.child = Counting(1, 1)
+        self.pool.adopt(model, overlap=False)(self.x, True)
+        self.assertEqual([2, 1], pins)
+        self.assertEqual(["x", "pool"], list(inspect.signature(model.child.forward).parameters))
+
     def test_a_scripted_module(self):
         self.enterContext(warnings.catch_warnings(action="ignore"))
         model = torch.jit.script(nn.Sequential(nn.Linear(WIDTH, 8), nn.Linear(8, 8)))
@@ -258,6 +275,13 @@ class Adopted(unittest.TestCase):
         copies = [copy.deepcopy(model), torch.load(file, weights_only=False)]
         self.pool.evict()
         self.assertTrue(all(each(self.x).equal(output) for each in copies) and self.pool.evicted)
+
+    def test_so_is_a_copy_of_a_child_that_was_parametrized_since(self):
+        child = self.pool.adopt(Calls(None)).a
+        twin = copy.deepcopy(nn.utils.parametrizations.weight_norm(child))
+        output = child(self.x)
+        self.pool.evict()
+        self.assertTrue(twin(self.x).equal(output) and self.pool.evicted)
 
     def test_a_sleeping_module_moves_to_another_pool_but_only_whole(self):
         model, other = self.pool.adopt(Calls(None)), berth.Pool()

@@ -14,6 +14,7 @@ import types
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
+from threading import get_ident
 from typing import Any
 
 import torch
@@ -22,10 +23,10 @@ from . import _frameworks, _guarded, _guards, _overlap, _residents, _tensors, _t
 from ._handle import Handle
 from ._headroom import Headroom
 from ._library import lib
-from ._overrides import Override, plain_method, strip
+from ._overrides import Override, is_own, mark_shared, plain_method, strip
 from ._residents import Residents, named_tensors
 
-# The most numerous modules, each of which is a single operator.
+# The most numerous modules. Each is a single operator, which gains nothing if compiled alone.
 _LAYERS = frozenset((torch.nn.Linear, torch.nn.Conv2d, torch.nn.Embedding, torch.nn.LayerNorm))
 
 _adoptions: weakref.WeakSet[_Adoption] = weakref.WeakSet()
@@ -45,10 +46,10 @@ class _Awake:
         except BaseException:
             self._handle.unpin()
             raise
-        self._guards.thread.inside = True
+        self._guards.inside.add(get_ident())
 
     def __exit__(self, *_: Any) -> None:
-        self._guards.thread.inside = False
+        self._guards.inside.discard(get_ident())
         self._handle.unpin()
 
 
@@ -57,7 +58,7 @@ class _Adoption:
 
     def __init__(self, handle: Handle, root: Any, overlap: bool | None) -> None:
         self.handle, self.root, self.overlap = handle, root, overlap
-        self.thread = handle.guards.thread
+        self.inside = handle.guards.inside
         self.residents = handle.guards.residents or Residents(handle)
         if not handle.guards.residents:
             handle.guards.residents = self.residents
@@ -69,6 +70,8 @@ class _Adoption:
         # By the id() of the module whose forward it is.
         self._orders: dict[int, _overlap.Order] = defaultdict(_overlap.Order)
         self._headrooms: dict[int, Headroom] = defaultdict(lambda: Headroom(handle))
+        # By the function of a class that each stands in for.
+        self.inner_forwards: dict[Any, Any] = {}
         self.residents.roots.add(root)
         _adoptions.add(self)
 
@@ -117,8 +120,8 @@ class _Adoption:
             stack.enter_context(_frameworks.pinned(self.handle))
 
     def _enter(self, stack: contextlib.ExitStack) -> None:
-        stack.callback(setattr, self.thread, "inside", False)
-        self.thread.inside = True
+        stack.callback(self.inside.discard, get_ident())
+        self.inside.add(get_ident())
 
     def _begin_forward(self, stack: contextlib.ExitStack, module: Any, inputs: Any) -> None:
         """Holds the pool for a thread's outermost forward, until `stack` ends."""
@@ -159,7 +162,7 @@ class _Adoption:
     def begin(self, stack: contextlib.ExitStack) -> None:
         """The same for any other method."""
         stack.enter_context(_frameworks.pinned(self.handle))
-        if not self.thread.inside:
+        if get_ident() not in self.inside:
             self._enter(stack)
 
 
@@ -189,7 +192,7 @@ def _call(method: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _forward(adoption: _Adoption, module: Any, method: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if is_dynamo_compiling() or adoption.thread.inside:
+    if is_dynamo_compiling() or get_ident() in adoption.inside:
         return method(*args, **kwargs)
     with adoption.holding_for(module, args, kwargs):
         return method(*args, **kwargs)
@@ -197,13 +200,33 @@ def _forward(adoption: _Adoption, module: Any, method: Any, /, *args: Any, **kwa
 
 def _stock_forward(adoption: _Adoption, module: Any, method: Any, /, *args: Any, **kw: Any) -> Any:
     """For the modules of torch.nn."""
-    # A layer that is compiled alone, inside a model that is not, would gain nothing from it.
-    if is_dynamo_compiling() or (adoption.thread.inside and type(module) in _LAYERS):
+    if is_dynamo_compiling():
         return method(*args, **kw)
-    if adoption.thread.inside:
+    if get_ident() in adoption.inside:
         return _call(method, *args, **kw)
     with adoption.holding_for(module, args, kw):
         return _call(method, *args, **kw)
+
+
+def _inner_forward(adoption: _Adoption, function: Any) -> Any:
+    """The same for a root's children, which are mostly called while their thread holds the pool.
+
+    Each layer's weights push all else out of the caches, so a call costs what it touches. All
+    modules of a class therefore share this function, and it looks at nothing of theirs.
+    """
+    inside = adoption.inside
+
+    def forward(*args: Any, **kwargs: Any) -> Any:
+        if is_dynamo_compiling() or get_ident() in inside:
+            return function(*args, **kwargs)
+        module = args[0]
+        # A copy that was made without __getstate__() has kept this override, and lost the others.
+        if not isinstance(vars(module).get(_torch_private.CONVERT), Override):
+            return function(*args, **kwargs)
+        return _forward(adoption, module, function, *args, **kwargs)
+
+    _torch_private.never_compile(forward, or_its_callees=False)
+    return mark_shared(functools.update_wrapper(forward, function, updated=()))
 
 
 def _held(adoption: _Adoption, _: Any, method: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -216,7 +239,9 @@ def _held(adoption: _Adoption, _: Any, method: Any, /, *args: Any, **kwargs: Any
 
 def _state_dict(adoption: _Adoption, _: Any, method: Any, /, *args: Any, **kwargs: Any) -> Any:
     # A child is given the dict of its parent, who tracks all of it.
-    if is_dynamo_compiling() or (adoption.thread.inside and kwargs.get("destination") is not None):
+    if is_dynamo_compiling() or (
+        get_ident() in adoption.inside and kwargs.get("destination") is not None
+    ):
         return method(*args, **kwargs)
     with _Holding(adoption.begin):
         result = method(*args, **kwargs)
@@ -247,7 +272,7 @@ def _replacing_tensors(adoption: _Adoption, module: Any) -> Iterator[None]:
 
 def _convert(adoption: _Adoption, module: Any, method: Any, /, *args: Any, **kwargs: Any) -> Any:
     """For the method behind to(), half() and the like."""
-    if is_dynamo_compiling() or (_thread.converting and adoption.thread.inside):
+    if is_dynamo_compiling() or (_thread.converting and get_ident() in adoption.inside):
         return method(*args, **kwargs)
     with _replacing_tensors(adoption, module):
         return method(*args, **kwargs)
@@ -307,6 +332,13 @@ def _override_methods(adoption: _Adoption, module: Any) -> None:
             continue
         if name == "forward" and (getattr(method, "__module__", "") or "").startswith("torch.nn."):
             function = _stock_forward
+        is_plain_forward = function is _forward or (name == "forward" and type(module) in _LAYERS)
+        if is_plain_forward and module is not adoption.root and not is_own(module, name, method):
+            shared = adoption.inner_forwards
+            if method.__func__ not in shared:
+                shared[method.__func__] = _inner_forward(adoption, method.__func__)
+            vars(module)[name] = types.MethodType(shared[method.__func__], module)
+            continue
         override = Override(function, adoption, module, method)
         # Transformers reads the signature.
         functools.update_wrapper(override, method, updated=())

@@ -224,8 +224,7 @@ def count_strangers(tensors: list[Any]) -> int:
     return sum(map(_torch_private.tensors_on, storages_of(tensors))) - len(tensors)
 
 
-def find_tensors(pool: int) -> list[Any]:
-    """Every tensor of the program that lies in the pool."""
+def _every_tensor() -> list[Any]:
     classes, unseen = set(), [torch.Tensor]
     while unseen:
         kind = unseen.pop()
@@ -236,4 +235,9 @@ def find_tensors(pool: int) -> list[Any]:
     walk = itertools.chain.from_iterable(itertools.starmap(gc.get_objects, [()]))
     objects, same = itertools.tee(walk)
     tensors = itertools.compress(objects, map(classes.__contains__, map(type, same)))
-    return [each for each in _torch_private.owned(tensors) if _tensors.pool_of(each) == pool]
+    return _torch_private.owned(tensors)
+
+
+def find_tensors(pool: int) -> list[Any]:
+    """Every tensor of the program that lies in the pool."""
+    return [tensor for tensor in _every_tensor() if _tensors.pool_of(tensor) == pool]

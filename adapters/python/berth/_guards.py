@@ -69,15 +69,11 @@ def every() -> list[Guards]:
     return [guards for ref in by_pool.valuerefs() if (guards := ref())]
 
 
-class _Thread(threading.local):
-    inside = False  # in a method of an adopted module, which holds the pool already
-
-
 class Guards:
     def __init__(self, handle: Handle) -> None:
         self.handle, self.pool = weakref.ref(handle), handle.pointer
         self.known: dict[int, weakref.ref[Any]] = {}
-        self.thread = _Thread()
+        self.inside: set[int] = set()  # the threads in an adopted method, which holds the pool
         self.residents: Residents | None = None
         self.graphs: weakref.WeakSet[Any] = weakref.WeakSet()  # captured while the pool was held
         self.up = False

@@ -5,8 +5,12 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import types
+import weakref
 from collections.abc import Iterator
 from typing import Any
+
+_shared: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 class Override(functools.partial):  # type: ignore[type-arg]
@@ -21,7 +25,7 @@ class Override(functools.partial):  # type: ignore[type-arg]
     def was_own(self) -> bool:
         """Whether the method was in the instance, and not only in its class."""
         _, module, method = self.args
-        return getattr(method, "__func__", None) is not getattr(type(module), self.name, self)
+        return is_own(module, self.name, method)
 
     def __reduce__(self) -> Any:
         """For a module that copies its attributes without asking __getstate__()."""
@@ -33,17 +37,42 @@ def _same(thing: Any) -> Any:
     return thing
 
 
+def is_own(module: Any, name: str, method: Any) -> bool:
+    """Whether `method` is anything but the function of the module's class, bound to it."""
+    return (
+        not isinstance(method, types.MethodType)
+        or method.__self__ is not module
+        or method.__func__ is not getattr(type(module), name, None)
+    )
+
+
+def mark_shared(function: Any) -> Any:
+    """Makes an override of each method that is bound from this wrapper of a class's function."""
+    _shared.add(function)
+    return function
+
+
+def _is_shared(method: Any) -> bool:
+    return isinstance(method, types.MethodType) and method.__func__ in _shared
+
+
+def _is_override(method: Any) -> bool:
+    return isinstance(method, Override) or _is_shared(method)
+
+
 def plain_method(module: Any, name: str) -> Any:
     """That method as it would be without an adoption, or None."""
-    method = getattr(module, name, None)
+    method: Any = getattr(module, name, None)
+    if _is_shared(method):
+        return types.MethodType(method.__func__.__wrapped__, method.__self__)
     return method.args[2] if isinstance(method, Override) else method
 
 
 def strip(attributes: dict[str, Any]) -> None:
     for name, value in list(attributes.items()):
-        if isinstance(value, Override):
+        if _is_override(value):
             del attributes[name]
-            if value.was_own():
+            if isinstance(value, Override) and value.was_own():
                 attributes[name] = value.args[2]
 
 
@@ -52,7 +81,7 @@ def stripped(root: Any) -> Iterator[None]:
     """Inside the `with`, the modules are as they were before their adoption."""
     with contextlib.ExitStack() as stack:
         for attributes in (vars(each) for each in root.modules()):
-            ours = {name: each for name, each in attributes.items() if isinstance(each, Override)}
+            ours = {name: each for name, each in attributes.items() if _is_override(each)}
             stack.callback(attributes.update, ours)
             strip(attributes)
         yield

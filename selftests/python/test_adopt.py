@@ -17,7 +17,7 @@ import torch
 from torch import nn
 
 import berth
-from berth import _overlap
+from berth import _guarded, _overlap
 
 WIDTH = 64
 
@@ -237,6 +237,23 @@ class Adopted(unittest.TestCase):
                 except berth.BusyError:
                     done.wait(0.0005)
         self.assertEqual([None, None], [result.result() for result in results])
+
+    def test_a_refused_eviction_leaves_alone_a_forward_that_overlaps(self):
+        def try_to_evict(model, x):
+            weight, guarded = model.a.weight, []
+            with mock.patch.object(_guarded, "guard", guarded.extend):
+                for _ in range(2):
+                    self.assertRaises(berth.BusyError, self.pool.evict)
+                    self.assertTrue(weight.untyped_storage().data_ptr())
+                    self.pool.restore()
+            self.assertEqual([], guarded)
+            return x
+
+        model = self.pool.adopt(Calls(try_to_evict), overlap=True)
+        output = model(self.x, True)
+        self.pool.evict("host")
+        with mock.patch.object(_overlap, "request", side_effect=restore_nothing):
+            self.assertTrue(model(self.x, True).equal(output))
 
     def test_training_unseals_what_it_writes(self):
         path = self.enterContext(tempfile.TemporaryDirectory()) + "/weights"

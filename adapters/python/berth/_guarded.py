@@ -33,6 +33,8 @@ _CLASS_AWARE = ("__deepcopy__", "__format__", "__reduce_ex__", "__repr__", "as_s
 PLAIN: dict[type, Any] = {}
 # Each class's guard, which for a guard is itself.
 _GUARD: dict[type, Any] = {}
+# For each operation that is under way, the id() of its guarded operands.
+_in_use: list[set[int]] = []
 
 
 class _ForInstances:
@@ -68,10 +70,16 @@ def _new_guard_class(plain: Any) -> Any:
     return result
 
 
+def _divert_idle(tensors: list[Any]) -> None:
+    for keys in _in_use:
+        tensors = [each for each in tensors if id(each) not in keys]
+    divert(tensors, on=True)
+
+
 def guard(tensors: list[Any]) -> None:
     for tensor in tensors:
         tensor.__class__ = _GUARD.get(type(tensor)) or _new_guard_class(type(tensor))
-    divert(tensors, on=True)
+    _divert_idle(tensors)
 
 
 def lower(tensors: list[Any]) -> None:
@@ -83,26 +91,37 @@ def lower(tensors: list[Any]) -> None:
 
 
 @contextlib.contextmanager
-def lowered(tensors: list[Any]) -> Iterator[None]:
+def _undiverted(tensors: list[Any]) -> Iterator[None]:
+    """Keeps the dispatcher's check off. An operator fails if that goes on and off under it."""
+    keys = set(map(id, tensors))
     with _guards.lock:
-        lower(tensors)
+        _in_use.append(keys)
+        divert(tensors, on=False)
     try:
         yield
     finally:
         with _guards.lock:
-            guard([each for each in tensors if (its := _guards.owners.get(id(each))) and its.up])
+            _in_use.remove(keys)
+            _divert_idle([each for each in tensors if type(each) in PLAIN])
+
+
+@contextlib.contextmanager
+def lowered(tensors: list[Any]) -> Iterator[None]:
+    with _undiverted(tensors):
+        with _guards.lock:
+            lower(tensors)
+        try:
+            yield
+        finally:
+            with _guards.lock:
+                guard([one for one in tensors if (its := _guards.owners.get(id(one))) and its.up])
 
 
 @contextlib.contextmanager
 def _passing(tensors: list[Any]) -> Iterator[None]:
-    """Lets this thread's operation past both checks. Other threads still meet the first."""
-    divert(tensors, on=False)
-    try:
-        with unguarded():
-            yield
-    finally:
-        with _guards.lock:
-            divert([each for each in tensors if type(each) in PLAIN], on=True)
+    """Lets this thread's operation past both checks. Other threads still meet the class."""
+    with _undiverted(tensors), unguarded():
+        yield
 
 
 def guards_of(things: Iterable[Any]) -> set[_guards.Guards]:
@@ -231,11 +250,12 @@ def _every_tensor() -> list[Any]:
         if kind.__torch_dispatch__ is torch.Tensor.__torch_dispatch__:
             classes.add(kind)
             unseen += kind.__subclasses__()
-    # The walk is put off until owned() takes its results.
-    walk = itertools.chain.from_iterable(itertools.starmap(gc.get_objects, [()]))
-    objects, same = itertools.tee(walk)
-    tensors = itertools.compress(objects, map(classes.__contains__, map(type, same)))
-    return _torch_private.owned(tensors)
+    # All three steps run inside owned(), so that no other thread frees what the list has.
+    objects: list[Any] = []
+    fill = map(objects.extend, itertools.starmap(gc.get_objects, [()]))
+    pick = itertools.compress(objects, map(classes.__contains__, map(type, objects)))
+    clear = itertools.starmap(objects.clear, [()])
+    return _torch_private.owned(itertools.chain(filter(None, fill), pick, filter(None, clear)))
 
 
 def find_tensors(pool: int) -> list[Any]:

@@ -83,6 +83,7 @@ class Guards:
         self._locked: weakref.WeakSet[Any] | None = None  # storages
         self._holds = 0
         self._evictions = 0  # that are under way
+        self._overlaps = 0  # forwards that run while the pool comes back
         self._absent = False
         self._strangers = 0
         by_pool[handle.pointer] = self
@@ -108,7 +109,7 @@ class Guards:
             self.up = up
             if not up:
                 self.unlock()
-            if self.known:
+            if self.known and not (up and self._overlaps):
                 (_guarded().guard if up else _guarded().lower)(self.tensors())
 
     def hold(self) -> None:
@@ -145,6 +146,18 @@ class Guards:
                     self.unlock()
             self._update(anew=anew)
 
+    @contextlib.contextmanager
+    def overlapping(self) -> Iterator[None]:
+        """Surrounds calls of lower(), inside a lazy pin. No guard goes up under their operators."""
+        with lock:
+            self._overlaps += 1
+        try:
+            yield
+        finally:
+            with lock:
+                self._overlaps -= 1
+                self.refresh(anew=True)
+
     def lower(self, tensor: Any) -> None:
         """For one that is present and pinned, although the rest of the pool is not."""
         if self.up and owners.get(id(tensor)) is self:
@@ -153,6 +166,10 @@ class Guards:
                 _guarded().lower([tensor])
 
     def _lock_storages(self, name: str) -> None:
+        handle = self.handle()
+        # Whoever has a lazy pin has unlocked what it uses, and the eviction will be refused.
+        if not handle or handle.evict_info().pins:
+            return
         if self.known and _torch_private.can_lock_storages():
             self._locked = self._locked or weakref.WeakSet()
             for storage in _guarded().storages_of(self.tensors()):

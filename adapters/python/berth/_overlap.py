@@ -147,7 +147,7 @@ def _restoring(handle: Handle, root: Any, first: list[Span], later: list[Span]) 
     with contextlib.ExitStack() as stack:
         lib.pool_pin_lazy(handle)
         stack.callback(lib.pool_unpin, handle)
-        stack.callback(handle.guards.refresh, anew=True)
+        stack.enter_context(handle.guards.overlapping())
         _frameworks.make_room_to_wake(handle)
         wanted = request("auto", first + later)
         job = Job(handle, _values.ask(ctypes.POINTER(_abi.Job), lib.restore, handle, wanted))

@@ -186,14 +186,22 @@ def has_other_owners(tensor: Any) -> bool:
     return bool(tensor._use_count() > 1)
 
 
+@functools.cache
+def _objects_own_tensors() -> bool:
+    return not older_than("2.10")
+
+
 def owned(tensors: Iterator[Any]) -> list[Any]:
     """Takes ownership of tensors that come from weak references, or from the collector.
 
     In older releases, Python's object for a tensor that only C++ holds, such as a gradient, does
     not keep that tensor alive. So that nothing can free one in between, `tensors` must run no
-    Python code.
+    Python code. One without users is being freed by a thread that waits for the GIL.
     """
-    return list(itertools.filterfalse(torch_module()._C.TensorBase._fix_weakref, tensors))
+    if _objects_own_tensors():
+        return list(tensors)
+    base = torch_module()._C.TensorBase
+    return list(itertools.filterfalse(base._fix_weakref, filter(base._use_count, tensors)))
 
 
 def alive(references: Iterable[weakref.ref[Any]]) -> list[Any]:

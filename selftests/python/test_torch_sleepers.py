@@ -45,7 +45,7 @@ class Sleepers(GpuTest):
                 empty(1).new_tensor,
                 lambda each: torch.as_tensor(each, device="cpu"),
                 lambda each: torch.asarray(each, copy=True),
-                torch.jit.CompilationUnit("def copied(x):\n  return x.clone()").copied,
+                torch.jit.CompilationUnit("def copied(x):\n  return x.clone()\n").copied,
             ):
                 self.pool.evict()
                 self.assertEqual((0, {7}), (held(), bytes_of(route(weight))))

@@ -75,6 +75,13 @@ class Compiled(unittest.TestCase):
                 self.assert_right_asleep_and_awake(way(net), expected)
                 self.assertGreater(self.graphs, 0)
 
+    def test_a_child_compiles_by_itself(self):
+        net = self.pool.adopt(Net())
+        for child in (net.layers, net.layers[0]):
+            expected = child(X)
+            self.assert_right_asleep_and_awake(self.compile(child), expected)
+            self.assertEqual(1, self.graphs)
+
     def test_a_graph_break_and_a_compiled_backward(self):
         class Broken(Net):
             def forward(self, x):

@@ -208,7 +208,7 @@ def _stock_forward(adoption: _Adoption, module: Any, method: Any, /, *args: Any,
         return _call(method, *args, **kw)
 
 
-def _inner_forward(adoption: _Adoption, function: Any) -> Any:
+def _inner_forward(adoption: _Adoption, function: Any, outermost: Callable[..., Any]) -> Any:
     """The same for a root's children, which are mostly called while their thread holds the pool.
 
     Each layer's weights push all else out of the caches, so a call costs what it touches. All
@@ -223,7 +223,7 @@ def _inner_forward(adoption: _Adoption, function: Any) -> Any:
         # A copy that was made without __getstate__() has kept this override, and lost the others.
         if not isinstance(vars(module).get(_torch_private.CONVERT), Override):
             return function(*args, **kwargs)
-        return _forward(adoption, module, function, *args, **kwargs)
+        return outermost(adoption, module, function, *args, **kwargs)
 
     _torch_private.never_compile(forward, or_its_callees=False)
     return mark_shared(functools.update_wrapper(forward, function, updated=()))
@@ -336,7 +336,7 @@ def _override_methods(adoption: _Adoption, module: Any) -> None:
         if is_plain_forward and module is not adoption.root and not is_own(module, name, method):
             shared = adoption.inner_forwards
             if method.__func__ not in shared:
-                shared[method.__func__] = _inner_forward(adoption, method.__func__)
+                shared[method.__func__] = _inner_forward(adoption, method.__func__, function)
             vars(module)[name] = types.MethodType(shared[method.__func__], module)
             continue
         override = Override(function, adoption, module, method)

@@ -8,9 +8,8 @@ At all other times the tensors are plain, and cost nothing.
 Other threads and processes evict an automatic pool without the GIL. So no callback could raise the
 guards in time, and they go up before the last pin goes.
 
-A few functions, such as torch.tensor() and those of extensions, never look at a tensor's class.
-Where PyTorch allows, the program's own evictions therefore also lock the storages, so that these
-functions raise an exception.
+An extension that takes a tensor's address passes every guard by. Where PyTorch allows, the
+program's own evictions therefore also lock the storages, so that it gets an exception.
 """
 
 from __future__ import annotations
@@ -70,15 +69,11 @@ def every() -> list[Guards]:
     return [guards for ref in by_pool.valuerefs() if (guards := ref())]
 
 
-class _Thread(threading.local):
-    inside = False  # in a method of an adopted module, which holds the pool already
-
-
 class Guards:
     def __init__(self, handle: Handle) -> None:
         self.handle, self.pool = weakref.ref(handle), handle.pointer
         self.known: dict[int, weakref.ref[Any]] = {}
-        self.thread = _Thread()
+        self.inside: set[int] = set()  # the threads in an adopted method, which holds the pool
         self.residents: Residents | None = None
         self.graphs: weakref.WeakSet[Any] = weakref.WeakSet()  # captured while the pool was held
         self.up = False
@@ -88,12 +83,13 @@ class Guards:
         self._locked: weakref.WeakSet[Any] | None = None  # storages
         self._holds = 0
         self._evictions = 0  # that are under way
+        self._overlaps = 0  # forwards that run while the pool comes back
         self._absent = False
         self._strangers = 0
         by_pool[handle.pointer] = self
 
     def tensors(self) -> list[Any]:
-        return [tensor for ref in list(self.known.values()) if (tensor := ref()) is not None]
+        return _torch_private.alive(list(self.known.values())) if self.known else []
 
     def track(self, tensors: Iterable[Any]) -> None:
         """Takes note of tensors in the pool, for as long as they live."""
@@ -113,7 +109,7 @@ class Guards:
             self.up = up
             if not up:
                 self.unlock()
-            if self.known:
+            if self.known and not (up and self._overlaps):
                 (_guarded().guard if up else _guarded().lower)(self.tensors())
 
     def hold(self) -> None:
@@ -150,6 +146,18 @@ class Guards:
                     self.unlock()
             self._update(anew=anew)
 
+    @contextlib.contextmanager
+    def overlapping(self) -> Iterator[None]:
+        """Surrounds calls of lower(), inside a lazy pin. No guard goes up under their operators."""
+        with lock:
+            self._overlaps += 1
+        try:
+            yield
+        finally:
+            with lock:
+                self._overlaps -= 1
+                self.refresh(anew=True)
+
     def lower(self, tensor: Any) -> None:
         """For one that is present and pinned, although the rest of the pool is not."""
         if self.up and owners.get(id(tensor)) is self:
@@ -158,6 +166,10 @@ class Guards:
                 _guarded().lower([tensor])
 
     def _lock_storages(self, name: str) -> None:
+        handle = self.handle()
+        # Whoever has a lazy pin has unlocked what it uses, and the eviction will be refused.
+        if not handle or handle.evict_info().pins:
+            return
         if self.known and _torch_private.can_lock_storages():
             self._locked = self._locked or weakref.WeakSet()
             for storage in _guarded().storages_of(self.tensors()):

@@ -27,7 +27,7 @@ struct cgroup_version {
 	const char *type, *usual_mount;
 	struct counter_files ram, swap;
 	bool swap_includes_ram;
-	const char *active_cache, *inactive_cache;
+	const char *active_cache, *inactive_cache, *swap_cache;
 	const char *slab;	/* Version 1 does not tell it from the kernel's other memory. */
 	const char *protection; /* Reclaim spares a cgroup that uses no more than this. */
 };
@@ -44,6 +44,7 @@ static const struct cgroup_version cgroup_v1 = {
 	.swap_includes_ram = true,
 	.active_cache = "total_active_file",
 	.inactive_cache = "total_inactive_file",
+	.swap_cache = "total_swapcached",
 };
 
 /* The kernel does not kill above memory.high, but it throttles the process almost to a halt. */
@@ -54,6 +55,7 @@ static const struct cgroup_version cgroup_v2 = {
 	.swap = { "memory.swap.current", { "memory.swap.max", "memory.swap.high" } },
 	.active_cache = "active_file",
 	.inactive_cache = "inactive_file",
+	.swap_cache = "swapcached",
 	.slab = "slab_reclaimable",
 	.protection = "memory.min",
 };
@@ -194,7 +196,7 @@ int cgroup_room(const struct room_limit *limit, struct room *room)
 	int ret;
 
 	*room = (struct room){ counter_room(&reader, &version->ram, cache, CGROUP_SLACK),
-			       BERTH_UNKNOWN, BERTH_UNKNOWN };
+			       BERTH_UNKNOWN, BERTH_UNKNOWN, stat_field(&reader, version->swap_cache, 0) };
 	ret = version->protection ? cgroup_spare_protected(limit, cache, &room->ram) : 0;
 	if (version->swap_includes_ram)
 		room->both = counter_room(&reader, &version->swap, cache, CGROUP_SLACK);

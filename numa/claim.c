@@ -172,6 +172,16 @@ static void withdraw_claim(struct claim_record *record)
 	pthread_mutex_unlock(&records_lock);
 }
 
+/*
+ * A page in the swap cache has its place in swap already, so it makes way without taking more. It
+ * may be on its way out, read back, or freed during its write. Only a kernel that has some swap
+ * left looks at such pages, so they never stand in for the last quarter of the slack.
+ */
+static uint64_t swap_room(uint64_t unused, uint64_t cache)
+{
+	return less_or_zero(unused + min_size(cache, 3 * unused), SWAP_SLACK);
+}
+
 static int measure(const struct claim_record *record, bool may_swap, struct room_left *left)
 {
 	const struct room_limits *limits = &record->limits;
@@ -187,7 +197,7 @@ static int measure(const struct claim_record *record, bool may_swap, struct room
 		ret = room_read(limits, &limits->all[i], &rooms[i]);
 		if (ret)
 			return ret;
-		swap = min_size(swap, less_or_zero(rooms[i].swap, SWAP_SLACK));
+		swap = min_size(swap, rooms[i].swap);
 	}
 	*left = (struct room_left){ BERTH_UNKNOWN, BERTH_UNKNOWN };
 	for (size_t i = 0; i < count; i++) {
@@ -195,7 +205,7 @@ static int measure(const struct claim_record *record, bool may_swap, struct room
 
 		if (rooms[i].ram == BERTH_UNKNOWN)
 			continue;
-		room = min_size(rooms[i].ram + swap, rooms[i].both);
+		room = min_size(rooms[i].ram + swap_room(swap, rooms[i].swap_cache), rooms[i].both);
 		room -= less_or_zero(room, TABLES_FREE) / page_size() * OVERHEAD_PER_PAGE;
 		left->unclaimed = min_size(left->unclaimed, less_or_zero(room, claimed[i]));
 		left->at_best = min_size(left->at_best, less_or_zero(room, own));

@@ -23,6 +23,7 @@ static uint64_t field_bytes(const char *meminfo, const char *key)
 struct available {
 	uint64_t bytes; /* BERTH_UNKNOWN if nothing tells. */
 	uint64_t cache; /* The part of that which has to be reclaimed first. */
+	uint64_t swap_cache; /* No part of either. */
 };
 
 static uint64_t cache_bytes(const char *meminfo)
@@ -39,7 +40,7 @@ static struct available available_on_machine(void)
 
 	sysfs_read(&text, NULL, MEMINFO);
 	if (text && text_field(text, "MemAvailable", &kib))
-		available = (struct available){ kib * KiB, cache_bytes(text) };
+		available = (struct available){ kib * KiB, cache_bytes(text), field_bytes(text, "SwapCached") };
 	free(text);
 	return available;
 }
@@ -47,7 +48,7 @@ static struct available available_on_machine(void)
 /* As the kernel works out MemAvailable. @reserved is the share that its watermarks keep. */
 static struct available available_on_node(int id, double reserved)
 {
-	uint64_t cache, room, reserve;
+	uint64_t cache, swap_cache, room, reserve;
 	char *text;
 
 	sysfs_read(&text, NULL, NODE_DIR "/node%d/meminfo", id);
@@ -55,9 +56,10 @@ static struct available available_on_node(int id, double reserved)
 		return (struct available){ BERTH_UNKNOWN };
 	reserve = (uint64_t)(reserved * (double)field_bytes(text, "MemTotal"));
 	cache = cache_bytes(text);
+	swap_cache = field_bytes(text, "SwapCached");
 	room = field_bytes(text, "MemFree") + cache;
 	free(text);
-	return (struct available){ less_or_zero(room, reserve), cache };
+	return (struct available){ less_or_zero(room, reserve), cache, swap_cache };
 }
 
 /* The high watermark is half as much again as the least, and low zones keep 1/256 more. */
@@ -89,6 +91,7 @@ static struct available available_on(const struct host_machine *machine, const s
 			return node;
 		total.bytes += node.bytes;
 		total.cache += node.cache;
+		total.swap_cache += node.swap_cache;
 	}
 	return total;
 }
@@ -136,6 +139,7 @@ static int read_machine(const struct room_limits *limits, const struct room_limi
 	if (available.bytes == BERTH_UNKNOWN)
 		return 0;
 	room->ram = available.bytes;
+	room->swap_cache = available.swap_cache;
 	ret = cgroup_spare_protected(limit, available.cache, &room->ram);
 	if (!ret && room->swap)
 		ret = read_free_zram(&zram);
@@ -143,7 +147,7 @@ static int read_machine(const struct room_limits *limits, const struct room_limi
 	 * zram keeps its pages in RAM, and weights hardly compress. So it relieves a cgroup, which is
 	 * not charged for them, but not the machine.
 	 */
-	room->both = room->ram + less_or_zero(room->swap, zram);
+	room->both = room->ram + room->swap_cache + less_or_zero(room->swap, zram);
 	return ret;
 }
 

@@ -31,6 +31,7 @@ struct room {
 	uint64_t ram;
 	uint64_t swap;
 	uint64_t both; /* A bound on their sum, which version 1 of cgroups and zram set. */
+	uint64_t swap_cache; /* Pages that take both, of which reclaim frees the RAM. */
 };
 
 /*

@@ -184,6 +184,26 @@ TEST_F(room, free_swap_counts_as_far_as_the_cgroup_may_use_it)
 	ASSERT_EQ(-ENOMEM, host_room_claim(&self->claim, ROOM + MiB, 0));
 }
 
+TEST_F(room, the_swap_cache_is_room_unless_swap_is_nearly_full)
+{
+	static const char meminfo[] = "MemAvailable: %d kB\nSwapCached: 921600 kB\nSwapFree: %d kB\n";
+
+	ASSERT_EQ(0, write_file("memory.stat", "%sswapcached %d\n", variant->v1 ? "total_" : "",
+				90 << 20));
+	ASSERT_EQ(0, write_file(BASE "/meminfo", meminfo, 9000000, 64 << 10));
+	ASSERT_EQ(-ENOMEM, host_room_claim(&self->claim, ROOM + 91 * MiB, 0));
+	ASSERT_EQ(-ENOMEM, host_room_claim(&self->claim, ROOM + 10 * MiB, SPARE_NO_SWAP));
+	ASSERT_OK(host_room_claim(&self->claim, ROOM + 90 * MiB, 0));
+	host_room_release(&self->claim);
+
+	ASSERT_EQ(0, write_file(BASE "/meminfo", meminfo, 9000000, 16 << 10));
+	ASSERT_EQ(-ENOMEM, host_room_claim(&self->claim, ROOM + 10 * MiB, 0));
+
+	/* The machine's own counts too. */
+	ASSERT_EQ(0, write_file(BASE "/meminfo", meminfo, 0, 64 << 10));
+	ASSERT_OK(host_room_claim(&self->claim, ROOM, 0));
+}
+
 TEST_F(room, a_large_room_keeps_some_for_page_tables)
 {
 	SET(variant->limit, 8 * GiB);

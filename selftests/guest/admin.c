@@ -113,6 +113,11 @@ int swap_set(enum swap swap)
 	return shell("mkswap " ZRAM " >/dev/null && swapon " ZRAM);
 }
 
+int swap_empty(void)
+{
+	return swapoff(SWAP_FILE) || swapon(SWAP_FILE, 0) ? -errno : 0;
+}
+
 int cgroup_v1_enter(const char *controller, const char *file, const char *value)
 {
 	char root[64], dir[80];

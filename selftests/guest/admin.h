@@ -27,6 +27,8 @@ enum swap {
 
 /* Gives the machine 256 MiB of that swap alone. -ENODEV: the kernel has no such module. */
 int swap_set(enum swap swap);
+/* Brings all pages back from SWAP_DISK, and so leaves none in the swap cache. */
+int swap_empty(void);
 /* Runs a line of the shell, and returns -EIO if that fails. */
 __printf(1, 2) int shell(const char *fmt, ...);
 

@@ -314,6 +314,9 @@ TEST_F_TIMEOUT(mix, is_never_killed_and_never_refused_in_vain, 1000)
 {
 	uint64_t seed = setting("SEED", 1), state = 2 * seed + variant->swap;
 	size_t steps = setting("STEPS", 2 * ARRAY_SIZE(calls)), refusals = 0;
+	/* The harness puts this on the line of the result, even if the test is killed. */
+	char *message = _metadata->results->reason;
+	size_t capacity = sizeof(_metadata->results->reason);
 
 	for (size_t i = 0; i < steps; i++) {
 		/* Every call has its turn, and all else is random. */
@@ -327,9 +330,12 @@ TEST_F_TIMEOUT(mix, is_never_killed_and_never_refused_in_vain, 1000)
 		struct berth_placement placement = kind->placement;
 		BERTH_OPTS(berth_pool_opts, opts, .flags = kind->flags, .placement = &placement);
 		struct step step = { kind, .size = size, .fd = -1 };
-		char message[512];
-		int ret;
+		int length, ret;
 
+		length = snprintf(message, capacity,
+				  "seed %ju, step %zu: %s, %s, %zu MiB in %zu with %zu of swap",
+				  (uintmax_t)seed, i, call->name, kind->name, size / MiB, room / MiB,
+				  swap / MiB);
 		placement.sz = sizeof(placement);
 		ASSERT_OK(berth_pool_create(&opts, &step.pool));
 		/* Trimming waits for what earlier calls left to be freed. */
@@ -339,29 +345,33 @@ TEST_F_TIMEOUT(mix, is_never_killed_and_never_refused_in_vain, 1000)
 
 		ASSERT_EQ(0, shrink(needs_ram ? room : room - swap, swap + SWAP_SLACK));
 		ret = call->call(&step);
-		snprintf(message, sizeof(message),
-			 "step %zu: %s, %s, %zu MiB in %zu with %zu of swap: %s", i, call->name,
-			 kind->name, size / MiB, room / MiB, swap / MiB,
+		snprintf(message + length, capacity - length, ": %s",
 			 ret ? berth_last_error() : "done");
 		if (getenv("VERBOSE"))
 			TH_LOG("%s", message);
-		ASSERT_TRUE(!ret || ret == -ENOMEM) TH_LOG("%s", message);
+		ASSERT_TRUE(!ret || ret == -ENOMEM);
 		if (ret) {
 			refusals++;
 			swap = needs_ram ? 0 : cgroup_get("memory.swap.max") - SWAP_SLACK;
 			ASSERT_EQ(0, cgroup_set("memory.swap.max", swap));
-			EXPECT_FALSE(malloc_fits(size + size / 10)) TH_LOG("%s", message);
+			ASSERT_FALSE(malloc_fits(size + size / 10));
 		}
 		ASSERT_EQ(0, shrink(GiB, GiB));
 
 		ASSERT_OK(berth_pool_restore(step.pool) ?: berth_pool_validate(step.pool));
-		ASSERT_TRUE(has_stamps(&step)) TH_LOG("%s", message);
+		ASSERT_TRUE(has_stamps(&step));
 		if (step.child)
 			ASSERT_EQ(step.child,
 				  kill(step.child, SIGKILL) ?: waitpid(step.child, NULL, 0));
 		close(step.fd);
 		ASSERT_OK(berth_pool_destroy(step.pool));
+		/*
+		 * Pages that are freed on their way to swap keep their place there until the next
+		 * reclaim. No figure tells how many, so shrink() would leave an unknown room.
+		 */
+		ASSERT_EQ(0, variant->swap ? swap_empty() : 0);
 	}
+	*message = '\0';
 	TH_LOG("seed %ju: %zu of %zu calls were refused", (uintmax_t)seed, refusals, steps);
 	ASSERT_LT(0, refusals);
 	ASSERT_LT(refusals, steps);

@@ -65,6 +65,7 @@ struct claim_record {
 struct claim_request {
 	uint64_t bytes, spare;
 	bool may_swap;
+	uint64_t freed; /* Claimed besides @bytes, in room that the caller is about to make. */
 };
 
 /* What the tightest limit leaves. */
@@ -316,13 +317,13 @@ static int claim_room(struct room_claim *claim, const struct claim_request *requ
 	int ret;
 
 	claim->record = NULL;
-	if (!request->bytes)
+	if (!request->bytes && !request->freed)
 		return 0;
 	record = malloc(sizeof(*record));
 	if (!record)
 		return fail_no_metadata();
 	record->owner = pthread_self();
-	record->bytes = request->bytes;
+	record->bytes = request->bytes + request->freed;
 	record->may_swap = request->may_swap;
 	record->offset = (off_t)scatter(OFFSET_BITS);
 	usable_nodes(placement, &record->limits.nodes);
@@ -342,6 +343,14 @@ close_limits:
 int host_room_claim(struct room_claim *claim, uint64_t bytes, uint64_t spare)
 {
 	return claim_room(claim, &(struct claim_request){ bytes, spare, .may_swap = !spare }, NULL);
+}
+
+int host_room_claim_instead(struct room_claim *claim, uint64_t bytes, uint64_t freed, bool locked)
+{
+	struct claim_request request = { .may_swap = !locked, .freed = min_size(freed, bytes) };
+
+	request.bytes = bytes - request.freed;
+	return claim_room(claim, &request, NULL);
 }
 
 int placement_claim(const struct placement *placement, struct room_claim *claim, uint64_t bytes,

@@ -110,6 +110,12 @@ int host_room_claim(struct room_claim *claim, uint64_t bytes, uint64_t spare);
 /* The @spare for pages that cannot go to swap, and need no other margin. */
 #define SPARE_NO_SWAP 1
 
+/*
+ * Claims @bytes for pages that replace @freed bytes, which the caller is about to unmap. Only the
+ * difference must fit, so a caller that has given its pages up is never refused the new ones.
+ */
+int host_room_claim_instead(struct room_claim *claim, uint64_t bytes, uint64_t freed, bool locked);
+
 #define PAGES_PINNED (1U << 0)	/* They are to be locked, or handed to a driver. */
 #define PAGES_SHARED (1U << 1)	/* They are a memfd's, and not private. */
 #define PAGES_FOREIGN (1U << 2) /* They are the program's, and only its private ones count. */

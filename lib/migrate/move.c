@@ -117,15 +117,14 @@ static void exchange(struct move *move, bool buffers)
 }
 
 /*
- * Asks, while the chunk can still stay as it is, whether the host has room to set it down. Its old
+ * Claims, while the chunk can still stay as it is, the host's room to set it down. Its old
  * pages make way only if they are the host's, and no child shares them. It drops the lock.
  */
-static int check_room(struct migration *migration, const struct move *move)
+static int claim_room(struct migration *migration, const struct move *move, struct room_claim *claim)
 {
 	const struct placement *placement = move->home.spec.placement;
 	const struct chunk *chunk = move->chunk;
-	size_t size = chunk->map.size, bytes = size;
-	struct room_claim claim;
+	size_t size = chunk->map.size, bytes = size, freed = 0;
 	struct page_need need;
 	int ret;
 
@@ -139,21 +138,22 @@ static int check_room(struct migration *migration, const struct move *move)
 	if (need.unit)
 		bytes = image_touched_bytes(&migration->image, size, need.unit);
 	if (home_is_anonymous(&chunk->home))
-		bytes -= min_size(bytes, host_owned_bytes(chunk->map.addr, size));
-	ret = store_claim_room(&claim, bytes, need.locked ? SPARE_NO_SWAP : 0);
-	host_room_release(&claim);
+		freed = host_owned_bytes(chunk->map.addr, size);
+	ret = host_room_claim_instead(claim, bytes, freed, need.locked);
+	if (ret && chores_finish())
+		ret = host_room_claim_instead(claim, bytes, freed, need.locked);
 	pool_lock(migration->pool);
 	return ret;
 }
 
-static int lift(struct migration *migration, struct move *move)
+static int lift(struct migration *migration, struct move *move, struct room_claim *claim)
 {
 	struct chunk *chunk = move->chunk;
 	int ret;
 
 	chunk_set_state(chunk, CHUNK_SAVING);
 	ret = chunk_freeze(chunk) ?: copy_chunk(migration, chunk, true);
-	ret = ret ?: check_room(migration, move) ?: chunk_unmap(chunk);
+	ret = ret ?: claim_room(migration, move, claim) ?: chunk_unmap(chunk);
 	if (ret) {
 		image_clear(&migration->image, true);
 		chunk_set_state(chunk, CHUNK_PRESENT);
@@ -192,14 +192,17 @@ static int get_spare(struct migration *migration, struct move *move)
 
 static int move_by_copy(struct migration *migration, struct move *move)
 {
-	int ret = get_spare(migration, move) ?: lift(migration, move);
+	struct room_claim claim = { 0 };
+	int ret = get_spare(migration, move) ?: lift(migration, move, &claim);
 
-	if (ret)
-		return ret;
-	exchange(move, true);
-	move->chunk->fresh = move->spare_is_fresh;
-	move->spare_is_fresh = false;
-	return set_down(migration);
+	if (!ret) {
+		exchange(move, true);
+		move->chunk->fresh = move->spare_is_fresh;
+		move->spare_is_fresh = false;
+		ret = set_down(migration);
+	}
+	host_room_release(&claim);
+	return ret;
 }
 
 static bool may_move_in_place(const struct move *move)

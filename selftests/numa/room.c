@@ -163,6 +163,24 @@ TEST_F(room, a_claim_covers_the_pages_that_a_pool_faults_in)
 	ASSERT_OK(berth_pool_destroy(pool));
 }
 
+TEST_F(room, pages_that_replace_others_need_room_only_for_the_difference)
+{
+	struct berth_placement populate = { sizeof(populate), .flags = BERTH_PLACE_POPULATE };
+	struct berth_pool_opts opts = { .sz = sizeof(opts), .placement = &populate };
+	struct berth_pool *pool;
+	void *ptr;
+
+	ASSERT_OK(berth_pool_create(&opts, &pool));
+	SET(variant->usage, ROOM + 4 * MiB);
+	ASSERT_FAILS(-ENOMEM, host_room_claim_instead(&self->claim, 8 * MiB, 6 * MiB, false),
+		     "cannot take 2 MiB");
+	ASSERT_OK(host_room_claim_instead(&self->claim, 8 * MiB, 8 * MiB, true));
+	ASSERT_OK(berth_alloc(pool, 8 * MiB, 0, &ptr));
+	SET(variant->usage, 0);
+	ASSERT_EQ(ROOM - 8 * MiB, host_room());
+	ASSERT_OK(berth_pool_destroy(pool));
+}
+
 TEST_F(room, free_swap_counts_as_far_as_the_cgroup_may_use_it)
 {
 	ASSERT_EQ(0, write_file(BASE "/meminfo", "MemAvailable: 9000000 kB\nSwapFree: %d kB\n",

@@ -8,13 +8,23 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/sysinfo.h>
 #include <unistd.h>
 
+#include "lib/base/addresses.h"
 #include "lib/base/sysfs.h"
+#include "numa/numa.h"
 #include "numa/room.h"
 
-/* Left free in a cgroup, for the first page tables and for the process to go on. */
-#define CGROUP_SLACK (4 * MiB)
+/*
+ * The slack is left free in a cgroup, for the process to go on, and for the first page tables and
+ * the threads of a call. Those grow with the request, and so it is a share of that, within bounds.
+ */
+#define SLACK_SHARE 32
+#define SLACK_MIN (UNCLAIMED_MAX + 512 * KiB)
+#define SLACK_MAX (4 * MiB)
+/* Each CPU may keep changes of this many pages out of memory.stat: MEMCG_CHARGE_BATCH. */
+#define BATCH_PAGES 64
 
 /* A resource of a cgroup. The lowest of its limits counts. */
 struct counter_files {
@@ -188,18 +198,25 @@ int cgroup_spare_protected(const struct room_limit *limit, uint64_t cache, uint6
 	return ret;
 }
 
-int cgroup_room(const struct room_limit *limit, struct room *room)
+static uint64_t slack_for(uint64_t request, uint64_t cache)
+{
+	uint64_t maybe_gone = min_size(cache, (uint64_t)get_nprocs() * BATCH_PAGES * page_size());
+
+	return min_size(max_size(request / SLACK_SHARE, SLACK_MIN) + maybe_gone, SLACK_MAX);
+}
+
+int cgroup_room(const struct room_limit *limit, uint64_t request, struct room *room)
 {
 	const struct cgroup_version *version = limit->version;
 	struct cgroup_reader reader = { .folder = limit->folder };
-	uint64_t cache = read_cache(&reader, version);
+	uint64_t cache = read_cache(&reader, version), slack = slack_for(request, cache);
 	int ret;
 
-	*room = (struct room){ counter_room(&reader, &version->ram, cache, CGROUP_SLACK),
-			       BERTH_UNKNOWN, BERTH_UNKNOWN, stat_field(&reader, version->swap_cache, 0) };
+	*room = (struct room){ counter_room(&reader, &version->ram, cache, slack), BERTH_UNKNOWN,
+			       BERTH_UNKNOWN, stat_field(&reader, version->swap_cache, 0) };
 	ret = version->protection ? cgroup_spare_protected(limit, cache, &room->ram) : 0;
 	if (version->swap_includes_ram)
-		room->both = counter_room(&reader, &version->swap, cache, CGROUP_SLACK);
+		room->both = counter_room(&reader, &version->swap, cache, slack);
 	else
 		room->swap = counter_room(&reader, &version->swap, 0, 0);
 	if (!will_swap(&reader))

@@ -314,6 +314,7 @@ static int claim_room(struct room_claim *claim, const struct claim_request *requ
 		      const struct placement *placement)
 {
 	struct claim_record *record;
+	uint64_t own;
 	int ret;
 
 	claim->record = NULL;
@@ -326,6 +327,9 @@ static int claim_room(struct room_claim *claim, const struct claim_request *requ
 	record->bytes = request->bytes + request->freed;
 	record->may_swap = request->may_swap;
 	record->offset = (off_t)scatter(OFFSET_BITS);
+	sum_records(NULL, false, &own);
+	if (__builtin_add_overflow(record->bytes, own + request->spare, &record->limits.request))
+		record->limits.request = BERTH_UNKNOWN;
 	usable_nodes(placement, &record->limits.nodes);
 	ret = room_limits_open(&record->limits);
 	ret = ret ? fail_unmeasured(ret) : wait_and_claim(record, request);
@@ -395,6 +399,7 @@ uint64_t host_room(void)
 	struct room_left left = { .unclaimed = BERTH_UNKNOWN };
 	struct claim_record onlooker;
 
+	onlooker.limits.request = BERTH_UNKNOWN;
 	usable_nodes(NULL, &onlooker.limits.nodes);
 	if (!room_limits_open(&onlooker.limits))
 		measure(&onlooker, false, &left);

@@ -11,9 +11,6 @@
 #include "numa/host.h"
 #include "numa/pagemap.h"
 
-/* A write of no more than this is within the margin that host_room() leaves. */
-#define UNCLAIMED_MAX (3 * MiB)
-
 bool reservation_is_locked(void *addr)
 {
 	/* The kernel refuses this advice for locked memory, and before Linux 5.4 for any. */

@@ -91,6 +91,9 @@ void used_pages_close(struct used_pages *used);
  */
 uint64_t host_room(void);
 
+/* Every claim leaves more than this free, so a step that takes no more need not claim it. */
+#define UNCLAIMED_MAX MiB
+
 /* Room that is set aside for pages that are about to be touched. A zeroed claim is empty. */
 struct room_claim {
 	struct claim_record *record;

@@ -21,8 +21,8 @@ static uint64_t field_bytes(const char *meminfo, const char *key)
 
 /* What some nodes can give without swapping. */
 struct available {
-	uint64_t bytes; /* BERTH_UNKNOWN if nothing tells. */
-	uint64_t cache; /* The part of that which has to be reclaimed first. */
+	uint64_t bytes;	     /* BERTH_UNKNOWN if nothing tells. */
+	uint64_t cache;	     /* The part of that which has to be reclaimed first. */
 	uint64_t swap_cache; /* No part of either. */
 };
 
@@ -40,7 +40,8 @@ static struct available available_on_machine(void)
 
 	sysfs_read(&text, NULL, MEMINFO);
 	if (text && text_field(text, "MemAvailable", &kib))
-		available = (struct available){ kib * KiB, cache_bytes(text), field_bytes(text, "SwapCached") };
+		available = (struct available){ kib * KiB, cache_bytes(text),
+						field_bytes(text, "SwapCached") };
 	free(text);
 	return available;
 }
@@ -153,7 +154,8 @@ static int read_machine(const struct room_limits *limits, const struct room_limi
 
 int room_read(const struct room_limits *limits, const struct room_limit *limit, struct room *room)
 {
-	return limit->version ? cgroup_room(limit, room) : read_machine(limits, limit, room);
+	return limit->version ? cgroup_room(limit, limits->request, room) :
+				read_machine(limits, limit, room);
 }
 
 int room_limits_open(struct room_limits *limits)

@@ -22,6 +22,7 @@ struct room_limit {
 
 struct room_limits {
 	struct idset nodes; /* Where the pages may go. */
+	uint64_t request;   /* How many bytes the thread is after, or BERTH_UNKNOWN. */
 	size_t count;
 	struct room_limit all[LIMITS_MAX];
 };
@@ -30,7 +31,7 @@ struct room_limits {
 struct room {
 	uint64_t ram;
 	uint64_t swap;
-	uint64_t both; /* A bound on their sum, which version 1 of cgroups and zram set. */
+	uint64_t both;	     /* A bound on their sum, which version 1 of cgroups and zram set. */
 	uint64_t swap_cache; /* Pages that take both, of which reclaim frees the RAM. */
 };
 
@@ -65,7 +66,7 @@ static inline uint64_t slab_room(uint64_t reclaimable)
 
 /* Adds those of the process's cgroup and its ancestors that set a limit. */
 int cgroup_add_limits(struct room_limits *limits);
-int cgroup_room(const struct room_limit *limit, struct room *room);
+int cgroup_room(const struct room_limit *limit, uint64_t request, struct room *room);
 /* Takes what memory.min protects below @limit, at most its @cache, off the @room that it leaves. */
 int cgroup_spare_protected(const struct room_limit *limit, uint64_t cache, uint64_t *room);
 

@@ -29,7 +29,7 @@ static int copy_blocks(const struct berth_file_block *blocks, size_t count, stru
 }
 
 /* Gives each chunk behind @entry its share of the file's bytes. The chunks are in the change. */
-static int add_to_images(const struct berth_file_block *entry, bool written)
+static int add_to_images(const struct berth_file_block *entry, size_t piece_max, bool written)
 {
 	uintptr_t addr = (uintptr_t)entry->ptr, end = addr + entry->size;
 
@@ -41,7 +41,7 @@ static int add_to_images(const struct berth_file_block *entry, bool written)
 			return ret;
 		ret = image_add_from_file(&chunk->backup->image, start - chunk_start(chunk),
 					  min_size(end, chunk_end(chunk)) - start,
-					  entry->offset + (start - addr), written);
+					  entry->offset + (start - addr), piece_max, written);
 		if (ret)
 			return ret;
 	}
@@ -55,19 +55,30 @@ static int compare_offsets(const void *a, const void *b)
 	return (x->offset > y->offset) - (x->offset < y->offset);
 }
 
-/* Neighbours in the file are read or written as one, so @sorted is by offset. */
-static int attach_file(struct change *change, struct store_file *file,
-		       const struct berth_file_block *sorted, size_t count, bool written)
+static size_t total_size(const struct operation *op)
 {
+	size_t size = 0;
+
+	for (size_t i = 0; i < op->block_count; i++)
+		size += op->blocks[i].size;
+	return size;
+}
+
+/* Neighbours in the file are read or written as one, so @sorted is by offset. */
+static int attach_file(struct change *change, const struct operation *op,
+		       const struct berth_file_block *sorted, bool written)
+{
+	size_t piece_max = file_piece_max(total_size(op));
 	struct chunk *chunk;
 	int ret = 0;
 
-	for (size_t i = 0; !ret && i < count; i++)
-		ret = add_to_images(&sorted[i], written);
+	for (size_t i = 0; !ret && i < op->block_count; i++)
+		ret = add_to_images(&sorted[i], piece_max, written);
 	if (ret)
 		return ret;
 	for_each_changing(chunk, change) {
-		ret = backup_get(chunk) ?: image_attach_file(&chunk->backup->image, file, written);
+		ret = backup_get(chunk) ?:
+					  image_attach_file(&chunk->backup->image, op->file, written);
 		if (ret)
 			return ret;
 	}
@@ -86,15 +97,6 @@ static int check_in_file(const struct operation *op)
 				    i, op->blocks[i].size, op->blocks[i].offset, op->file->name,
 				    size);
 	return 0;
-}
-
-static size_t total_size(const struct operation *op)
-{
-	size_t size = 0;
-
-	for (size_t i = 0; i < op->block_count; i++)
-		size += op->blocks[i].size;
-	return size;
 }
 
 static int note_file(struct block *block)
@@ -159,7 +161,7 @@ static int attach_unsorted(struct change *change, const struct operation *op)
 		return fail_no_metadata();
 	memcpy(sorted, op->blocks, op->block_count * sizeof(*sorted));
 	qsort(sorted, op->block_count, sizeof(*sorted), compare_offsets);
-	ret = attach_file(change, op->file, sorted, op->block_count, false);
+	ret = attach_file(change, op, sorted, false);
 	free(sorted);
 	return ret;
 }
@@ -391,8 +393,7 @@ static int write_blocks(struct operation *op)
 	if (ret)
 		return ret;
 	take_chunks(op);
-	ret = operation_prepare(op) ?:
-		      attach_file(&op->change, op->file, op->blocks, op->block_count, true);
+	ret = operation_prepare(op) ?: attach_file(&op->change, op, op->blocks, true);
 	/* The plan syncs the file that it has. */
 	op->plan.file = op->file;
 	op->file = NULL;

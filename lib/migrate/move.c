@@ -120,7 +120,8 @@ static void exchange(struct move *move, bool buffers)
  * Claims, while the chunk can still stay as it is, the host's room to set it down. Its old
  * pages make way only if they are the host's, and no child shares them. It drops the lock.
  */
-static int claim_room(struct migration *migration, const struct move *move, struct room_claim *claim)
+static int claim_room(struct migration *migration, const struct move *move,
+		      struct room_claim *claim)
 {
 	const struct placement *placement = move->home.spec.placement;
 	const struct chunk *chunk = move->chunk;

@@ -7,6 +7,7 @@
 #include "lib/base/addresses.h"
 #include "lib/store/layout.h"
 #include "lib/store/lists.h"
+#include "numa/numa.h"
 
 #define LARGE_MIN MiB
 /* Smaller blocks share pieces of this size, each of which stays until all its blocks are freed. */
@@ -16,6 +17,9 @@
 #define RUN_ALIGN 64
 /* A gap in a caller's file of less than this is cheaper to read than to step over. */
 #define FILE_GAP_MAX (64 * KiB)
+/* A caller's file passes through staging, which is at most this share of the bytes or the room. */
+#define STAGING_SHARE 64
+#define FILE_PIECE_MIN (256 * KiB)
 
 /* A page is in RAM or in swap. mincore() could not tell the second from a page never written. */
 #define PAGEMAP_USED (3ULL << 62)
@@ -261,8 +265,19 @@ int image_lay_out_zeros(struct image *image, size_t size)
 	return 0;
 }
 
+size_t file_piece_max(uint64_t total)
+{
+	uint64_t share;
+
+	if (total < UNCLAIMED_MAX)
+		return PIECE_MAX;
+	share = max_size(total, host_room()) / STAGING_SHARE;
+	return min_size(max_size(align_down(share, FILE_PIECE_MIN), FILE_PIECE_MIN), PIECE_MAX);
+}
+
 /* The piece that was begun last, if bytes at @file_offset can follow in it. */
-static struct piece *piece_to_extend(struct image *image, uint64_t file_offset, bool written)
+static struct piece *piece_to_extend(struct image *image, uint64_t file_offset, size_t piece_max,
+				     bool written)
 {
 	struct piece *piece;
 	uint64_t end;
@@ -274,16 +289,16 @@ static struct piece *piece_to_extend(struct image *image, uint64_t file_offset, 
 	/* A piece is written in one go, so it may have no gap that is not ours. */
 	if (piece->task != TASK_NEW || file_offset < end ||
 	    file_offset - end > (written ? 0 : FILE_GAP_MAX) ||
-	    file_offset >= piece->file_offset + PIECE_MAX)
+	    file_offset >= piece->file_offset + piece_max)
 		return NULL;
 	return piece;
 }
 
 int image_add_from_file(struct image *image, size_t offset, size_t size, uint64_t file_offset,
-			bool written)
+			size_t piece_max, bool written)
 {
 	while (size) {
-		struct piece *piece = piece_to_extend(image, file_offset, written);
+		struct piece *piece = piece_to_extend(image, file_offset, piece_max, written);
 		struct run run = { .offset = offset };
 		int ret;
 
@@ -294,7 +309,7 @@ int image_add_from_file(struct image *image, size_t offset, size_t size, uint64_
 			piece->file_offset = align_down(file_offset, page_size());
 		}
 		run.at = file_offset - piece->file_offset;
-		run.size = min_size(size, PIECE_MAX - run.at);
+		run.size = min_size(size, piece_max - run.at);
 		ret = piece_add_run(piece, &run);
 		if (ret)
 			return ret;

@@ -44,12 +44,14 @@ void image_clear_gaps(const struct image *image, char *memory, size_t size);
 /* Adds pieces that say that the whole of a memory of @size is zeros. */
 int image_lay_out_zeros(struct image *image, size_t size);
 
+/* How large the pieces of a load or store of @total bytes may be. */
+size_t file_piece_max(uint64_t total);
 /*
  * Adds the @size bytes at @offset, which lie at @file_offset of a caller's file, or will if they
  * are to be @written. Neighbours in the file share a piece if they are added one after the other.
  */
 int image_add_from_file(struct image *image, size_t offset, size_t size, uint64_t file_offset,
-			bool written);
+			size_t piece_max, bool written);
 /* Ends a series of those calls. The pieces get TASK_SAVE_TO_FILE, or else TASK_LOAD. */
 int image_attach_file(struct image *image, struct store_file *file, bool written);
 

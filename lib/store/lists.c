@@ -2,9 +2,6 @@
 #include "lib/store/lists.h"
 #include "lib/store/plan.h"
 
-/* Less is within the margin that host_room() leaves, and must not stop an eviction that frees RAM. */
-#define UNCHECKED_MAX MiB
-
 static _Thread_local size_t unchecked;
 
 int lists_check_room(size_t bytes)
@@ -13,7 +10,8 @@ int lists_check_room(size_t bytes)
 	int ret;
 
 	unchecked += bytes;
-	if (unchecked < UNCHECKED_MAX)
+	/* A short list must not stop an eviction that frees RAM. */
+	if (unchecked < UNCLAIMED_MAX)
 		return 0;
 	/* A list is copied when it grows or is sorted. It is filled at once, so no claim is kept. */
 	ret = store_claim_room(&claim, 2 * unchecked, 0);

@@ -17,8 +17,6 @@
 #define BYTES_PER_THREAD PIECE_MAX
 /* Setting up a ring and its thread takes longer than reading or writing less than this. */
 #define RING_MIN (256 * KiB)
-/* Less staging than this is within the margin that host_room() leaves. */
-#define CLAIM_MIN MiB
 
 struct worker {
 	struct pipeline *pipeline;
@@ -51,6 +49,7 @@ void pipeline_expect(struct pipeline *pipeline, const struct image *image, bool 
 		pipeline->total += piece->size;
 		pipeline->to_move += piece->zero ? 0 : piece->size;
 		pipeline->nr_pieces++;
+		pipeline->largest = max_size(pipeline->largest, piece->size);
 		pipeline->uses_disk |= piece_needs_disk(piece);
 		if (piece_needs_staging(piece, on_device))
 			pipeline->staging_size = max_size(pipeline->staging_size, piece->size);
@@ -158,7 +157,7 @@ static int claim_staging(struct pipeline *pipeline, unsigned int *movers)
 	size_t size = pipeline->staging_size;
 	unsigned int idle = size ? staging_count_idle(pipeline->source, size) : 0;
 
-	if (*movers <= idle || (*movers - idle) * size < CLAIM_MIN)
+	if (*movers <= idle || (*movers - idle) * size < UNCLAIMED_MAX)
 		return 0;
 	*movers = min_size(*movers, max_size(idle + host_room() / 4 / size, 1));
 	for (;; *movers /= 2) {
@@ -189,7 +188,8 @@ int pipeline_start(struct pipeline *pipeline)
 	if (!pipeline->workers)
 		return fail_no_metadata();
 	touch_turns_init(&pipeline->touches,
-			 threads > 1 ? placement_transparent_size(pipeline->source->placement) : 0);
+			 threads > 1 ? placement_transparent_size(pipeline->source->placement) : 0,
+			 pipeline->largest);
 	pthread_mutex_init(&pipeline->lock, NULL);
 	pthread_cond_init(&pipeline->work, NULL);
 	pthread_cond_init(&pipeline->news, NULL);

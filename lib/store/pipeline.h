@@ -41,7 +41,7 @@ struct pipeline {
 
 	/* From pipeline_expect(). */
 	uint64_t total, to_move;
-	size_t nr_pieces, staging_size;
+	size_t nr_pieces, largest, staging_size;
 	bool uses_disk;
 
 	struct worker *workers; /* NULL unless it is running. */

@@ -8,9 +8,9 @@
 #define MADV_POPULATE_WRITE 23
 #endif
 
-void touch_turns_init(struct touch_turns *turns, size_t huge_size)
+void touch_turns_init(struct touch_turns *turns, size_t huge_size, size_t largest_piece)
 {
-	turns->huge_size = huge_size > PIECE_MAX ? huge_size : 0;
+	turns->huge_size = huge_size > min_size(largest_piece, PIECE_MAX) ? huge_size : 0;
 	for (size_t i = 0; i < TOUCH_LOCKS; i++)
 		pthread_mutex_init(&turns->locks[i], NULL);
 }

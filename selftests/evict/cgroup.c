@@ -57,6 +57,7 @@ FIXTURE_TEARDOWN(cgroup)
 
 TEST_F(cgroup, ram_that_the_limit_does_not_leave_is_refused)
 {
+	ASSERT_EQ(0, write_file(variant->usage, "%llu\n", 91ULL * MiB));
 	ASSERT_FAILS(-ENOMEM, berth_pool_evict(self->tenant.pool, BERTH_TIER_HOST), "cgroup");
 	ASSERT_OK(tenant_check(&self->tenant));
 

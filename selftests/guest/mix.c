@@ -7,21 +7,24 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/sysinfo.h>
 
 #include "selftests/guest/admin.h"
 #include "selftests/lib/harness.h"
 
-/* A tenth of the least size is more than the 4 MiB that Berth leaves free under any limit. */
-#define LEAST_SIZE (50 * MiB)
+/*
+ * A tenth of the least size covers what Berth cannot count on: its slack and staging, and two
+ * batches of 64 pages for each CPU, by which the kernel's counts of usage and of cache may be off.
+ */
+#define LEAST_SIZE (10 * (2 * MiB + 2UL * 64 * getpagesize() * get_nprocs()))
 #define SIZE_SPAN (12 * MiB)
-/* With so much more, it is also more than the 4 MiB through which a file's bytes pass. */
-#define STAGED_MORE (40 * MiB)
 /* The kernel may kill once swap is full, so Berth leaves this much, and the probe must too. */
 #define SWAP_SLACK (64 * MiB)
 #define DISK_FILE "/var/tmp/mix"
 #define RAM_FILE "/dev/shm/mix"
 #define CACHE_FILE "/var/tmp/mix-cache"
 #define ODD_OFFSET 104
+#define GROWTH (2 * MiB)
 #define STAMP_STEP (512 * KiB)
 
 static const struct kind {
@@ -75,6 +78,12 @@ static bool has_stamps(const struct step *step)
 static int nothing(struct step *step)
 {
 	return 0;
+}
+
+static int stamp_less(struct step *step)
+{
+	step->size -= GROWTH;
+	return stamp(step);
 }
 
 static int share_with_child(struct step *step)
@@ -131,7 +140,7 @@ static int allocate_and_copy(struct step *step)
 
 static int reallocate(struct step *step)
 {
-	return berth_realloc(step->pool, step->size + 2 * MiB, 0, (void **)&step->block);
+	return berth_realloc(step->pool, step->size + GROWTH, 0, (void **)&step->block);
 }
 
 static int commit(struct step *step)
@@ -228,12 +237,11 @@ static const struct call {
 	int (*prepare)(struct step *step);
 	int (*call)(struct step *step);
 	bool needs_ram; /* What it asks for is RAM itself, for which swap is no substitute. */
-	size_t more;
 } calls[] = {
 	CALL(nothing, allocate_and_fill),
 	CALL(nothing, allocate_zeros_resident),
 	CALL(stamp, allocate_and_copy),
-	CALL(stamp, reallocate),
+	CALL(stamp_less, reallocate),
 	CALL(nothing, commit),
 	CALL(share_with_child, make_resident),
 	CALL(stamp, evict_to_ram, true),
@@ -242,8 +250,8 @@ static const struct call {
 	CALL(sleep_on_disk, save_to_ram, true),
 	CALL(sleep_in_ram, restore),
 	CALL(sleep_on_disk, restore),
-	CALL(open_disk_file, load, .more = STAGED_MORE),
-	CALL(open_ram_file, store, .more = STAGED_MORE),
+	CALL(open_disk_file, load),
+	CALL(open_ram_file, store),
 	CALL(share_with_child, migrate, true),
 	CALL(nothing, create_buffer),
 	CALL(nothing, lock_own_memory, true),
@@ -322,8 +330,7 @@ TEST_F_TIMEOUT(mix, is_never_killed_and_never_refused_in_vain, 1000)
 		/* Every call has its turn, and all else is random. */
 		const struct call *call = &calls[(i + seed) % ARRAY_SIZE(calls)];
 		const struct kind *kind = &kinds[next_random(&state) % ARRAY_SIZE(kinds)];
-		size_t size = LEAST_SIZE + call->more +
-			      align_down(next_random(&state) % SIZE_SPAN, 2 * MiB);
+		size_t size = LEAST_SIZE + align_down(next_random(&state) % SIZE_SPAN, 2 * MiB);
 		size_t room = size * (90 + next_random(&state) % 36) / 100;
 		size_t swap = variant->swap ? room * (next_random(&state) % 30) / 100 : 0;
 		bool needs_ram = call->needs_ram || kind->placement.flags & BERTH_PLACE_LOCK;
@@ -334,8 +341,8 @@ TEST_F_TIMEOUT(mix, is_never_killed_and_never_refused_in_vain, 1000)
 
 		length = snprintf(message, capacity,
 				  "seed %ju, step %zu: %s, %s, %zu MiB in %zu with %zu of swap",
-				  (uintmax_t)seed, i, call->name, kind->name, size / MiB, room / MiB,
-				  swap / MiB);
+				  (uintmax_t)seed, i, call->name, kind->name, size / MiB,
+				  room / MiB, swap / MiB);
 		placement.sz = sizeof(placement);
 		ASSERT_OK(berth_pool_create(&opts, &step.pool));
 		/* Trimming waits for what earlier calls left to be freed. */

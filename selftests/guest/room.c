@@ -314,8 +314,7 @@ TEST_F(ram_file, a_spill_and_a_store_need_room_if_it_lives_in_ram)
 		return;
 	LEAVE(SIZE / 2);
 	ASSERT_FAILS(-ENOMEM, berth_pool_store(pool, fd, &stored, 1, NULL), "is held in RAM");
-	/* The bytes pass through 4 MiB of staging. */
-	LEAVE(SIZE + SIZE / 10 + 4 * MiB);
+	LEAVE(SIZE + SIZE / 10);
 	ASSERT_OK(berth_pool_store(pool, fd, &stored, 1, NULL));
 }
 

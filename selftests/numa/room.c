@@ -13,7 +13,7 @@
 #include "selftests/evict/mounts.h"
 #include "selftests/lib/harness.h"
 
-/* A limit of 104 MiB leaves this, since 4 MiB are never counted on. */
+/* A limit of 104 MiB leaves this, since 4 MiB are left free for a large request. */
 #define ROOM (100 * MiB)
 #define SWAP (50 * MiB)
 #define SWAP_SLACK (64 * MiB) /* never counted on */
@@ -148,6 +148,19 @@ TEST_F(room, a_thread_may_hold_two_claims_that_fit_together)
 	ASSERT_EQ(ROOM, host_room());
 }
 
+TEST_F(room, a_small_request_leaves_less_free)
+{
+	SET(variant->usage, ROOM - 6 * MiB);
+	ASSERT_EQ(-ENOMEM, host_room_claim(&self->claim, 8 * MiB + 513 * KiB, 0));
+	ASSERT_OK(host_room_claim(&self->claim, 8 * MiB + 512 * KiB, 0));
+	host_room_release(&self->claim);
+
+	/* The kernel's count of the cache lags, so the first of it may be gone. */
+	ASSERT_EQ(0, write_file("memory.stat", "%sactive_file %d\n", variant->v1 ? "total_" : "",
+				256 << 10));
+	ASSERT_EQ(-ENOMEM, host_room_claim(&self->claim, 8 * MiB + 513 * KiB, 0));
+}
+
 TEST_F(room, a_claim_covers_the_pages_that_a_pool_faults_in)
 {
 	struct berth_placement populate = { sizeof(populate), .flags = BERTH_PLACE_POPULATE };
@@ -157,7 +170,7 @@ TEST_F(room, a_claim_covers_the_pages_that_a_pool_faults_in)
 
 	SET(variant->usage, ROOM - 6 * MiB);
 	ASSERT_OK(berth_pool_create(&opts, &pool));
-	ASSERT_FAILS(-ENOMEM, berth_alloc(pool, 8 * MiB, 0, &ptr), "cgroup");
+	ASSERT_FAILS(-ENOMEM, berth_alloc(pool, 10 * MiB, 0, &ptr), "cgroup");
 	ASSERT_OK(host_room_claim(&self->claim, 6 * MiB, 0));
 	ASSERT_OK(berth_alloc(pool, 4 * MiB, 0, &ptr));
 	ASSERT_OK(berth_pool_destroy(pool));
@@ -204,7 +217,8 @@ TEST_F(room, free_swap_counts_as_far_as_the_cgroup_may_use_it)
 
 TEST_F(room, the_swap_cache_is_room_unless_swap_is_nearly_full)
 {
-	static const char meminfo[] = "MemAvailable: %d kB\nSwapCached: 921600 kB\nSwapFree: %d kB\n";
+	static const char meminfo[] =
+		"MemAvailable: %d kB\nSwapCached: 921600 kB\nSwapFree: %d kB\n";
 
 	ASSERT_EQ(0, write_file("memory.stat", "%sswapcached %d\n", variant->v1 ? "total_" : "",
 				90 << 20));

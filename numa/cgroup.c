@@ -25,6 +25,11 @@
 #define SLACK_MAX (4 * MiB)
 /* Each CPU may keep changes of this many pages out of memory.stat: MEMCG_CHARGE_BATCH. */
 #define BATCH_PAGES 64
+/*
+ * A cgroup's reclaim does not wait for a slow disk, but sends it more, until all of the cgroup's
+ * pages are on their way to swap or the disk's queue is full. A deep queue holds about this much.
+ */
+#define SWAP_SLACK_MAX GiB
 
 /* A resource of a cgroup. The lowest of its limits counts. */
 struct counter_files {
@@ -214,6 +219,7 @@ int cgroup_room(const struct room_limit *limit, uint64_t request, struct room *r
 
 	*room = (struct room){ counter_room(&reader, &version->ram, cache, slack), BERTH_UNKNOWN,
 			       BERTH_UNKNOWN, stat_field(&reader, version->swap_cache, 0) };
+	room->swap_slack = min_size(lowest_limit(&reader, &version->ram), SWAP_SLACK_MAX);
 	ret = version->protection ? cgroup_spare_protected(limit, cache, &room->ram) : 0;
 	if (version->swap_includes_ram)
 		room->both = counter_room(&reader, &version->swap, cache, slack);

@@ -45,12 +45,6 @@
 #define OVERHEAD_PER_PAGE 20
 #define TABLES_FREE (256 * MiB)
 
-/*
- * Once swap is full the kernel stops looking at anonymous pages, and so never frees those that it
- * is still writing there. It kills although they would have made room, so this much is left free.
- */
-#define SWAP_SLACK (64 * MiB)
-
 #define NS_PER_MS 1000000ULL
 
 struct claim_record {
@@ -178,9 +172,9 @@ static void withdraw_claim(struct claim_record *record)
  * may be on its way out, read back, or freed during its write. Only a kernel that has some swap
  * left looks at such pages, so they never stand in for the last quarter of the slack.
  */
-static uint64_t swap_room(uint64_t unused, uint64_t cache)
+static uint64_t swap_room(const struct room *room, uint64_t unused)
 {
-	return less_or_zero(unused + min_size(cache, 3 * unused), SWAP_SLACK);
+	return less_or_zero(unused + min_size(room->swap_cache, 3 * unused), room->swap_slack);
 }
 
 static int measure(const struct claim_record *record, bool may_swap, struct room_left *left)
@@ -206,7 +200,7 @@ static int measure(const struct claim_record *record, bool may_swap, struct room
 
 		if (rooms[i].ram == BERTH_UNKNOWN)
 			continue;
-		room = min_size(rooms[i].ram + swap_room(swap, rooms[i].swap_cache), rooms[i].both);
+		room = min_size(rooms[i].ram + swap_room(&rooms[i], swap), rooms[i].both);
 		room -= less_or_zero(room, TABLES_FREE) / page_size() * OVERHEAD_PER_PAGE;
 		left->unclaimed = min_size(left->unclaimed, less_or_zero(room, claimed[i]));
 		left->at_best = min_size(left->at_best, less_or_zero(room, own));

@@ -10,6 +10,8 @@
 #include "numa/room.h"
 
 #define MEMINFO "/proc/meminfo"
+/* The machine's reclaim waits for its writes, so they do not pile up. */
+#define SWAP_SLACK (64 * MiB)
 
 static uint64_t field_bytes(const char *meminfo, const char *key)
 {
@@ -132,7 +134,7 @@ static int read_machine(const struct room_limits *limits, const struct room_limi
 	int ret = only_shortage(sysfs_read(&text, NULL, MEMINFO));
 
 	*room = (struct room){ BERTH_UNKNOWN, text ? field_bytes(text, "SwapFree") : 0,
-			       BERTH_UNKNOWN };
+			       BERTH_UNKNOWN, .swap_slack = SWAP_SLACK };
 	free(text);
 	if (ret || idset_empty(&limits->nodes) || machine_get(&machine))
 		return ret;

@@ -33,6 +33,12 @@ struct room {
 	uint64_t swap;
 	uint64_t both;	     /* A bound on their sum, which version 1 of cgroups and zram set. */
 	uint64_t swap_cache; /* Pages that take both, of which reclaim frees the RAM. */
+	/*
+	 * Once swap is full the kernel stops looking at anonymous pages, and so never frees those that
+	 * it is still writing there. It kills although they would have made room. So as much swap is
+	 * left free as reclaim at this limit may be writing at once.
+	 */
+	uint64_t swap_slack;
 };
 
 /*

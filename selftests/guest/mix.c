@@ -18,8 +18,6 @@
  */
 #define LEAST_SIZE (10 * (2 * MiB + 2UL * 64 * getpagesize() * get_nprocs()))
 #define SIZE_SPAN (12 * MiB)
-/* The kernel may kill once swap is full, so Berth leaves this much, and the probe must too. */
-#define SWAP_SLACK (64 * MiB)
 #define DISK_FILE "/var/tmp/mix"
 #define RAM_FILE "/dev/shm/mix"
 #define CACHE_FILE "/var/tmp/mix-cache"
@@ -277,13 +275,16 @@ static bool malloc_fits(size_t size)
 	return WIFEXITED(status);
 }
 
-/* Leaves @ram and @swap beyond what cannot be reclaimed. */
+/*
+ * Leaves @ram and @swap beyond what cannot be reclaimed. The kernel may kill if the pages on their
+ * way to swap fill it, so Berth leaves a place there for all that the limit holds. That comes on top.
+ */
 static int shrink(size_t ram, size_t swap)
 {
 	long used = cgroup_get("memory.current") - cgroup_stat("active_file") -
 		    cgroup_stat("inactive_file");
 
-	return cgroup_set("memory.swap.max", cgroup_get("memory.swap.current") + swap) ?:
+	return cgroup_set("memory.swap.max", cgroup_get("memory.swap.current") + swap + used + ram) ?:
 		       cgroup_set("memory.max", used + ram);
 }
 
@@ -350,7 +351,7 @@ TEST_F_TIMEOUT(mix, is_never_killed_and_never_refused_in_vain, 1000)
 		if (next_random(&state) % 2)
 			ASSERT_EQ(0, shell("cat " CACHE_FILE " >/dev/null"));
 
-		ASSERT_EQ(0, shrink(needs_ram ? room : room - swap, swap + SWAP_SLACK));
+		ASSERT_EQ(0, shrink(needs_ram ? room : room - swap, swap));
 		ret = call->call(&step);
 		snprintf(message + length, capacity - length, ": %s",
 			 ret ? berth_last_error() : "done");
@@ -359,7 +360,8 @@ TEST_F_TIMEOUT(mix, is_never_killed_and_never_refused_in_vain, 1000)
 		ASSERT_TRUE(!ret || ret == -ENOMEM);
 		if (ret) {
 			refusals++;
-			swap = needs_ram ? 0 : cgroup_get("memory.swap.max") - SWAP_SLACK;
+			swap = needs_ram ? 0 :
+					   cgroup_get("memory.swap.max") - cgroup_get("memory.max");
 			ASSERT_EQ(0, cgroup_set("memory.swap.max", swap));
 			ASSERT_FALSE(malloc_fits(size + size / 10));
 		}

@@ -187,7 +187,7 @@ TEST_F(room, swap_is_no_room_for_locked_pages)
 	ASSERT_OK(placed_alloc(&plain, 0, 0, POPULATED, SIZE));
 }
 
-/* Pages that were read back from swap keep their place there. Berth leaves 64 MiB of swap free. */
+/* Pages that were read back from swap keep their place there. No more swap is counted on. */
 TEST_F_TIMEOUT(room, the_swap_cache_is_room, 120)
 {
 	struct berth_placement *base_pages = PLACEMENT(.pages = BERTH_PAGES_BASE);
@@ -198,8 +198,9 @@ TEST_F_TIMEOUT(room, the_swap_cache_is_room, 120)
 	placed_touch(&self->block);
 	ASSERT_EQ(0, madvise(self->block.ptr, SIZE / 2, MADV_PAGEOUT));
 	ASSERT_TRUE(placed_intact(&self->block));
-	ASSERT_EQ(0, cgroup_set("memory.swap.max", cgroup_get("memory.swap.current") + 64 * MiB));
 	LEAVE(SIZE / 4);
+	ASSERT_EQ(0, cgroup_set("memory.swap.max",
+				cgroup_get("memory.swap.current") + cgroup_get("memory.max")));
 	ASSERT_OK(placed_alloc(&more, 0, 0, POPULATED, SIZE / 2));
 	ASSERT_SHORT(placed_alloc(&more, 0, BERTH_POOL_DEDICATED, POPULATED, SIZE));
 }

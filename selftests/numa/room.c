@@ -16,7 +16,7 @@
 /* A limit of 104 MiB leaves this, since 4 MiB are left free for a large request. */
 #define ROOM (100 * MiB)
 #define SWAP (50 * MiB)
-#define SWAP_SLACK (64 * MiB) /* never counted on */
+#define SWAP_SLACK (ROOM + 4 * MiB) /* As much as the limit is never counted on. */
 #define CLAIMANTS 8
 
 #define BASE "/sys/fs/cgroup"
@@ -215,6 +215,16 @@ TEST_F(room, free_swap_counts_as_far_as_the_cgroup_may_use_it)
 	ASSERT_EQ(-ENOMEM, host_room_claim(&self->claim, ROOM + MiB, 0));
 }
 
+TEST_F(room, a_large_cgroup_leaves_a_gib_of_swap_free)
+{
+	SET(variant->limit, 8 * GiB);
+	SET(variant->usage, 8 * GiB);
+	ASSERT_EQ(0, write_file(BASE "/meminfo", "MemAvailable: 9000000 kB\nSwapFree: %d kB\n",
+				(int)((GiB + SWAP) / KiB)));
+	ASSERT_EQ(-ENOMEM, host_room_claim(&self->claim, SWAP + 1, 0));
+	ASSERT_OK(host_room_claim(&self->claim, SWAP, 0));
+}
+
 TEST_F(room, the_swap_cache_is_room_unless_swap_is_nearly_full)
 {
 	static const char meminfo[] =
@@ -222,17 +232,17 @@ TEST_F(room, the_swap_cache_is_room_unless_swap_is_nearly_full)
 
 	ASSERT_EQ(0, write_file("memory.stat", "%sswapcached %d\n", variant->v1 ? "total_" : "",
 				90 << 20));
-	ASSERT_EQ(0, write_file(BASE "/meminfo", meminfo, 9000000, 64 << 10));
+	ASSERT_EQ(0, write_file(BASE "/meminfo", meminfo, 9000000, (int)(SWAP_SLACK / KiB)));
 	ASSERT_EQ(-ENOMEM, host_room_claim(&self->claim, ROOM + 91 * MiB, 0));
 	ASSERT_EQ(-ENOMEM, host_room_claim(&self->claim, ROOM + 10 * MiB, SPARE_NO_SWAP));
 	ASSERT_OK(host_room_claim(&self->claim, ROOM + 90 * MiB, 0));
 	host_room_release(&self->claim);
 
-	ASSERT_EQ(0, write_file(BASE "/meminfo", meminfo, 9000000, 16 << 10));
+	ASSERT_EQ(0, write_file(BASE "/meminfo", meminfo, 9000000, (int)(SWAP_SLACK / KiB / 4)));
 	ASSERT_EQ(-ENOMEM, host_room_claim(&self->claim, ROOM + 10 * MiB, 0));
 
 	/* The machine's own counts too. */
-	ASSERT_EQ(0, write_file(BASE "/meminfo", meminfo, 0, 64 << 10));
+	ASSERT_EQ(0, write_file(BASE "/meminfo", meminfo, 0, (int)(SWAP_SLACK / KiB)));
 	ASSERT_OK(host_room_claim(&self->claim, ROOM, 0));
 }
 

@@ -45,12 +45,6 @@
 #define OVERHEAD_PER_PAGE 20
 #define TABLES_FREE (256 * MiB)
 
-/*
- * Once swap is full the kernel stops looking at anonymous pages, and so never frees those that it
- * is still writing there. It kills although they would have made room, so this much is left free.
- */
-#define SWAP_SLACK (64 * MiB)
-
 #define NS_PER_MS 1000000ULL
 
 struct claim_record {
@@ -65,6 +59,7 @@ struct claim_record {
 struct claim_request {
 	uint64_t bytes, spare;
 	bool may_swap;
+	uint64_t freed; /* Claimed besides @bytes, in room that the caller is about to make. */
 };
 
 /* What the tightest limit leaves. */
@@ -172,6 +167,16 @@ static void withdraw_claim(struct claim_record *record)
 	pthread_mutex_unlock(&records_lock);
 }
 
+/*
+ * A page in the swap cache has its place in swap already, so it makes way without taking more. It
+ * may be on its way out, read back, or freed during its write. Only a kernel that has some swap
+ * left looks at such pages, so they never stand in for the last quarter of the slack.
+ */
+static uint64_t swap_room(const struct room *room, uint64_t unused)
+{
+	return less_or_zero(unused + min_size(room->swap_cache, 3 * unused), room->swap_slack);
+}
+
 static int measure(const struct claim_record *record, bool may_swap, struct room_left *left)
 {
 	const struct room_limits *limits = &record->limits;
@@ -187,7 +192,7 @@ static int measure(const struct claim_record *record, bool may_swap, struct room
 		ret = room_read(limits, &limits->all[i], &rooms[i]);
 		if (ret)
 			return ret;
-		swap = min_size(swap, less_or_zero(rooms[i].swap, SWAP_SLACK));
+		swap = min_size(swap, rooms[i].swap);
 	}
 	*left = (struct room_left){ BERTH_UNKNOWN, BERTH_UNKNOWN };
 	for (size_t i = 0; i < count; i++) {
@@ -195,7 +200,7 @@ static int measure(const struct claim_record *record, bool may_swap, struct room
 
 		if (rooms[i].ram == BERTH_UNKNOWN)
 			continue;
-		room = min_size(rooms[i].ram + swap, rooms[i].both);
+		room = min_size(rooms[i].ram + swap_room(&rooms[i], swap), rooms[i].both);
 		room -= less_or_zero(room, TABLES_FREE) / page_size() * OVERHEAD_PER_PAGE;
 		left->unclaimed = min_size(left->unclaimed, less_or_zero(room, claimed[i]));
 		left->at_best = min_size(left->at_best, less_or_zero(room, own));
@@ -303,18 +308,22 @@ static int claim_room(struct room_claim *claim, const struct claim_request *requ
 		      const struct placement *placement)
 {
 	struct claim_record *record;
+	uint64_t own;
 	int ret;
 
 	claim->record = NULL;
-	if (!request->bytes)
+	if (!request->bytes && !request->freed)
 		return 0;
 	record = malloc(sizeof(*record));
 	if (!record)
 		return fail_no_metadata();
 	record->owner = pthread_self();
-	record->bytes = request->bytes;
+	record->bytes = request->bytes + request->freed;
 	record->may_swap = request->may_swap;
 	record->offset = (off_t)scatter(OFFSET_BITS);
+	sum_records(NULL, false, &own);
+	if (__builtin_add_overflow(record->bytes, own + request->spare, &record->limits.request))
+		record->limits.request = BERTH_UNKNOWN;
 	usable_nodes(placement, &record->limits.nodes);
 	ret = room_limits_open(&record->limits);
 	ret = ret ? fail_unmeasured(ret) : wait_and_claim(record, request);
@@ -332,6 +341,14 @@ close_limits:
 int host_room_claim(struct room_claim *claim, uint64_t bytes, uint64_t spare)
 {
 	return claim_room(claim, &(struct claim_request){ bytes, spare, .may_swap = !spare }, NULL);
+}
+
+int host_room_claim_instead(struct room_claim *claim, uint64_t bytes, uint64_t freed, bool locked)
+{
+	struct claim_request request = { .may_swap = !locked, .freed = min_size(freed, bytes) };
+
+	request.bytes = bytes - request.freed;
+	return claim_room(claim, &request, NULL);
 }
 
 int placement_claim(const struct placement *placement, struct room_claim *claim, uint64_t bytes,
@@ -376,6 +393,7 @@ uint64_t host_room(void)
 	struct room_left left = { .unclaimed = BERTH_UNKNOWN };
 	struct claim_record onlooker;
 
+	onlooker.limits.request = BERTH_UNKNOWN;
 	usable_nodes(NULL, &onlooker.limits.nodes);
 	if (!room_limits_open(&onlooker.limits))
 		measure(&onlooker, false, &left);

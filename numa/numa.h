@@ -91,6 +91,9 @@ void used_pages_close(struct used_pages *used);
  */
 uint64_t host_room(void);
 
+/* Every claim leaves more than this free, so a step that takes no more need not claim it. */
+#define UNCLAIMED_MAX MiB
+
 /* Room that is set aside for pages that are about to be touched. A zeroed claim is empty. */
 struct room_claim {
 	struct claim_record *record;
@@ -109,6 +112,12 @@ struct room_claim {
 int host_room_claim(struct room_claim *claim, uint64_t bytes, uint64_t spare);
 /* The @spare for pages that cannot go to swap, and need no other margin. */
 #define SPARE_NO_SWAP 1
+
+/*
+ * Claims @bytes for pages that replace @freed bytes, which the caller is about to unmap. Only the
+ * difference must fit, so a caller that has given its pages up is never refused the new ones.
+ */
+int host_room_claim_instead(struct room_claim *claim, uint64_t bytes, uint64_t freed, bool locked);
 
 #define PAGES_PINNED (1U << 0)	/* They are to be locked, or handed to a driver. */
 #define PAGES_SHARED (1U << 1)	/* They are a memfd's, and not private. */

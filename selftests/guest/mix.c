@@ -7,21 +7,22 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/sysinfo.h>
 
 #include "selftests/guest/admin.h"
 #include "selftests/lib/harness.h"
 
-/* A tenth of the least size is more than the 4 MiB that Berth leaves free under any limit. */
-#define LEAST_SIZE (50 * MiB)
+/*
+ * A tenth of the least size covers what Berth cannot count on: its slack and staging, and two
+ * batches of 64 pages for each CPU, by which the kernel's counts of usage and of cache may be off.
+ */
+#define LEAST_SIZE (10 * (2 * MiB + 2UL * 64 * getpagesize() * get_nprocs()))
 #define SIZE_SPAN (12 * MiB)
-/* With so much more, it is also more than the 4 MiB through which a file's bytes pass. */
-#define STAGED_MORE (40 * MiB)
-/* The kernel may kill once swap is full, so Berth leaves this much, and the probe must too. */
-#define SWAP_SLACK (64 * MiB)
 #define DISK_FILE "/var/tmp/mix"
 #define RAM_FILE "/dev/shm/mix"
 #define CACHE_FILE "/var/tmp/mix-cache"
 #define ODD_OFFSET 104
+#define GROWTH (2 * MiB)
 #define STAMP_STEP (512 * KiB)
 
 static const struct kind {
@@ -75,6 +76,12 @@ static bool has_stamps(const struct step *step)
 static int nothing(struct step *step)
 {
 	return 0;
+}
+
+static int stamp_less(struct step *step)
+{
+	step->size -= GROWTH;
+	return stamp(step);
 }
 
 static int share_with_child(struct step *step)
@@ -131,7 +138,7 @@ static int allocate_and_copy(struct step *step)
 
 static int reallocate(struct step *step)
 {
-	return berth_realloc(step->pool, step->size + 2 * MiB, 0, (void **)&step->block);
+	return berth_realloc(step->pool, step->size + GROWTH, 0, (void **)&step->block);
 }
 
 static int commit(struct step *step)
@@ -228,12 +235,11 @@ static const struct call {
 	int (*prepare)(struct step *step);
 	int (*call)(struct step *step);
 	bool needs_ram; /* What it asks for is RAM itself, for which swap is no substitute. */
-	size_t more;
 } calls[] = {
 	CALL(nothing, allocate_and_fill),
 	CALL(nothing, allocate_zeros_resident),
 	CALL(stamp, allocate_and_copy),
-	CALL(stamp, reallocate),
+	CALL(stamp_less, reallocate),
 	CALL(nothing, commit),
 	CALL(share_with_child, make_resident),
 	CALL(stamp, evict_to_ram, true),
@@ -242,8 +248,8 @@ static const struct call {
 	CALL(sleep_on_disk, save_to_ram, true),
 	CALL(sleep_in_ram, restore),
 	CALL(sleep_on_disk, restore),
-	CALL(open_disk_file, load, .more = STAGED_MORE),
-	CALL(open_ram_file, store, .more = STAGED_MORE),
+	CALL(open_disk_file, load),
+	CALL(open_ram_file, store),
 	CALL(share_with_child, migrate, true),
 	CALL(nothing, create_buffer),
 	CALL(nothing, lock_own_memory, true),
@@ -269,13 +275,16 @@ static bool malloc_fits(size_t size)
 	return WIFEXITED(status);
 }
 
-/* Leaves @ram and @swap beyond what cannot be reclaimed. */
+/*
+ * Leaves @ram and @swap beyond what cannot be reclaimed. The kernel may kill if the pages on their
+ * way to swap fill it, so Berth leaves a place there for all that the limit holds. That comes on top.
+ */
 static int shrink(size_t ram, size_t swap)
 {
 	long used = cgroup_get("memory.current") - cgroup_stat("active_file") -
 		    cgroup_stat("inactive_file");
 
-	return cgroup_set("memory.swap.max", cgroup_get("memory.swap.current") + swap) ?:
+	return cgroup_set("memory.swap.max", cgroup_get("memory.swap.current") + swap + used + ram) ?:
 		       cgroup_set("memory.max", used + ram);
 }
 
@@ -314,22 +323,27 @@ TEST_F_TIMEOUT(mix, is_never_killed_and_never_refused_in_vain, 1000)
 {
 	uint64_t seed = setting("SEED", 1), state = 2 * seed + variant->swap;
 	size_t steps = setting("STEPS", 2 * ARRAY_SIZE(calls)), refusals = 0;
+	/* The harness puts this on the line of the result, even if the test is killed. */
+	char *message = _metadata->results->reason;
+	size_t capacity = sizeof(_metadata->results->reason);
 
 	for (size_t i = 0; i < steps; i++) {
 		/* Every call has its turn, and all else is random. */
 		const struct call *call = &calls[(i + seed) % ARRAY_SIZE(calls)];
 		const struct kind *kind = &kinds[next_random(&state) % ARRAY_SIZE(kinds)];
-		size_t size = LEAST_SIZE + call->more +
-			      align_down(next_random(&state) % SIZE_SPAN, 2 * MiB);
+		size_t size = LEAST_SIZE + align_down(next_random(&state) % SIZE_SPAN, 2 * MiB);
 		size_t room = size * (90 + next_random(&state) % 36) / 100;
 		size_t swap = variant->swap ? room * (next_random(&state) % 30) / 100 : 0;
 		bool needs_ram = call->needs_ram || kind->placement.flags & BERTH_PLACE_LOCK;
 		struct berth_placement placement = kind->placement;
 		BERTH_OPTS(berth_pool_opts, opts, .flags = kind->flags, .placement = &placement);
 		struct step step = { kind, .size = size, .fd = -1 };
-		char message[512];
-		int ret;
+		int length, ret;
 
+		length = snprintf(message, capacity,
+				  "seed %ju, step %zu: %s, %s, %zu MiB in %zu with %zu of swap",
+				  (uintmax_t)seed, i, call->name, kind->name, size / MiB,
+				  room / MiB, swap / MiB);
 		placement.sz = sizeof(placement);
 		ASSERT_OK(berth_pool_create(&opts, &step.pool));
 		/* Trimming waits for what earlier calls left to be freed. */
@@ -337,31 +351,36 @@ TEST_F_TIMEOUT(mix, is_never_killed_and_never_refused_in_vain, 1000)
 		if (next_random(&state) % 2)
 			ASSERT_EQ(0, shell("cat " CACHE_FILE " >/dev/null"));
 
-		ASSERT_EQ(0, shrink(needs_ram ? room : room - swap, swap + SWAP_SLACK));
+		ASSERT_EQ(0, shrink(needs_ram ? room : room - swap, swap));
 		ret = call->call(&step);
-		snprintf(message, sizeof(message),
-			 "step %zu: %s, %s, %zu MiB in %zu with %zu of swap: %s", i, call->name,
-			 kind->name, size / MiB, room / MiB, swap / MiB,
+		snprintf(message + length, capacity - length, ": %s",
 			 ret ? berth_last_error() : "done");
 		if (getenv("VERBOSE"))
 			TH_LOG("%s", message);
-		ASSERT_TRUE(!ret || ret == -ENOMEM) TH_LOG("%s", message);
+		ASSERT_TRUE(!ret || ret == -ENOMEM);
 		if (ret) {
 			refusals++;
-			swap = needs_ram ? 0 : cgroup_get("memory.swap.max") - SWAP_SLACK;
+			swap = needs_ram ? 0 :
+					   cgroup_get("memory.swap.max") - cgroup_get("memory.max");
 			ASSERT_EQ(0, cgroup_set("memory.swap.max", swap));
-			EXPECT_FALSE(malloc_fits(size + size / 10)) TH_LOG("%s", message);
+			ASSERT_FALSE(malloc_fits(size + size / 10));
 		}
 		ASSERT_EQ(0, shrink(GiB, GiB));
 
 		ASSERT_OK(berth_pool_restore(step.pool) ?: berth_pool_validate(step.pool));
-		ASSERT_TRUE(has_stamps(&step)) TH_LOG("%s", message);
+		ASSERT_TRUE(has_stamps(&step));
 		if (step.child)
 			ASSERT_EQ(step.child,
 				  kill(step.child, SIGKILL) ?: waitpid(step.child, NULL, 0));
 		close(step.fd);
 		ASSERT_OK(berth_pool_destroy(step.pool));
+		/*
+		 * Pages that are freed on their way to swap keep their place there until the next
+		 * reclaim. No figure tells how many, so shrink() would leave an unknown room.
+		 */
+		ASSERT_EQ(0, variant->swap ? swap_empty() : 0);
 	}
+	*message = '\0';
 	TH_LOG("seed %ju: %zu of %zu calls were refused", (uintmax_t)seed, refusals, steps);
 	ASSERT_LT(0, refusals);
 	ASSERT_LT(refusals, steps);

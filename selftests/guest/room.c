@@ -187,6 +187,24 @@ TEST_F(room, swap_is_no_room_for_locked_pages)
 	ASSERT_OK(placed_alloc(&plain, 0, 0, POPULATED, SIZE));
 }
 
+/* Pages that were read back from swap keep their place there. No more swap is counted on. */
+TEST_F_TIMEOUT(room, the_swap_cache_is_room, 120)
+{
+	struct berth_placement *base_pages = PLACEMENT(.pages = BERTH_PAGES_BASE);
+	struct placed more;
+
+	USE_SWAP(SWAP_DISK);
+	ASSERT_OK(placed_alloc(&self->block, 0, 0, base_pages, SIZE / 2));
+	placed_touch(&self->block);
+	ASSERT_EQ(0, madvise(self->block.ptr, SIZE / 2, MADV_PAGEOUT));
+	ASSERT_TRUE(placed_intact(&self->block));
+	LEAVE(SIZE / 4);
+	ASSERT_EQ(0, cgroup_set("memory.swap.max",
+				cgroup_get("memory.swap.current") + cgroup_get("memory.max")));
+	ASSERT_OK(placed_alloc(&more, 0, 0, POPULATED, SIZE / 2));
+	ASSERT_SHORT(placed_alloc(&more, 0, BERTH_POOL_DEDICATED, POPULATED, SIZE));
+}
+
 TEST_F(room, zram_relieves_a_cgroup_but_not_the_machine)
 {
 	uint64_t ram, total;
@@ -297,8 +315,7 @@ TEST_F(ram_file, a_spill_and_a_store_need_room_if_it_lives_in_ram)
 		return;
 	LEAVE(SIZE / 2);
 	ASSERT_FAILS(-ENOMEM, berth_pool_store(pool, fd, &stored, 1, NULL), "is held in RAM");
-	/* The bytes pass through 4 MiB of staging. */
-	LEAVE(SIZE + SIZE / 10 + 4 * MiB);
+	LEAVE(SIZE + SIZE / 10);
 	ASSERT_OK(berth_pool_store(pool, fd, &stored, 1, NULL));
 }
 

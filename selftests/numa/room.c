@@ -13,10 +13,10 @@
 #include "selftests/evict/mounts.h"
 #include "selftests/lib/harness.h"
 
-/* A limit of 104 MiB leaves this, since 4 MiB are never counted on. */
+/* A limit of 104 MiB leaves this, since 4 MiB are left free for a large request. */
 #define ROOM (100 * MiB)
 #define SWAP (50 * MiB)
-#define SWAP_SLACK (64 * MiB) /* never counted on */
+#define SWAP_SLACK (ROOM + 4 * MiB) /* As much as the limit is never counted on. */
 #define CLAIMANTS 8
 
 #define BASE "/sys/fs/cgroup"
@@ -148,6 +148,19 @@ TEST_F(room, a_thread_may_hold_two_claims_that_fit_together)
 	ASSERT_EQ(ROOM, host_room());
 }
 
+TEST_F(room, a_small_request_leaves_less_free)
+{
+	SET(variant->usage, ROOM - 6 * MiB);
+	ASSERT_EQ(-ENOMEM, host_room_claim(&self->claim, 8 * MiB + 513 * KiB, 0));
+	ASSERT_OK(host_room_claim(&self->claim, 8 * MiB + 512 * KiB, 0));
+	host_room_release(&self->claim);
+
+	/* The kernel's count of the cache lags, so the first of it may be gone. */
+	ASSERT_EQ(0, write_file("memory.stat", "%sactive_file %d\n", variant->v1 ? "total_" : "",
+				256 << 10));
+	ASSERT_EQ(-ENOMEM, host_room_claim(&self->claim, 8 * MiB + 513 * KiB, 0));
+}
+
 TEST_F(room, a_claim_covers_the_pages_that_a_pool_faults_in)
 {
 	struct berth_placement populate = { sizeof(populate), .flags = BERTH_PLACE_POPULATE };
@@ -157,9 +170,27 @@ TEST_F(room, a_claim_covers_the_pages_that_a_pool_faults_in)
 
 	SET(variant->usage, ROOM - 6 * MiB);
 	ASSERT_OK(berth_pool_create(&opts, &pool));
-	ASSERT_FAILS(-ENOMEM, berth_alloc(pool, 8 * MiB, 0, &ptr), "cgroup");
+	ASSERT_FAILS(-ENOMEM, berth_alloc(pool, 10 * MiB, 0, &ptr), "cgroup");
 	ASSERT_OK(host_room_claim(&self->claim, 6 * MiB, 0));
 	ASSERT_OK(berth_alloc(pool, 4 * MiB, 0, &ptr));
+	ASSERT_OK(berth_pool_destroy(pool));
+}
+
+TEST_F(room, pages_that_replace_others_need_room_only_for_the_difference)
+{
+	struct berth_placement populate = { sizeof(populate), .flags = BERTH_PLACE_POPULATE };
+	struct berth_pool_opts opts = { .sz = sizeof(opts), .placement = &populate };
+	struct berth_pool *pool;
+	void *ptr;
+
+	ASSERT_OK(berth_pool_create(&opts, &pool));
+	SET(variant->usage, ROOM + 4 * MiB);
+	ASSERT_FAILS(-ENOMEM, host_room_claim_instead(&self->claim, 8 * MiB, 6 * MiB, false),
+		     "cannot take 2 MiB");
+	ASSERT_OK(host_room_claim_instead(&self->claim, 8 * MiB, 8 * MiB, true));
+	ASSERT_OK(berth_alloc(pool, 8 * MiB, 0, &ptr));
+	SET(variant->usage, 0);
+	ASSERT_EQ(ROOM - 8 * MiB, host_room());
 	ASSERT_OK(berth_pool_destroy(pool));
 }
 
@@ -182,6 +213,37 @@ TEST_F(room, free_swap_counts_as_far_as_the_cgroup_may_use_it)
 
 	SET(variant->v1 ? "memory.swappiness" : BASE "/swappiness", 0);
 	ASSERT_EQ(-ENOMEM, host_room_claim(&self->claim, ROOM + MiB, 0));
+}
+
+TEST_F(room, a_large_cgroup_leaves_a_gib_of_swap_free)
+{
+	SET(variant->limit, 8 * GiB);
+	SET(variant->usage, 8 * GiB);
+	ASSERT_EQ(0, write_file(BASE "/meminfo", "MemAvailable: 9000000 kB\nSwapFree: %d kB\n",
+				(int)((GiB + SWAP) / KiB)));
+	ASSERT_EQ(-ENOMEM, host_room_claim(&self->claim, SWAP + 1, 0));
+	ASSERT_OK(host_room_claim(&self->claim, SWAP, 0));
+}
+
+TEST_F(room, the_swap_cache_is_room_unless_swap_is_nearly_full)
+{
+	static const char meminfo[] =
+		"MemAvailable: %d kB\nSwapCached: 921600 kB\nSwapFree: %d kB\n";
+
+	ASSERT_EQ(0, write_file("memory.stat", "%sswapcached %d\n", variant->v1 ? "total_" : "",
+				90 << 20));
+	ASSERT_EQ(0, write_file(BASE "/meminfo", meminfo, 9000000, (int)(SWAP_SLACK / KiB)));
+	ASSERT_EQ(-ENOMEM, host_room_claim(&self->claim, ROOM + 91 * MiB, 0));
+	ASSERT_EQ(-ENOMEM, host_room_claim(&self->claim, ROOM + 10 * MiB, SPARE_NO_SWAP));
+	ASSERT_OK(host_room_claim(&self->claim, ROOM + 90 * MiB, 0));
+	host_room_release(&self->claim);
+
+	ASSERT_EQ(0, write_file(BASE "/meminfo", meminfo, 9000000, (int)(SWAP_SLACK / KiB / 4)));
+	ASSERT_EQ(-ENOMEM, host_room_claim(&self->claim, ROOM + 10 * MiB, 0));
+
+	/* The machine's own counts too. */
+	ASSERT_EQ(0, write_file(BASE "/meminfo", meminfo, 0, (int)(SWAP_SLACK / KiB)));
+	ASSERT_OK(host_room_claim(&self->claim, ROOM, 0));
 }
 
 TEST_F(room, a_large_room_keeps_some_for_page_tables)

@@ -23,6 +23,7 @@ struct demand {
 	uint64_t held;	  /* What its pool has already. */
 	int priority;
 	bool automatic, pinned; /* Its pool is. */
+	bool restoring;		/* Another request is bringing the whole pool back. */
 	bool sleep_asked;
 };
 
@@ -47,6 +48,7 @@ struct room_request {
 	uint64_t own_pins;   /* The bytes that this thread keeps pinned on the device. */
 	uint64_t jump_ns;    /* From this time on, it goes even if others are ahead. */
 	uint64_t refused_at; /* More than the room that was free at its last refusal. */
+	uint64_t held_at_refusal;
 	struct saved_error refusal;
 	uint64_t forget_ns, retry_ns, tell_ns;
 	bool had_to_queue;

@@ -46,7 +46,9 @@ static int measure(struct room_request *request)
 		pool_release_idle(pool, SIZE_MAX);
 	absent = request->absent(request, pool);
 	/* A restore that is under way is getting that room already. */
-	if (pool->change && pool->change->kind == CHANGE_RESTORE && pool->change->whole)
+	demand->restoring =
+		pool->change && pool->change->kind == CHANGE_RESTORE && pool->change->whole;
+	if (demand->restoring)
 		absent = 0;
 	demand->lacking = absent + request->extra;
 	demand->held = budget_held_by(&pool->payer, request->key);
@@ -142,10 +144,32 @@ static void tell_holders(struct room_request *request, uint64_t needed, uint64_t
 	request->tell_ns = clock_ns() + LOOK_NS / 2;
 }
 
+/*
+ * A survey misses the chunks that change hands during it, and those that another waiter for the
+ * same pool restores. Neither may cost the request its place.
+ */
+static bool survey_is_stale(struct room_request *request)
+{
+	uint64_t lacking = request->demand.lacking;
+
+	return measure(request) || request->demand.restoring ||
+	       request->demand.lacking != lacking || request->survey.mark != wakeup_mark();
+}
+
+/* The room that the next attempt should find. A refusal is void once another has restored the pool. */
+static uint64_t room_needed(const struct room_request *request)
+{
+	const struct demand *demand = &request->demand;
+
+	if (!demand->lacking && !demand->restoring && demand->held > request->held_at_refusal)
+		return 0;
+	return max_size(demand->lacking, request->refused_at);
+}
+
 /* Whether the figures say that an attempt would succeed. If room is short, it joins the queue. */
 static bool assess(struct room_request *request)
 {
-	uint64_t needed = max_size(request->demand.lacking, request->refused_at), wanted_from;
+	uint64_t needed = room_needed(request), wanted_from;
 	struct room_survey *survey = &request->survey;
 
 	if (!needed)
@@ -157,8 +181,7 @@ static bool assess(struct room_request *request)
 	}
 	survey_take(survey, needed);
 	wanted_from = smallest_wanted(request, needed);
-	/* A survey misses the chunks that change hands during it, which must not cost the place. */
-	if (wanted_from || !request->entry.state.first || survey->mark == wakeup_mark())
+	if (wanted_from || !request->entry.state.first || !survey_is_stale(request))
 		stand(request, wanted_from ? place_of(request) : 0, wanted_from);
 	if (wanted_from && !fits_once_idle_pools_go(survey, needed) && request->timeout_ms &&
 	    survey->pools.offer.listeners + survey->members.offer.listeners &&
@@ -245,6 +268,7 @@ static int note_refusal(struct room_request *request)
 	int ret;
 
 	error_save(&request->refusal);
+	request->held_at_refusal = request->demand.held;
 	ret = measure(request);
 	if (ret)
 		return ret;

@@ -5,7 +5,8 @@
 
 #include "lib/base/thread.h"
 
-int thread_start(pthread_t *thread, void *(*function)(void *data), void *data)
+static int create(pthread_t *thread, const pthread_attr_t *attributes,
+		  void *(*function)(void *data), void *data)
 {
 	sigset_t blocked, old;
 	int ret;
@@ -16,9 +17,28 @@ int thread_start(pthread_t *thread, void *(*function)(void *data), void *data)
 	sigdelset(&blocked, SIGBUS);
 	sigdelset(&blocked, SIGSYS);
 	pthread_sigmask(SIG_BLOCK, &blocked, &old);
-	ret = pthread_create(thread, NULL, function, data);
+	ret = pthread_create(thread, attributes, function, data);
 	pthread_sigmask(SIG_SETMASK, &old, NULL);
 	return -ret;
+}
+
+int thread_start(pthread_t *thread, void *(*function)(void *data), void *data)
+{
+	return create(thread, NULL, function, data);
+}
+
+int thread_start_detached(void *(*function)(void *data), void *data)
+{
+	pthread_attr_t attributes;
+	pthread_t thread;
+	int ret = -pthread_attr_init(&attributes);
+
+	if (ret)
+		return ret;
+	pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+	ret = create(&thread, &attributes, function, data);
+	pthread_attr_destroy(&attributes);
+	return ret;
 }
 
 unsigned int thread_cpus(void)

@@ -8,6 +8,8 @@
 
 /* Starts a thread that takes none of the program's signals. Returns a negative errno. */
 int thread_start(pthread_t *thread, void *(*function)(void *data), void *data);
+/* The same for one that nobody joins. It may end, and the process exit, before this returns. */
+int thread_start_detached(void *(*function)(void *data), void *data);
 
 /* How many CPUs the calling thread may run on. */
 unsigned int thread_cpus(void);

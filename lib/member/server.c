@@ -63,14 +63,12 @@ static void *run_worker(void *data)
 static void start_worker(int fd, const struct message *request)
 {
 	struct group_worker *worker = malloc(sizeof(*worker));
-	pthread_t thread;
 
 	if (__atomic_add_fetch(&server.workers, 1, __ATOMIC_RELAXED) > WORKERS_MAX || !worker)
 		goto out_refuse;
 	*worker = (struct group_worker){ fd, *request };
-	if (thread_start(&thread, run_worker, worker))
+	if (thread_start_detached(run_worker, worker))
 		goto out_refuse;
-	pthread_detach(thread);
 	return;
 
 out_refuse:
@@ -159,7 +157,6 @@ static void *serve(void *data __maybe_unused)
 int server_start(void)
 {
 	int ret, fd = wire_listen(&member_board);
-	pthread_t thread;
 
 	if (fd < 0)
 		return fd;
@@ -168,11 +165,10 @@ int server_start(void)
 	server.mended_ns = clock_ns();
 	server.count = 1;
 	server.workers = 0;
-	ret = thread_start(&thread, serve, NULL);
+	ret = thread_start_detached(serve, NULL);
 	if (ret) {
 		group_fd_close(fd);
 		return fail(ret, "cannot start a thread: %s", errno_text(ret).s);
 	}
-	pthread_detach(thread);
 	return 0;
 }

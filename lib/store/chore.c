@@ -158,7 +158,6 @@ static void hand_over(void)
 
 static void dispatch(void)
 {
-	pthread_t thread;
 	bool start;
 
 	if (own_bytes < BACKGROUND_MIN) {
@@ -170,12 +169,8 @@ static void dispatch(void)
 	start = !has_worker;
 	has_worker = true;
 	pthread_mutex_unlock(&queue_lock);
-	if (!start)
-		return;
-	if (thread_start(&thread, work, NULL))
+	if (start && thread_start_detached(work, NULL))
 		work(NULL);
-	else
-		pthread_detach(thread);
 }
 
 static void add(struct chore *chore, void (*run)(struct chore *chore), size_t bytes, bool optional)

@@ -19,10 +19,20 @@ from typing import Any
 
 import torch
 
-from . import _frameworks, _guarded, _guards, _overlap, _residents, _tensors, _torch_private, errors
+from . import (
+    _abi,
+    _frameworks,
+    _guarded,
+    _guards,
+    _overlap,
+    _residents,
+    _tensors,
+    _torch_private,
+    errors,
+)
 from ._handle import Handle
 from ._headroom import Headroom
-from ._library import lib
+from ._library import unchecked_call
 from ._overrides import Override, is_own, mark_shared, plain_method, strip
 from ._residents import Residents, named_tensors
 
@@ -34,11 +44,35 @@ _adoptions: weakref.WeakSet[_Adoption] = weakref.WeakSet()
 is_dynamo_compiling = torch.compiler.is_dynamo_compiling
 
 
+class _Thread(threading.local):
+    converting = False
+
+    def __init__(self) -> None:
+        self.info = _abi.EvictInfo()
+
+
+_thread = _Thread()
+
+
 class _Awake:
-    """Holds a pool that has just been pinned, and ends that pin."""
+    """Holds a pool that needs nothing but a pin.
+
+    The last forward has pushed this code out of the CPU's caches, so it is kept short. It reuses
+    its thread's struct, and raises nothing: _begin_forward() meets a failure again, and tells why.
+    """
 
     def __init__(self, handle: Handle) -> None:
-        self._handle, self._guards = handle, handle.guards
+        self._handle, self._guards, self._pool = handle, handle.guards, handle._as_parameter_
+        self._ask, self._pin = unchecked_call("pool_evict_info"), unchecked_call("pool_pin")
+        self._pin_in_turn = unchecked_call("pool_pin_wait")
+
+    def try_pin(self) -> bool:
+        """Pins the pool if it is awake and has no seals. After True, a `with` must follow."""
+        pool, info = self._pool, _thread.info
+        if self._ask(pool, info) or info.state != _guards.RESIDENT or info.sealed_bytes:
+            return False
+        # The pool may have been evicted since, and there may be no room to bring it back.
+        return not (self._pin(pool) if self._handle.timeout is None else self._pin_in_turn(pool, 0))
 
     def __enter__(self) -> None:
         try:
@@ -137,27 +171,15 @@ class _Adoption:
 
     def holding_for(self, module: Any, args: Any, kwargs: Any) -> _Holding | _Awake:
         """What surrounds a thread's outermost forward."""
-        if self._needs_only_a_pin(module):
-            # The pool may have been evicted since, and there may be no room to bring it back.
-            try:
-                if self.handle.timeout is None:
-                    lib.pool_pin(self.handle)
-                else:
-                    lib.pool_pin_wait(self.handle, 0)
-                return self._awake
-            except (errors.OutOfMemoryError, errors.TimedOutError):
-                pass
-        return _Holding(self._begin_forward, module, (*args, *kwargs.values()))
-
-    def _needs_only_a_pin(self, module: Any) -> bool:
-        """Whether _begin_forward() would do nothing else. It takes several times as long."""
-        info = self.handle.evict_info()
-        return (
-            info.state == _guards.RESIDENT
-            and not (info.sealed_bytes or self.residents.holds_gradients)
+        # If all this holds, _begin_forward() would only pin the pool, and far more slowly.
+        if (
+            not self.residents.holds_gradients
             and self._orders[id(module)].spans is not None
             and not (self._on_gpu and self._headrooms[id(module)].usage()[1] > 0)
-        )
+            and self._awake.try_pin()
+        ):
+            return self._awake
+        return _Holding(self._begin_forward, module, (*args, *kwargs.values()))
 
     def begin(self, stack: contextlib.ExitStack) -> None:
         """The same for any other method."""
@@ -247,13 +269,6 @@ def _state_dict(adoption: _Adoption, _: Any, method: Any, /, *args: Any, **kwarg
         result = method(*args, **kwargs)
         _guarded.track_views(list(result.values()) if isinstance(result, Mapping) else result)
         return result
-
-
-class _Thread(threading.local):
-    converting = False
-
-
-_thread = _Thread()
 
 
 @contextlib.contextmanager

@@ -24,6 +24,8 @@
 #define ODD_OFFSET 104
 #define GROWTH (2 * MiB)
 #define STAMP_STEP (512 * KiB)
+/* As a limit, this is none: no step comes near it. */
+#define AMPLE GiB
 
 static const struct kind {
 	const char *name;
@@ -288,15 +290,24 @@ static int shrink(size_t ram, size_t swap)
 		       cgroup_set("memory.max", used + ram);
 }
 
+/* A malloc() that needs what shrink() put on top lives or dies by the speed of the disk. */
+static int take_swap_slack_away(void)
+{
+	return cgroup_set("memory.swap.max",
+			  cgroup_get("memory.swap.max") - cgroup_get("memory.max"));
+}
+
 FIXTURE(mix){};
 
 FIXTURE_VARIANT(mix)
 {
 	enum swap swap;
+	bool limits_swap; /* By default a cgroup may use all of the machine's. */
 };
 
 FIXTURE_VARIANT_ADD(mix, without_swap){ SWAP_NONE };
 FIXTURE_VARIANT_ADD(mix, with_swap){ SWAP_DISK };
+FIXTURE_VARIANT_ADD(mix, with_limited_swap){ SWAP_DISK, true };
 
 FIXTURE_SETUP(mix)
 {
@@ -351,7 +362,8 @@ TEST_F_TIMEOUT(mix, is_never_killed_and_never_refused_in_vain, 1000)
 		if (next_random(&state) % 2)
 			ASSERT_EQ(0, shell("cat " CACHE_FILE " >/dev/null"));
 
-		ASSERT_EQ(0, shrink(needs_ram ? room : room - swap, swap));
+		ASSERT_EQ(0, shrink(needs_ram ? room : room - swap,
+				    variant->limits_swap ? swap : AMPLE));
 		ret = call->call(&step);
 		snprintf(message + length, capacity - length, ": %s",
 			 ret ? berth_last_error() : "done");
@@ -360,12 +372,11 @@ TEST_F_TIMEOUT(mix, is_never_killed_and_never_refused_in_vain, 1000)
 		ASSERT_TRUE(!ret || ret == -ENOMEM);
 		if (ret) {
 			refusals++;
-			swap = needs_ram ? 0 :
-					   cgroup_get("memory.swap.max") - cgroup_get("memory.max");
-			ASSERT_EQ(0, cgroup_set("memory.swap.max", swap));
+			ASSERT_EQ(0, variant->limits_swap ? take_swap_slack_away() : 0);
+			ASSERT_EQ(0, needs_ram ? cgroup_set("memory.swap.max", 0) : 0);
 			ASSERT_FALSE(malloc_fits(size + size / 10));
 		}
-		ASSERT_EQ(0, shrink(GiB, GiB));
+		ASSERT_EQ(0, shrink(AMPLE, AMPLE));
 
 		ASSERT_OK(berth_pool_restore(step.pool) ?: berth_pool_validate(step.pool));
 		ASSERT_TRUE(has_stamps(&step));

@@ -60,7 +60,7 @@ int policy_at(const void *ptr, int id, bool *named)
 }
 
 /* Over the mappings that overlap a range: the sum of @key, or with NULL their number. */
-static size_t sum_smaps(uintptr_t from, uintptr_t to, const char *key)
+static size_t sum_smaps(uintptr_t from, uintptr_t to, const char *key, bool of_files_too)
 {
 	FILE *file = fopen("/proc/self/smaps", "r");
 	bool inside = false;
@@ -72,7 +72,9 @@ static size_t sum_smaps(uintptr_t from, uintptr_t to, const char *key)
 		uintptr_t start = strtoul(line, &rest, 16);
 
 		if (*rest == '-') {
-			inside = start < to && strtoul(rest + 1, NULL, 16) > from;
+			/* Anonymous memory has no device and no inode. */
+			inside = start < to && strtoul(rest + 1, NULL, 16) > from &&
+				 (of_files_too || strstr(rest, " 00:00 0 "));
 			sum += inside && !key;
 		} else if (inside && key && !strncmp(line, key, strlen(key))) {
 			sum += strtoul(line + strlen(key), NULL, 10) * KiB;
@@ -85,17 +87,22 @@ static size_t sum_smaps(uintptr_t from, uintptr_t to, const char *key)
 
 size_t mapping_bytes(const void *ptr, const char *key)
 {
-	return sum_smaps((uintptr_t)ptr, (uintptr_t)ptr + 1, key);
+	return sum_smaps((uintptr_t)ptr, (uintptr_t)ptr + 1, key, true);
 }
 
-size_t bytes_in_smaps(const char *key)
+size_t locked_bytes(void)
 {
-	return sum_smaps(0, UINTPTR_MAX, key);
+	return sum_smaps(0, UINTPTR_MAX, "Locked:", true);
+}
+
+size_t referenced_anonymous_bytes(void)
+{
+	return sum_smaps(0, UINTPTR_MAX, "Referenced:", false);
 }
 
 size_t mappings_in(const void *ptr, size_t size)
 {
-	return sum_smaps((uintptr_t)ptr, (uintptr_t)ptr + size, NULL);
+	return sum_smaps((uintptr_t)ptr, (uintptr_t)ptr + size, NULL, true);
 }
 
 long read_number(const char *fmt, ...)

@@ -21,9 +21,10 @@ int policy_at(const void *ptr, int id, bool *named);
 
 /* A figure, in bytes, that smaps gives for the mapping at @ptr: "Locked:". */
 size_t mapping_bytes(const void *ptr, const char *key);
-/* The same for all mappings together. */
-size_t bytes_in_smaps(const char *key);
-#define locked_bytes() bytes_in_smaps("Locked:")
+/* What all mappings together have locked. */
+size_t locked_bytes(void);
+/* A file's pages are left out, since they also count as referenced when another process uses them. */
+size_t referenced_anonymous_bytes(void);
 size_t mappings_in(const void *ptr, size_t size);
 
 /* The number in a file, or -1. */

@@ -56,10 +56,10 @@ static size_t touched_by_moving(void *block)
 	for (int round = 0; round < 2; round++) {
 		if (write(fd, "1", 1) != 1)
 			return SIZE_MAX;
-		before = bytes_in_smaps("Referenced:");
+		before = referenced_anonymous_bytes();
 		if (berth_migrate(block, BERTH_CPU(first_allowed())))
 			return SIZE_MAX;
-		after = bytes_in_smaps("Referenced:");
+		after = referenced_anonymous_bytes();
 	}
 	close(fd);
 	return after - min_size(before, after);

@@ -204,7 +204,7 @@ static bool trial_passes(void (*scenario)(void), enum fault fault, uint64_t nth,
 }
 
 /*
- * LeakSanitizer reads 20 MB of global data as each trial ends. One look from the parent maps those
+ * LeakSanitizer reads 10 MB of global data as each trial ends. One look from the parent maps those
  * pages, which spares every trial thousands of page faults.
  */
 static void warm_up_leak_check(void)

@@ -3,11 +3,11 @@
  * NumPy's data handler. Each array holds the capsule that allocated it, and the
  * capsule holds the pool's owner, so Python cannot drop a pool under an array.
  */
-#include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "adapters/common.h"
+#include "adapters/cpython.h"
 #include "adapters/numpy_abi.h"
 
 struct handler {
@@ -16,32 +16,6 @@ struct handler {
 	void *owner;
 	bool waits;
 };
-
-/* Of the interpreter that has loaded us. They are set under the GIL, before any handler exists. */
-static struct {
-	void *(*capsule_new)(void *pointer, const char *name, void (*destructor)(void *capsule));
-	void *(*capsule_pointer)(void *capsule, const char *name);
-	void (*incref)(void *object);
-	void (*decref)(void *object);
-	int (*holds_gil)(void);
-	void *(*release_gil)(void);
-	void (*take_gil)(void *thread);
-	void (*clear_error)(void);
-} python;
-
-static bool find_python(void)
-{
-	python.capsule_new = dlsym(RTLD_DEFAULT, "PyCapsule_New");
-	python.capsule_pointer = dlsym(RTLD_DEFAULT, "PyCapsule_GetPointer");
-	python.incref = dlsym(RTLD_DEFAULT, "Py_IncRef");
-	python.decref = dlsym(RTLD_DEFAULT, "Py_DecRef");
-	python.holds_gil = dlsym(RTLD_DEFAULT, "PyGILState_Check");
-	python.release_gil = dlsym(RTLD_DEFAULT, "PyEval_SaveThread");
-	python.take_gil = dlsym(RTLD_DEFAULT, "PyEval_RestoreThread");
-	python.clear_error = dlsym(RTLD_DEFAULT, "PyErr_Clear");
-	return python.capsule_new && python.capsule_pointer && python.incref && python.decref &&
-	       python.holds_gil && python.release_gil && python.take_gil && python.clear_error;
-}
 
 static int handler_pool(const struct handler *handler, struct berth_pool **pool)
 {
@@ -143,12 +117,9 @@ DEFINE_CALL(berth_numpy_handler, struct berth_pool *, pool, void *, owner, void 
 
 	if (!result)
 		return fail(-EINVAL, "capsule is NULL; pass a place for the result");
-	ret = pool_serves(pool, BERTH_CURRENT_HOST);
+	ret = pool_serves(pool, BERTH_CURRENT_HOST) ?: python_find();
 	if (ret)
 		return ret;
-	if (!python.clear_error && !find_python())
-		return fail(-EOPNOTSUPP,
-			    "this process has no Python; load libpython with RTLD_GLOBAL first");
 
 	handler = new_handler(pool, owner);
 	if (!handler)

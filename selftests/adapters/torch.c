@@ -207,4 +207,11 @@ TEST_F(torch, empty_tensors_and_bad_arguments_do_no_harm)
 	ASSERT_OK(berth_pool_validate(self->pool));
 }
 
+TEST(retyping_needs_python)
+{
+	int object = 0;
+
+	ASSERT_FAILS(-EOPNOTSUPP, berth_torch_retype(&object, &object, 0, 0, 0), "no Python");
+}
+
 TEST_HARNESS_MAIN

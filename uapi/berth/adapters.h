@@ -38,6 +38,12 @@ BERTH_API void berth_torch_free(void *ptr, size_t size, int device, void *stream
 BERTH_API void berth_torch_free_segment(void *ptr, size_t size, int device, void *stream);
 /* For set_record_stream_fn(): after its free, the block is not reused before the GPU has drained. */
 BERTH_API void berth_torch_record_stream(void *ptr, void *stream);
+/*
+ * For the Python package's guards. @tensors is a list of weak references, and @classes a dict from
+ * old class to new. Returns how many tensors it left, as their class is not in it. Hold the GIL.
+ */
+BERTH_API int berth_torch_retype(void *tensors, void *classes, size_t keys_offset, uint64_t clear,
+				 uint64_t set);
 
 /*
  * CuPy's CFunctionAllocator. @param is a pool, or NULL for the current one.

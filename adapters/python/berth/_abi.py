@@ -571,6 +571,7 @@ CALLS: dict[str, list[Any]] = {
     "torch_free": [None, c.c_void_p, c.c_size_t, c.c_int, c.c_void_p],
     "torch_free_segment": [None, c.c_void_p, c.c_size_t, c.c_int, c.c_void_p],
     "torch_record_stream": [None, c.c_void_p, c.c_void_p],
+    "torch_retype": [c.c_int, c.c_void_p, c.c_void_p, c.c_size_t, c.c_uint64, c.c_uint64],
     "cupy_cuda_alloc": [c.c_void_p, c.c_void_p, c.c_size_t, c.c_int],
     "cupy_hip_alloc": [c.c_void_p, c.c_void_p, c.c_size_t, c.c_int],
     "cupy_free": [None, c.c_void_p, c.c_void_p, c.c_int],

@@ -34,7 +34,7 @@ if has_client pytorch-cuda; then
 	python=$BERTH_CLIENTS/pytorch-cuda/bin/python
 	TEST_NODE=cuda0 suite h100x2 "${model[@]}" h100x2 -- "$python" "${run_tests[@]}" \
 		test_runtime test_torch test_torch_graphs test_cupy test_examples test_weights \
-		test_torch_seals test_torch_sleepers
+		test_torch_seals test_torch_sleepers test_switch
 	suite no-peers "${model[@]}" --set no-peers h100x2 -- "$python" "${run_tests[@]}" test_no_peers
 	# The HIP model lies on top of the CUDA one, so a CUDA build that says otherwise can use it.
 	TEST_NODE=hip0 LD_PRELOAD=$BERTH_BUILD/modules/cuda/libcudart.so.12 suite hipx2 \
@@ -44,7 +44,7 @@ if has_client pytorch-cuda; then
 fi
 if has_client pytorch-cpu; then
 	PYTHONPATH=$PYTHONPATH:$scratch/site suite cpu "$BERTH_CLIENTS/pytorch-cpu/bin/python" "${run_tests[@]}" \
-		test_torch_cpu test_block test_weights test_adopt test_guards test_compile \
+		test_torch_cpu test_block test_weights test_adopt test_guards test_switch test_compile \
 		test_pretrained.{Families,Options}
 	check "cpu: three transformers models take turns, and nothing is written" models_take_turns
 	check "cpu: a trainer and its copy take turns, and learn the same" training_example

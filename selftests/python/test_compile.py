@@ -3,6 +3,7 @@
 
 import unittest
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import torch
 import torch._dynamo
@@ -58,6 +59,16 @@ class Compiled(unittest.TestCase):
                 compiled = self.compile(self.pool.adopt(net), fullgraph)
                 self.assert_right_asleep_and_awake(compiled, expected)
                 self.assertEqual(1, self.graphs)
+
+    def test_another_thread_uses_the_same_graph(self):
+        net = self.pool.adopt(Net())
+        expected = net(X)
+        for thing in (net, lambda x: net(x) + 0):
+            compiled = self.compile(thing)
+            compiled(X)
+            with ThreadPoolExecutor() as threads:
+                self.assertTrue(threads.submit(compiled, X).result().equal(expected))
+            self.assertEqual(1, self.graphs)
 
     def test_every_way_to_compile_wakes_the_pool(self):
         ways = (

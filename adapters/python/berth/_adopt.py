@@ -14,7 +14,6 @@ import types
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from threading import get_ident
 from typing import Any
 
 import torch
@@ -40,7 +39,7 @@ from ._residents import Residents, named_tensors
 _LAYERS = frozenset((torch.nn.Linear, torch.nn.Conv2d, torch.nn.Embedding, torch.nn.LayerNorm))
 
 _adoptions: weakref.WeakSet[_Adoption] = weakref.WeakSet()
-# Each forward of each module asks this, so it is looked up once.
+# Each outermost forward asks this, so it is looked up once.
 is_dynamo_compiling = torch.compiler.is_dynamo_compiling
 
 
@@ -54,50 +53,19 @@ class _Thread(threading.local):
 _thread = _Thread()
 
 
-class _Awake:
-    """Holds a pool that needs nothing but a pin.
-
-    The last forward has pushed this code out of the CPU's caches, so it is kept short. It reuses
-    its thread's struct, and raises nothing: _begin_forward() meets a failure again, and tells why.
-    """
-
-    def __init__(self, handle: Handle) -> None:
-        self._handle, self._guards, self._pool = handle, handle.guards, handle._as_parameter_
-        self._ask, self._pin = unchecked_call("pool_evict_info"), unchecked_call("pool_pin")
-        self._pin_in_turn = unchecked_call("pool_pin_wait")
-
-    def try_pin(self) -> bool:
-        """Pins the pool if it is awake and has no seals. After True, a `with` must follow."""
-        pool, info = self._pool, _thread.info
-        if self._ask(pool, info) or info.state != _guards.RESIDENT or info.sealed_bytes:
-            return False
-        # The pool may have been evicted since, and there may be no room to bring it back.
-        return not (self._pin(pool) if self._handle.timeout is None else self._pin_in_turn(pool, 0))
-
-    def __enter__(self) -> None:
-        try:
-            self._guards.hold()
-        except BaseException:
-            self._handle.unpin()
-            raise
-        self._guards.inside.add(get_ident())
-
-    def __exit__(self, *_: Any) -> None:
-        self._guards.inside.discard(get_ident())
-        self._handle.unpin()
-
-
 class _Adoption:
     """What the modules under one root share."""
 
     def __init__(self, handle: Handle, root: Any, overlap: bool | None) -> None:
         self.handle, self.root, self.overlap = handle, root, overlap
-        self.inside = handle.guards.inside
+        self.thread = handle.guards.thread
         self.residents = handle.guards.residents or Residents(handle)
         if not handle.guards.residents:
             handle.guards.residents = self.residents
             self.residents.refuse_discards()
-        self._awake = _Awake(handle)
+        self._ask, self._pin = unchecked_call("pool_evict_info"), unchecked_call("pool_pin")
+        self._pin_in_turn = unchecked_call("pool_pin_wait")
+        self._unpin = unchecked_call("pool_unpin")
         self._watching = threading.Lock()
         self._hooked: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self._on_gpu = _tensors.torch_device(handle).type == "cuda"
@@ -154,8 +122,8 @@ class _Adoption:
             stack.enter_context(_frameworks.pinned(self.handle))
 
     def _enter(self, stack: contextlib.ExitStack) -> None:
-        stack.callback(self.inside.discard, get_ident())
-        self.inside.add(get_ident())
+        stack.callback(setattr, self.thread, "inside", False)
+        self.thread.inside = True
 
     def _begin_forward(self, stack: contextlib.ExitStack, module: Any, inputs: Any) -> None:
         """Holds the pool for a thread's outermost forward, until `stack` ends."""
@@ -169,22 +137,49 @@ class _Adoption:
             stack.enter_context(self._headrooms[id(module)].around(inputs))
         self._enter(stack)
 
-    def holding_for(self, module: Any, args: Any, kwargs: Any) -> _Holding | _Awake:
-        """What surrounds a thread's outermost forward."""
-        # If all this holds, _begin_forward() would only pin the pool, and far more slowly.
+    def hold_if_awake(self, module: Any) -> bool:
+        """Does _begin_forward() where that would only pin the pool. let_go() must follow True.
+
+        The last forward has pushed this code out of the CPU's caches, where each call costs several
+        microseconds. So it makes few, and leaves it to _begin_forward() to tell why one failed.
+        """
+        handle, info = self.handle, _thread.info
+        pool, key = handle._as_parameter_, id(module)
         if (
-            not self.residents.holds_gradients
-            and self._orders[id(module)].spans is not None
-            and not (self._on_gpu and self._headrooms[id(module)].usage()[1] > 0)
-            and self._awake.try_pin()
+            self.residents.holds_gradients
+            or self._orders[key].spans is None
+            or self._ask(pool, info)
+            or info.state != _guards.RESIDENT
+            or info.sealed_bytes
+            or (self._on_gpu and self._headrooms[key].usage()[1] > 0)
+            # The pool may have been evicted since, and there may be no room to bring it back.
+            or (self._pin(pool) if handle.timeout is None else self._pin_in_turn(pool, 0))
         ):
-            return self._awake
+            return False
+        try:
+            handle.guards.hold()
+        except BaseException:
+            handle.unpin()
+            raise
+        self.thread.inside = True
+        return True
+
+    def let_go(self) -> None:
+        """Handle.unpin() in fewer calls. A pool that is pinned cannot refuse it."""
+        self.thread.inside = False
+        try:
+            self.handle.guards.release()
+        finally:
+            self._unpin(self.handle._as_parameter_)
+
+    def holding_for(self, module: Any, args: Any, kwargs: Any) -> _Holding:
+        """What surrounds any other outermost forward."""
         return _Holding(self._begin_forward, module, (*args, *kwargs.values()))
 
     def begin(self, stack: contextlib.ExitStack) -> None:
         """The same for any other method."""
         stack.enter_context(_frameworks.pinned(self.handle))
-        if get_ident() not in self.inside:
+        if not self.thread.inside:
             self._enter(stack)
 
 
@@ -214,20 +209,22 @@ def _call(method: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _forward(adoption: _Adoption, module: Any, method: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if is_dynamo_compiling() or get_ident() in adoption.inside:
+    if is_dynamo_compiling() or adoption.thread.inside:
         return method(*args, **kwargs)
-    with adoption.holding_for(module, args, kwargs):
+    if not adoption.hold_if_awake(module):
+        with adoption.holding_for(module, args, kwargs):
+            return method(*args, **kwargs)
+    try:
         return method(*args, **kwargs)
+    finally:
+        adoption.let_go()
 
 
 def _stock_forward(adoption: _Adoption, module: Any, method: Any, /, *args: Any, **kw: Any) -> Any:
     """For the modules of torch.nn."""
     if is_dynamo_compiling():
         return method(*args, **kw)
-    if get_ident() in adoption.inside:
-        return _call(method, *args, **kw)
-    with adoption.holding_for(module, args, kw):
-        return _call(method, *args, **kw)
+    return _forward(adoption, module, functools.partial(_call, method), *args, **kw)
 
 
 def _inner_forward(adoption: _Adoption, function: Any, outermost: Callable[..., Any]) -> Any:
@@ -236,10 +233,10 @@ def _inner_forward(adoption: _Adoption, function: Any, outermost: Callable[..., 
     Each layer's weights push all else out of the caches, so a call costs what it touches. All
     modules of a class therefore share this function, and it looks at nothing of theirs.
     """
-    inside = adoption.inside
+    thread = adoption.thread
 
     def forward(*args: Any, **kwargs: Any) -> Any:
-        if is_dynamo_compiling() or get_ident() in inside:
+        if thread.inside or is_dynamo_compiling():
             return function(*args, **kwargs)
         module = args[0]
         # A copy that was made without __getstate__() has kept this override, and lost the others.
@@ -261,9 +258,7 @@ def _held(adoption: _Adoption, _: Any, method: Any, /, *args: Any, **kwargs: Any
 
 def _state_dict(adoption: _Adoption, _: Any, method: Any, /, *args: Any, **kwargs: Any) -> Any:
     # A child is given the dict of its parent, who tracks all of it.
-    if is_dynamo_compiling() or (
-        get_ident() in adoption.inside and kwargs.get("destination") is not None
-    ):
+    if is_dynamo_compiling() or (adoption.thread.inside and kwargs.get("destination") is not None):
         return method(*args, **kwargs)
     with _Holding(adoption.begin):
         result = method(*args, **kwargs)
@@ -287,7 +282,7 @@ def _replacing_tensors(adoption: _Adoption, module: Any) -> Iterator[None]:
 
 def _convert(adoption: _Adoption, module: Any, method: Any, /, *args: Any, **kwargs: Any) -> Any:
     """For the method behind to(), half() and the like."""
-    if is_dynamo_compiling() or (_thread.converting and get_ident() in adoption.inside):
+    if is_dynamo_compiling() or (_thread.converting and adoption.thread.inside):
         return method(*args, **kwargs)
     with _replacing_tensors(adoption, module):
         return method(*args, **kwargs)
@@ -331,12 +326,14 @@ _OVERRIDES: dict[str, Callable[..., Any]] = {
 for _function in (_forward, _stock_forward, _held, _state_dict, _convert):
     _torch_private.never_compile(_function, or_its_callees=False)
 _HELPERS: list[Any] = [
+    _Adoption.hold_if_awake,
+    _Adoption.let_go,
     _Adoption.holding_for,
     _Holding.__init__,
     _Holding.__enter__,
     _Holding.__exit__,
 ]
-for _function in (*_HELPERS, _Awake.__enter__, _Awake.__exit__):
+for _function in _HELPERS:
     _torch_private.never_compile(_function, or_its_callees=True)
 
 

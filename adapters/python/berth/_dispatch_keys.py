@@ -4,18 +4,23 @@
 PyTorch decides that once, as it makes the tensor, by two bits in the tensor's set of dispatch keys.
 Python can read the set but not write it. So the word that holds it is found in a trial tensor, and
 is trusted only if PyTorch then reports the very change that was made there.
+
+An automatic pool changes those bits and the class of each of its tensors twice in a forward. A
+Switch has the library do that.
 """
 
 from __future__ import annotations
 
 import ctypes
 import functools
+import weakref
 from collections.abc import Iterable
 from typing import Any
 
 import torch
 
-from ._torch_private import dispatch_keys, python_keys, unguarded
+from ._library import python_call
+from ._torch_private import dispatch_keys, objects_own_tensors, python_keys, unguarded
 
 # The set is the 22nd or 23rd word of a TensorImpl, and the search ends as it gets there.
 _MOST_WORDS = 26
@@ -50,3 +55,32 @@ def divert(tensors: Iterable[Any], *, on: bool) -> None:
             others = ~bits
             for tensor in tensors:
                 sets[tensor._cdata >> 3] &= others
+
+
+class Switch:
+    """Changes the classes of a fixed list of tensors, and diverts them, in one call of the library.
+
+    `to_guards()` and `to_plain()` return 0, unless they have left a tensor of an unknown class.
+    """
+
+    def __init__(
+        self, tensors: list[weakref.ref[Any]], guards: dict[type, Any], plain: dict[type, Any]
+    ) -> None:
+        layout = _layout()
+        assert layout, "works() has found it"
+        offset, bits = ctypes.addressof(layout[0].contents), layout[1]
+        retype = python_call("torch_retype")
+        self._kept = tensors, guards, plain  # The calls have only their addresses.
+        self.to_guards = functools.partial(retype, id(tensors), id(guards), offset, 0, bits)
+        self.to_plain = functools.partial(retype, id(tensors), id(plain), offset, bits, 0)
+
+    @staticmethod
+    @functools.cache
+    def works() -> bool:
+        """Whether Python's object for a tensor is what berth_torch_retype() takes it for."""
+        if not _layout() or not objects_own_tensors():
+            return False
+        with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+            trial = torch.empty(0, device="cpu")
+            words = (ctypes.c_void_p * 3).from_address(id(trial))
+            return words[1:] == [id(type(trial)), trial._cdata]

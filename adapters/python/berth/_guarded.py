@@ -11,13 +11,14 @@ import contextlib
 import copy
 import gc
 import itertools
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
 
 from . import _frameworks, _guards, _tensors, _torch_private, errors
-from ._dispatch_keys import divert
+from ._dispatch_keys import Switch, divert
 from ._torch_private import storage_span, unguarded
 
 # Methods that do not touch the values.
@@ -33,8 +34,6 @@ _CLASS_AWARE = ("__deepcopy__", "__format__", "__reduce_ex__", "__repr__", "as_s
 PLAIN: dict[type, Any] = {}
 # Each class's guard, which for a guard is itself.
 _GUARD: dict[type, Any] = {}
-# For each operation that is under way, the id() of its guarded operands.
-_in_use: list[set[int]] = []
 
 
 class _ForInstances:
@@ -71,7 +70,7 @@ def _new_guard_class(plain: Any) -> Any:
 
 
 def _divert_idle(tensors: list[Any]) -> None:
-    for keys in _in_use:
+    for keys in _guards.in_use:
         tensors = [each for each in tensors if id(each) not in keys]
     divert(tensors, on=True)
 
@@ -90,18 +89,27 @@ def lower(tensors: list[Any]) -> None:
             tensor.__class__ = plain
 
 
+def new_switch(tensors: list[weakref.ref[Any]]) -> Switch | None:
+    """A faster guard() and lower() for tensors that guard() has just had, if this PyTorch allows.
+
+    That assignment made Python check that the classes are alike, and detach each object's
+    attributes from its class. The switch does neither.
+    """
+    return Switch(tensors, _GUARD, PLAIN) if Switch.works() else None
+
+
 @contextlib.contextmanager
 def _undiverted(tensors: list[Any]) -> Iterator[None]:
     """Keeps the dispatcher's check off. An operator fails if that goes on and off under it."""
     keys = set(map(id, tensors))
     with _guards.lock:
-        _in_use.append(keys)
+        _guards.in_use.append(keys)
         divert(tensors, on=False)
     try:
         yield
     finally:
         with _guards.lock:
-            _in_use.remove(keys)
+            _guards.in_use.remove(keys)
             _divert_idle([each for each in tensors if type(each) in PLAIN])
 
 

@@ -25,6 +25,7 @@ from typing import TYPE_CHECKING, Any
 from . import _abi, _torch_cache, _torch_graphs, _torch_private
 
 if TYPE_CHECKING:
+    from ._dispatch_keys import Switch
     from ._handle import Handle
     from ._residents import Residents
 
@@ -35,6 +36,8 @@ lock = threading.RLock()
 by_pool: weakref.WeakValueDictionary[int, Guards] = weakref.WeakValueDictionary()
 # The guards of each tensor that is known, by its id().
 owners: dict[int, Guards] = {}
+# For each operation that is under way, the id() of its guarded operands.
+in_use: list[set[int]] = []
 
 
 @functools.cache
@@ -48,6 +51,7 @@ def _drop(key: int, _: object = None) -> None:
     guards = owners.pop(key, None)
     if guards:
         guards.known.pop(key, None)
+        guards.switch = None
 
 
 def forget(tensors: Iterable[Any]) -> None:
@@ -69,11 +73,16 @@ def every() -> list[Guards]:
     return [guards for ref in by_pool.valuerefs() if (guards := ref())]
 
 
+class _Thread(threading.local):
+    inside = False  # whether it is in an adopted method, which holds the pool
+
+
 class Guards:
     def __init__(self, handle: Handle) -> None:
         self.handle, self.pool = weakref.ref(handle), handle.pointer
         self.known: dict[int, weakref.ref[Any]] = {}
-        self.inside: set[int] = set()  # the threads in an adopted method, which holds the pool
+        self.switch: Switch | None = None  # for exactly the known tensors
+        self.thread = _Thread()
         self.residents: Residents | None = None
         self.graphs: weakref.WeakSet[Any] = weakref.WeakSet()  # captured while the pool was held
         self.up = False
@@ -101,16 +110,26 @@ class Guards:
                     _drop(key)
                     owners[key] = self
                     self.known[key] = weakref.ref(tensor, functools.partial(_drop, key))
+                    self.switch = None
             (guarded.guard if self.up else guarded.lower)(tensors)
 
     def _update(self, *, anew: bool = False) -> None:
         up = not self._holds and (self.auto or self._absent or self._evictions > 0)
-        if up != self.up or anew:
-            self.up = up
-            if not up:
-                self.unlock()
-            if self.known and not (up and self._overlaps):
-                (_guarded().guard if up else _guarded().lower)(self.tensors())
+        if up == self.up and not anew:
+            return
+        self.up = up
+        if self._locked is not None and not up:
+            self.unlock()
+        if not self.known or (up and self._overlaps):
+            return
+        # An automatic pool gets here twice in each forward. A collection may drop self.switch.
+        switch = self.switch
+        if switch and not in_use and not (switch.to_guards if up else switch.to_plain)():
+            return
+        guarded = _guarded()
+        (guarded.guard if up else guarded.lower)(self.tensors())
+        if up and self.auto:
+            self.switch = guarded.new_switch(list(self.known.values()))
 
     def hold(self) -> None:
         """Follows a pin that has restored the pool. Even if it fails, release() must follow."""
@@ -118,7 +137,8 @@ class Guards:
             self._holds += 1
             self.uses += 1
             self._absent = False
-            self._update()
+            if self.up:
+                self._update()
             if self.residents:
                 self.residents.mend()
         if _torch_cache.captures:

@@ -187,7 +187,7 @@ def has_other_owners(tensor: Any) -> bool:
 
 
 @functools.cache
-def _objects_own_tensors() -> bool:
+def objects_own_tensors() -> bool:
     return not older_than("2.10")
 
 
@@ -198,7 +198,7 @@ def owned(tensors: Iterator[Any]) -> list[Any]:
     not keep that tensor alive. So that nothing can free one in between, `tensors` must run no
     Python code. One without users is being freed by a thread that waits for the GIL.
     """
-    if _objects_own_tensors():
+    if objects_own_tensors():
         return list(tensors)
     base = torch_module()._C.TensorBase
     return list(itertools.filterfalse(base._fix_weakref, filter(base._use_count, tensors)))

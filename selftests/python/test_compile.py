@@ -93,6 +93,21 @@ class Compiled(unittest.TestCase):
             self.assert_right_asleep_and_awake(self.compile(child), expected)
             self.assertEqual(1, self.graphs)
 
+    def test_a_compiled_layer_is_compiled_inside_a_parent_that_is_not(self):
+        ways = (
+            lambda layer: self.compile(layer),
+            lambda layer: layer.compile(backend=self.backend, fullgraph=True) or layer,
+            lambda layer: setattr(layer, "forward", self.compile(layer.forward)) or layer,
+        )
+        for way in ways:
+            torch.compiler.reset()
+            net, self.graphs = Net(), 0
+            expected = net(X)
+            self.pool.adopt(net)
+            net.layers[0] = way(net.layers[0])
+            self.assert_right_asleep_and_awake(net, expected)
+            self.assertEqual(1, self.graphs)
+
     def test_a_graph_break_and_a_compiled_backward(self):
         class Broken(Net):
             def forward(self, x):

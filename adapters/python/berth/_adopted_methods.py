@@ -77,7 +77,10 @@ def _inner_forward(adoption: Adoption, function: Any, outermost: Callable[..., A
         return outermost(adoption, module, function, *args, **kwargs)
 
     _torch_private.never_compile(forward, or_its_callees=False)
-    return mark_shared(functools.update_wrapper(forward, function, updated=()))
+    # The compiler needs the frame that _stock_forward() gives it.
+    unshare = functools.partial(_override, outermost, adoption, name="forward")
+    functools.update_wrapper(forward, function, updated=())
+    return mark_shared(forward, unshare if outermost is _stock_forward else None)
 
 
 def _held(adoption: Adoption, _: Any, method: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -159,6 +162,15 @@ for _function in (_forward, _stock_forward, _held, _state_dict, _convert):
     _torch_private.never_compile(_function, or_its_callees=False)
 
 
+def _override(function: Any, adoption: Adoption, module: Any, name: str) -> None:
+    method = plain_method(module, name)
+    override = Override(function, adoption, module, method)
+    # Transformers reads the signature.
+    functools.update_wrapper(override, method, updated=())
+    override.name = name
+    vars(module)[name] = override
+
+
 def override_methods(adoption: Adoption, module: Any) -> None:
     for name, function in _OVERRIDES.items():
         method = plain_method(module, name)
@@ -172,12 +184,8 @@ def override_methods(adoption: Adoption, module: Any) -> None:
             if method.__func__ not in shared:
                 shared[method.__func__] = _inner_forward(adoption, method.__func__, function)
             vars(module)[name] = types.MethodType(shared[method.__func__], module)
-            continue
-        override = Override(function, adoption, module, method)
-        # Transformers reads the signature.
-        functools.update_wrapper(override, method, updated=())
-        override.name = name
-        vars(module)[name] = override
+        else:
+            _override(function, adoption, module, name)
 
 
 def override_step(adoption: Adoption, optimizer: Any) -> None:

@@ -7,7 +7,7 @@ import contextlib
 import functools
 import types
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 _shared: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -46,9 +46,13 @@ def is_own(module: Any, name: str, method: Any) -> bool:
     )
 
 
-def mark_shared(function: Any) -> Any:
-    """Makes an override of each method that is bound from this wrapper of a class's function."""
+def mark_shared(function: Any, unshare: Callable[[Any], None] | None) -> Any:
+    """Makes an override of each method that is bound from this wrapper of a class's function.
+
+    If the compiler cannot start from it, `unshare` gives a module a forward from which it can.
+    """
     _shared.add(function)
+    function.unshare = unshare
     return function
 
 
@@ -66,6 +70,16 @@ def plain_method(module: Any, name: str) -> Any:
     if _is_shared(method):
         return types.MethodType(method.__func__.__wrapped__, method.__self__)
     return method.args[2] if isinstance(method, Override) else method
+
+
+def for_compiler(thing: Any) -> Any:
+    """What torch.compile() must get for `thing`, which may be a module or one of its methods."""
+    module = thing.__self__ if isinstance(thing, types.MethodType) else thing
+    forward = getattr(module, "__dict__", {}).get("forward")
+    if not (_is_shared(forward) and forward.__func__.unshare):
+        return thing
+    forward.__func__.unshare(module)
+    return module.forward if thing is forward else thing
 
 
 def strip(attributes: dict[str, Any]) -> None:

@@ -88,6 +88,9 @@ def _compile(inner: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> 
     """Importing the compiler takes seconds, so it is followed only once the program uses it."""
     if not torch.compiler.is_dynamo_compiling():
         _follow_compiler()
+        arguments = tuple(map(_overrides.for_compiler, arguments))
+        if "model" in keywords:
+            keywords["model"] = _overrides.for_compiler(keywords["model"])
     return inner(*arguments, **keywords)
 
 

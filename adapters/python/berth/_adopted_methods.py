@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
+from torch.nn import functional
 
 from . import _guarded, _guards, _residents, _torch_private
 from ._adoption import Adoption, Holding
@@ -76,11 +77,19 @@ def _inner_forward(adoption: Adoption, function: Any, outermost: Callable[..., A
             return function(*args, **kwargs)
         return outermost(adoption, module, function, *args, **kwargs)
 
-    _torch_private.never_compile(forward, or_its_callees=False)
+    def linear(self: Any, input: Any) -> Any:
+        """Over half of a transformer's modules are these, so each is spared a frame."""
+        if thread.inside:
+            return functional.linear(input, self.weight, self.bias)
+        return forward(self, input)
+
+    for each in (forward, linear):
+        _torch_private.never_compile(each, or_its_callees=False)
+    shared = linear if _torch_private.is_stock_linear(function) else forward
     # The compiler needs the frame that _stock_forward() gives it.
     unshare = functools.partial(_override, outermost, adoption, name="forward")
-    functools.update_wrapper(forward, function, updated=())
-    return mark_shared(forward, unshare if outermost is _stock_forward else None)
+    functools.update_wrapper(shared, function, updated=())
+    return mark_shared(shared, unshare if outermost is _stock_forward else None)
 
 
 def _held(adoption: Adoption, _: Any, method: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -271,6 +271,13 @@ def forward_hooks(module: Any) -> list[Any]:
     return [hook for table in tables for hook in table.values()]
 
 
+def is_stock_linear(forward: Any) -> bool:
+    """Whether it is PyTorch's own Linear.forward(), and names nothing but its one call."""
+    return getattr(forward, "__globals__", None) is vars(
+        torch_module().nn.modules.linear
+    ) and forward.__code__.co_names == ("F", "linear", "weight", "bias")
+
+
 def is_compiled(module: Any) -> bool:
     """Whether it came from torch.compile(), or its compile() was called."""
     return hasattr(module, "_orig_mod") or getattr(module, "_compiled_call_impl", None) is not None

@@ -47,6 +47,7 @@ class Adoption:
         self._on_gpu = _tensors.torch_device(handle).type == "cuda"
         # By the id() of the module whose forward it is.
         self._orders: dict[int, _overlap.Order] = defaultdict(_overlap.Order)
+        self._root_order = self._orders[id(root)]  # Each call of id() runs the audit hooks.
         self._headrooms: dict[int, Headroom] = defaultdict(lambda: Headroom(handle))
         # By the function of a class that each stands in for.
         self.inner_forwards: dict[Any, Any] = {}
@@ -119,14 +120,15 @@ class Adoption:
         microseconds. So it makes few, and leaves it to _begin_forward() to tell why one failed.
         """
         handle, info = self.handle, _thread.info
-        pool, key = handle._as_parameter_, id(module)
+        pool = handle._as_parameter_
+        order = self._root_order if module is self.root else self._orders[id(module)]
         if (
             self.residents.holds_gradients
-            or self._orders[key].spans is None
+            or order.spans is None
             or self._ask(pool, info)
             or info.state != _guards.RESIDENT
             or info.sealed_bytes
-            or (self._on_gpu and self._headrooms[key].usage()[1] > 0)
+            or (self._on_gpu and self._headrooms[id(module)].usage()[1] > 0)
             # The pool may have been evicted since, and there may be no room to bring it back.
             or (self._pin(pool) if handle.timeout is None else self._pin_in_turn(pool, 0))
         ):

@@ -139,7 +139,7 @@ class Guards:
             self._absent = False
             if self.up:
                 self._update()
-            if self.residents:
+            if self.residents and self.residents.spares:
                 self.residents.mend()
         if _torch_cache.captures:
             _torch_graphs.note_use(self.pool, self.graphs)
@@ -147,8 +147,8 @@ class Guards:
     def release(self) -> None:
         """Comes before the unpin."""
         try:
-            if self.auto and self.residents and self._holds == 1:
-                self.residents.gather_if_changed()
+            if self.auto and self.residents and self.residents.changed and self._holds == 1:
+                self.residents.gather_changes()
         finally:
             with lock:
                 self._holds -= 1

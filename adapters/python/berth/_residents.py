@@ -98,7 +98,7 @@ class Residents:
         self.changed = False  # whether there may be something to gather
         self.holds_gradients = False
         # Buffers that are in no state dict, each with a copy of its storage in ordinary memory.
-        self._spares: list[tuple[weakref.ref[Any], Any]] = []
+        self.spares: list[tuple[weakref.ref[Any], Any]] = []
         self._discarding = False  # whether the program has asked for a discard since
         self._exposed = False  # whether others may discard the pool
         self._mended_at = 0  # the pool's generation
@@ -143,8 +143,8 @@ class Residents:
             _warn_of_strays(handle, "there is no room to move them into it")
         return bool(strays)
 
-    def gather_if_changed(self) -> None:
-        if self.changed and not _torch_cache.captures:
+    def gather_changes(self) -> None:
+        if not _torch_cache.captures:
             self.changed = False
             if self.gather(list(self.roots)):
                 self._give_back()
@@ -214,19 +214,19 @@ class Residents:
                 with _tensors.held([storage_span(buffer)]):
                     spare = _bytes_of(buffer.untyped_storage()).to("cpu", copy=True)
                 spares.append((weakref.ref(buffer), spare))
-        self._spares, self._mended_at = spares, handle.evict_info().generation
+        self.spares, self._mended_at = spares, handle.evict_info().generation
 
     def needs_mending(self, info: Any) -> bool:
         """Whether there are hidden buffers, and a discard has come since mend() last ran."""
         # The library tells only of the last eviction.
         discarded = info.discarded_bytes or self._discarding
-        return bool(self._spares and discarded and info.generation != self._mended_at)
+        return bool(self.spares and discarded and info.generation != self._mended_at)
 
     def mend(self) -> None:
         """Refills the hidden buffers that a discard has zeroed. The pool is held."""
-        if not self._spares or not self.needs_mending(info := self.handle.evict_info()):
+        if not self.needs_mending(info := self.handle.evict_info()):
             return
-        for reference, spare in self._spares:
+        for reference, spare in self.spares:
             buffer = next(iter(_torch_private.alive([reference])), None)
             if buffer is not None and storage_span(buffer)[1] == spare.numel():
                 storage = buffer.untyped_storage()

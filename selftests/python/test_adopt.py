@@ -151,6 +151,21 @@ class Adopted(unittest.TestCase):
         self.assertEqual([2, 1], pins)
         self.assertEqual(["x", "pool"], list(inspect.signature(model.child.forward).parameters))
 
+    def test_a_linear_child_is_what_the_program_has_made_of_it(self):
+        def doubled(layer, input):
+            return 2 * nn.functional.linear(input, layer.weight, layer.bias)
+
+        model = Calls(lambda model, x: model.a(input=x))
+        twin = copy.deepcopy(model)
+        self.pool.adopt(model)
+        for each in (model, twin):
+            nn.utils.parametrizations.weight_norm(each.b)
+            vars(each.c)["bias"] = None
+        self.assertTrue(model(self.x, True).equal(twin(self.x, True)))
+        with mock.patch.object(nn.Linear, "forward", doubled):
+            twin = copy.deepcopy(model := Calls(None))
+            self.assertTrue(self.pool.adopt(model)(self.x).equal(twin(self.x)))
+
     def test_a_scripted_module(self):
         self.enterContext(warnings.catch_warnings(action="ignore"))
         model = torch.jit.script(nn.Sequential(nn.Linear(WIDTH, 8), nn.Linear(8, 8)))

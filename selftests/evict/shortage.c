@@ -22,9 +22,17 @@ static bool same_counts(struct model_counts a, struct model_counts b)
 	return !memcmp(&a, &b, sizeof(a));
 }
 
+/* Queues and staging come and go; what is compared is what stays after a trim. */
+static struct model_counts settled_counts(struct berth_pool *pool, int node)
+{
+	if (berth_pool_trim(pool))
+		abort();
+	return driver_counts(node);
+}
+
 TEST_F(evict, a_restore_without_room_changes_nothing_and_can_be_repeated)
 {
-	struct model_counts counts;
+	struct model_counts counts, after;
 
 	ASSERT_OK(tenant_add(&self->weights, 8, 2 * MiB));
 	ASSERT_OK(berth_pool_evict(self->pool, BERTH_TIER_HOST));
@@ -37,7 +45,16 @@ TEST_F(evict, a_restore_without_room_changes_nothing_and_can_be_repeated)
 	ASSERT_EVICTED(&self->weights);
 	ASSERT_EQ(0, evict_info(self->pool).pins);
 	ASSERT_EQ(16 * MiB, evict_info(self->pool).ram_bytes);
-	ASSERT_TRUE(same_counts(counts, driver_counts(variant->node)));
+	/* Each thread that happens to get a piece registers staging, so those need a trim. */
+	after = driver_counts(variant->node);
+	after.registrations = counts.registrations;
+	ASSERT_TRUE(same_counts(counts, after));
+
+	counts = settled_counts(self->pool, variant->node);
+	RIVAL(5 * 2 * MiB);
+	ASSERT_EQ(-ENOMEM, berth_pool_restore(self->pool));
+	RIVAL(RIVAL_GONE);
+	ASSERT_TRUE(same_counts(counts, settled_counts(self->pool, variant->node)));
 	for (size_t i = 0; i < 8; i++)
 		ASSERT_TRUE(cpu_faults(self->weights.blocks[i], false));
 	ASSERT_RESTORES(&self->weights);
@@ -113,14 +130,6 @@ TEST_F(evict, the_drivers_refusal_evicts_a_pool_that_opted_in)
 	ASSERT_EVICTED(idle);
 	RIVAL(RIVAL_GONE);
 	ASSERT_RESTORES(idle);
-}
-
-/* Queues and staging come and go; what is compared is what stays after a trim. */
-static struct model_counts settled_counts(struct berth_pool *pool, int node)
-{
-	if (berth_pool_trim(pool))
-		abort();
-	return driver_counts(node);
 }
 
 enum step {

@@ -15,7 +15,6 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
-from torch.nn import functional
 
 from . import _guarded, _guards, _residents, _torch_private
 from ._adoption import Adoption, Holding
@@ -27,6 +26,8 @@ _LAYERS = frozenset((torch.nn.Linear, torch.nn.Conv2d, torch.nn.Embedding, torch
 
 # Each outermost forward asks this, so it is looked up once.
 is_dynamo_compiling = torch.compiler.is_dynamo_compiling
+# Each Linear needs this.
+functional = torch.nn.functional
 
 
 class _Thread(threading.local):

@@ -75,7 +75,7 @@ def plain_method(module: Any, name: str) -> Any:
 def for_compiler(thing: Any) -> Any:
     """What torch.compile() must get for `thing`, which may be a module or one of its methods."""
     module = thing.__self__ if isinstance(thing, types.MethodType) else thing
-    forward = getattr(module, "__dict__", {}).get("forward")
+    forward: Any = getattr(module, "__dict__", {}).get("forward")
     if not (_is_shared(forward) and forward.__func__.unshare):
         return thing
     forward.__func__.unshare(module)

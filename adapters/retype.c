@@ -10,15 +10,15 @@
 
 /* How Python's object for a tensor begins, from PyTorch 2.10 on. */
 struct tensor_object {
-	ssize_t references;
+	ssize_t refcount;
 	void *class;
 	char *impl;
 };
 
-/* Returns NULL, with a Python error, if the item is not a weak reference. */
-static struct tensor_object *tensor_at(void *references, ssize_t index)
+/* Returns None for a dead tensor, and NULL with a Python error for what is no weak reference. */
+static struct tensor_object *tensor_at(void *tensors, ssize_t index)
 {
-	return python.referent(python.list_item(references, index));
+	return python.referent(python.list_item(tensors, index));
 }
 
 /* Returns false if @classes has none for it. */
@@ -35,7 +35,7 @@ static bool set_class(struct tensor_object *tensor, void *classes)
 	return true;
 }
 
-static int refuse_references(void)
+static int refuse_tensors(void)
 {
 	python.clear_error();
 	return fail(-EINVAL, "tensors is not a list of weak references");
@@ -55,12 +55,13 @@ DEFINE_CALL(berth_torch_retype, void *, tensors, void *, classes, size_t, keys_o
 		return ret;
 	count = python.list_size(tensors);
 	if (count < 0)
-		return refuse_references();
+		return refuse_tensors();
 
+	/* This pass refuses a bad list before any tensor changes, and overlaps the cache misses. */
 	for (ssize_t i = 0; i < count; i++) {
 		tensor = tensor_at(tensors, i);
 		if (!tensor)
-			return refuse_references();
+			return refuse_tensors();
 		if (tensor != python.none)
 			__builtin_prefetch(tensor->impl + keys_offset, 1);
 	}

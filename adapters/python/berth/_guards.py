@@ -81,7 +81,7 @@ class Guards:
     def __init__(self, handle: Handle) -> None:
         self.handle, self.pool = weakref.ref(handle), handle.pointer
         self.known: dict[int, weakref.ref[Any]] = {}
-        self.switch: Switch | None = None  # for exactly the known tensors
+        self.switch: Switch | None = None  # None once the known tensors have changed
         self.thread = _Thread()
         self.residents: Residents | None = None
         self.graphs: weakref.WeakSet[Any] = weakref.WeakSet()  # captured while the pool was held
@@ -122,7 +122,8 @@ class Guards:
             self.unlock()
         if not self.known or (up and self._overlaps):
             return
-        # An automatic pool gets here twice in each forward. A collection may drop self.switch.
+        # The switch is the fast way, but would divert the operands of a running operation too.
+        # It is read once, since a collection may drop it.
         switch = self.switch
         if switch and not in_use and not (switch.to_guards if up else switch.to_plain)():
             return

@@ -135,6 +135,7 @@ def unchecked_call(name: str) -> Any:
     return ctypes.CFUNCTYPE(*_abi.CALLS[name])(("berth_" + name, _library()))
 
 
+@functools.cache
 def python_call(name: str) -> Any:
     """A function of the library that needs the GIL."""
     return ctypes.PYFUNCTYPE(*_abi.CALLS[name])(("berth_" + name, _library()))

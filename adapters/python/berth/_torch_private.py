@@ -273,9 +273,8 @@ def forward_hooks(module: Any) -> list[Any]:
 
 def is_stock_linear(forward: Any) -> bool:
     """Whether it is PyTorch's own Linear.forward(), and names nothing but its one call."""
-    return getattr(forward, "__globals__", None) is vars(
-        torch_module().nn.modules.linear
-    ) and forward.__code__.co_names == ("F", "linear", "weight", "bias")
+    is_pytorchs = getattr(forward, "__globals__", None) is vars(torch_module().nn.modules.linear)
+    return is_pytorchs and forward.__code__.co_names == ("F", "linear", "weight", "bias")
 
 
 def is_compiled(module: Any) -> bool:

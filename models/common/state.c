@@ -13,6 +13,7 @@
 #include "models/common/state.h"
 
 #define BACKING_SIZE ((uint64_t)1 << 62)
+#define LOCK_POLL_NS 20000
 
 struct state *state;
 int backing_fd = -1;
@@ -156,9 +157,17 @@ int state_create(const char *folder)
 	return 0;
 }
 
+/*
+ * Waiters poll, because an unlock wakes only one sleeper. If that one were stopped or killed before
+ * it took the lock, the rest would sleep on, which never happens to the callers of a real driver.
+ */
 void state_lock(void)
 {
-	if (pthread_mutex_lock(&state->lock) != EOWNERDEAD)
+	int ret;
+
+	while ((ret = pthread_mutex_trylock(&state->lock)) == EBUSY)
+		raw(nanosleep, &(struct timespec){ .tv_nsec = LOCK_POLL_NS }, NULL);
+	if (ret != EOWNERDEAD)
 		return;
 	pthread_mutex_consistent(&state->lock);
 	buffers_mend();

@@ -339,10 +339,14 @@ bool puppet_has_result(const struct puppet *puppet)
 	return poll(&(struct pollfd){ puppet->fd, POLLIN }, 1, 0) > 0;
 }
 
-/* Waiters sleep on a futex that processes can share. Mutexes and the like use private ones. */
+/*
+ * Waiters for room sleep on a futex that processes can share, with a timeout. A mutex uses a
+ * private futex, or if processes share it, no timeout.
+ */
 static bool sleeps_for_wakeup(pid_t thread)
 {
 	char path[64], line[256] = "", *rest;
+	uint64_t arguments[4]; /* The address, the operation, the value and the timeout. */
 	FILE *file;
 
 	snprintf(path, sizeof(path), "/proc/%d/syscall", thread);
@@ -352,8 +356,9 @@ static bool sleeps_for_wakeup(pid_t thread)
 	fclose(file);
 	if (strtol(line, &rest, 10) != SYS_futex)
 		return false;
-	strtoull(rest, &rest, 16);
-	return strtoull(rest, NULL, 16) == FUTEX_WAIT;
+	for (size_t i = 0; i < ARRAY_SIZE(arguments); i++)
+		arguments[i] = strtoull(rest, &rest, 16);
+	return arguments[1] == FUTEX_WAIT && arguments[3];
 }
 
 bool puppet_await_queued(const struct puppet *puppet)

@@ -15,6 +15,8 @@
 #define TURNS_PER_UPSET 10
 /* A crowd that takes no turn for this long has hung. */
 #define HANG_SECONDS 60
+/* A driver that takes longer than this to answer is held up by a stopped member. */
+#define DRIVER_ANSWER_MS 100
 
 struct supervisor {
 	struct crowd_state *crowd;
@@ -89,25 +91,30 @@ static void kill_member(struct supervisor *supervisor, int index)
 	supervisor->kills++;
 }
 
-static void *ask_driver(void *supervisor)
+static void *ask_driver(void *data)
 {
-	held_by_driver(supervisor);
+	const struct crowd_plan *plan = data;
+
+	berth_node_available(plan->node, NULL, NULL);
 	return NULL;
 }
 
 /*
  * A process can be stopped while it holds a model's lock, which a real driver does not allow.
- * Then this lets it go on, and returns false.
+ * Then this lets it go on, and returns false. It asks through the library, since a model may hide
+ * its controls, and is brief, since other tests may be waiting for that lock too.
  */
 static bool driver_is_free(struct supervisor *supervisor, pid_t stopped)
 {
-	struct timespec deadline = { time(NULL) + 2 };
 	pthread_t thread;
 
-	if (pthread_create(&thread, NULL, ask_driver, supervisor))
+	if (pthread_create(&thread, NULL, ask_driver, &supervisor->crowd->plan))
 		abort();
-	if (!pthread_timedjoin_np(thread, NULL, &deadline))
-		return true;
+	for (int waited = 0; waited < DRIVER_ANSWER_MS; waited++) {
+		if (!pthread_tryjoin_np(thread, NULL))
+			return true;
+		usleep(1000);
+	}
 	kill(stopped, SIGCONT);
 	pthread_join(thread, NULL);
 	return false;
@@ -207,6 +214,8 @@ int crowd_run(const struct crowd_plan *plan)
 		upset(&supervisor, round);
 	}
 	disband(&supervisor);
+	if (!supervisor.faults && supervisor.long_stops < plan->long_stops)
+		complain(&supervisor, "only %u of the long stops were made", supervisor.long_stops);
 	printf("# %u turns, %u kills, %u short stops and %u long ones\n", crowd->turns,
 	       supervisor.kills, supervisor.stops, supervisor.long_stops);
 	if (plan->mixed)

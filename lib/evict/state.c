@@ -151,10 +151,23 @@ static bool is_evicted(const struct chunk *chunk)
 	return !pool->migrating && !pool->stranded && (chunk->backup || !chunk->change);
 }
 
+/* An adopted model asks before each forward, so a pool that is whole and at rest needs no walk. */
+static void count_bytes(const struct pool *pool, struct berth_evict_info *info)
+{
+	const struct chunk *chunk;
+
+	if (!pool->nr_absent && !pool->change && !pool->stranded) {
+		info->present_bytes = pool->held - pool->refused;
+		return;
+	}
+	list_for_each_entry(chunk, &pool->chunks, link)
+		*(is_evicted(chunk) ? &info->absent_bytes : &info->present_bytes) +=
+			chunk->map.size;
+}
+
 void evict_describe(struct pool *pool, struct berth_evict_info *info)
 {
 	const struct evict_state *state = pool->evict;
-	const struct chunk *chunk;
 
 	*info = state ? state->info : (struct berth_evict_info){ 0 };
 	if (state) {
@@ -163,9 +176,7 @@ void evict_describe(struct pool *pool, struct berth_evict_info *info)
 		info->disk_bytes = load_relaxed(&state->store.spill_bytes);
 		info->file_bytes = load_relaxed(&state->store.file_bytes);
 	}
-	list_for_each_entry(chunk, &pool->chunks, link)
-		*(is_evicted(chunk) ? &info->absent_bytes : &info->present_bytes) +=
-			chunk->map.size;
+	count_bytes(pool, info);
 	info->state = public_state(pool, info);
 	info->pins = pool->pins;
 	info->generation = pool->remaps;

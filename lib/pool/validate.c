@@ -56,6 +56,7 @@ static int check_chunk(const struct pool *pool, const struct chunk *chunk)
 	for (uintptr_t at = addr; at < chunk_end(chunk); at += INDEX_CELL)
 		CHECK(index_chunk(at) == chunk, at);
 	CHECK(chunk->map.buffer || !chunk->mapped, addr);
+	CHECK(chunk->map.buffer || chunk->state != CHUNK_PRESENT || chunk->change, addr);
 	CHECK(chunk->mapped || !chunk->ready, addr);
 	CHECK(!chunk->change || chunk->change == pool->change, addr);
 	CHECK(chunk->state < NR_CHUNK_STATES && (at_rest || chunk->change), addr);

@@ -17,6 +17,8 @@ from transformers import AutoConfig, AutoModelForCausalLM
 import berth
 
 TARGET = 1.02
+# Single ratios scatter by several percent, so fewer would leave the verdict to chance.
+ROUNDS = 2000
 TOKEN = torch.tensor([[7]])
 
 
@@ -59,4 +61,4 @@ if __name__ == "__main__":
     print("one token of an adopted model that is awake")
     with torch.no_grad():
         for auto in (False, True):
-            compare(int(sys.argv[1]) if sys.argv[1:] else 400, auto)
+            compare(int(sys.argv[1]) if sys.argv[1:] else ROUNDS, auto)

@@ -7,6 +7,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <berth.h>
+
 #include "selftests/hsa/client.h"
 #include "selftests/hsa/tenant.h"
 
@@ -70,6 +72,17 @@ int tenant_put_to_sleep(const struct hip_tenant *tenant)
 	return waitpid(child, &status, 0) != child || status;
 }
 
+/* Members that a signal has ended leave their group's files, which the next visitor removes. */
+static void visit_group(void)
+{
+	struct berth_group_snapshot *snapshot;
+	char group[32];
+
+	snprintf(group, sizeof(group), GROUP, getpid());
+	if (!berth_group_snapshot_open(group, &snapshot))
+		berth_group_snapshot_close(snapshot);
+}
+
 int tenant_end(struct hip_tenant *tenant)
 {
 	int status;
@@ -80,5 +93,6 @@ int tenant_end(struct hip_tenant *tenant)
 	waitpid(tenant->pid, &status, 0);
 	fclose(tenant->from);
 	tenant->pid = 0;
+	visit_group();
 	return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
 }

@@ -96,7 +96,8 @@ TEST_F(inside, chunks_and_their_states)
 	ASSERT_NOTICED(chunk->state, CHUNK_SAVED, "backup");
 	ASSERT_NOTICED(chunk->state, NR_CHUNK_STATES, "NR_CHUNK_STATES");
 	ASSERT_OK(evict_large(self));
-	ASSERT_NOTICED(chunk->state, CHUNK_PRESENT, "nr_absent");
+	ASSERT_NOTICED(chunk->state, CHUNK_PRESENT, "map.buffer");
+	ASSERT_NOTICED(self->pool->nr_absent, 0, "nr_absent");
 }
 
 TEST_F(inside, residences)

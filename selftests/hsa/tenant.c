@@ -13,7 +13,15 @@
 #include "selftests/hsa/tenant.h"
 
 #define BERTH "../../berth"
-#define GROUP "hsa-test-%d"
+
+/* Each test process has a group of its own. Call this before a fork, which changes the id. */
+static const char *own_group(void)
+{
+	static char name[32];
+
+	snprintf(name, sizeof(name), "hsa-test-%d", getpid());
+	return name;
+}
 
 bool has_real_hip(void)
 {
@@ -24,10 +32,9 @@ bool has_real_hip(void)
 
 void tenant_start(struct hip_tenant *tenant, const char *setting)
 {
+	const char *group = own_group();
 	int input[2], output[2];
-	char group[32];
 
-	snprintf(group, sizeof(group), GROUP, getpid());
 	signal(SIGPIPE, SIG_IGN);
 	if (pipe2(input, O_CLOEXEC) || pipe2(output, O_CLOEXEC))
 		abort();
@@ -57,11 +64,11 @@ long tenant_do(struct hip_tenant *tenant, const char *command, long number)
 
 int tenant_put_to_sleep(const struct hip_tenant *tenant)
 {
-	char group[32], pid[16];
+	const char *group = own_group();
+	char pid[16];
 	pid_t child;
 	int status;
 
-	snprintf(group, sizeof(group), GROUP, getpid());
 	snprintf(pid, sizeof(pid), "%d", tenant->pid);
 	child = fork();
 	if (!child) {
@@ -76,10 +83,8 @@ int tenant_put_to_sleep(const struct hip_tenant *tenant)
 static void visit_group(void)
 {
 	struct berth_group_snapshot *snapshot;
-	char group[32];
 
-	snprintf(group, sizeof(group), GROUP, getpid());
-	if (!berth_group_snapshot_open(group, &snapshot))
+	if (!berth_group_snapshot_open(own_group(), &snapshot))
 		berth_group_snapshot_close(snapshot);
 }
 
